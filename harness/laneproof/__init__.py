@@ -1,0 +1,26 @@
+"""A quality-gated structured-generation harness: a fast but corrupted lane is never promoted."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from laneproof.checks.output import Output
+    from laneproof.checks.validator import validator
+    from laneproof.errors import LaneproofError
+    from laneproof.records.validation import Failure
+
+__version__ = "0.1.0"
+__all__ = ["Failure", "LaneproofError", "Output", "__version__", "validator"]
+
+_HOMES = {
+    "Failure": "records.validation",
+    "LaneproofError": "errors",
+    "Output": "checks.output",
+    "validator": "checks.validator",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -1,0 +1,3 @@
+from laneproof.cli.main import main
+
+main()

@@ -1,0 +1,56 @@
+"""Everything that laneproof raises on purpose. Only the command line prints these or exits."""
+
+from collections.abc import Iterable, Sequence
+from difflib import get_close_matches
+from typing import Literal
+
+ErrorSource = Literal["definition", "engine", "check", "store"]
+
+
+class LaneproofError(Exception):
+    """A problem that the user can act on. `code` is stable; the message names place and cause."""
+
+    source: ErrorSource
+    code: str
+
+    def __init__(self, message: str, *, code: str | None = None, log: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.code = code or self.code
+        self.log = list(log)
+
+
+class DefinitionError(LaneproofError):
+    """A flag, task, lane, grammar or stored run cannot be used as it stands."""
+
+    source = "definition"
+    code = "bad_definition"
+
+
+class EngineError(LaneproofError):
+    """The engine crashed, hung or would not start. `log` holds the telling lines of its log."""
+
+    source = "engine"
+    code = "engine_crash"
+
+
+class CheckError(LaneproofError):
+    """A check raised or hung, so the output is neither accepted nor rejected."""
+
+    source = "check"
+    code = "check_error"
+
+
+class StoreError(LaneproofError):
+    """Evidence could not be written."""
+
+    source = "store"
+    code = "store_error"
+
+
+def suggestion(word: str, choices: Iterable[str]) -> str:
+    """What to append to "unknown X": the nearest choice, or else a few of them."""
+    known = sorted(choices)
+    if close := get_close_matches(word, known, n=1):
+        return f' (did you mean "{close[0]}"?)'
+    more = ", ..." if len(known) > 12 else ""
+    return f" (known: {', '.join(known[:12])}{more})" if known else ""

@@ -1,0 +1,25 @@
+"""Untrusted text, made safe to show."""
+
+import unicodedata
+
+# Controls, format characters (bidirectional overrides among them), surrogates, line separators.
+_INVISIBLE = {"Cc", "Cf", "Cs", "Zl", "Zp"}
+
+
+def visible(text: str, *, keep: str = "") -> str:
+    """Spell out every character that a terminal would obey or hide, but for those in `keep`."""
+    if text.isprintable():
+        return text
+    return "".join(
+        ascii(char)[1:-1] if unicodedata.category(char) in _INVISIBLE and char not in keep else char
+        for char in text
+    )
+
+
+def quote(text: str, limit: int = 60) -> str:
+    """`text` on one line, in quotes, shortened to about `limit` characters."""
+    return f'"{visible(text[:limit])}{"..." if len(text) > limit else ""}"'
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
