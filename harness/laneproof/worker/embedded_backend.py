@@ -1,0 +1,203 @@
+"""The embedded engine: transformers and outlines, one request at a time."""
+
+from __future__ import annotations
+
+import importlib.machinery
+import inspect
+import sys
+import time
+import traceback
+import types
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+import transformers
+
+from . import provenance
+from .channel import Refusal
+from .embedded_choice import Chooser, GrammarCompiler
+from .tokens import Tokens
+from .wire import (
+    Capabilities,
+    Completion,
+    EngineInfo,
+    Generate,
+    GrammarKind,
+    ResolvedMode,
+    Score,
+    Start,
+    TokenScore,
+)
+
+_LOAD_OPTIONS = ("revision", "trust_remote_code", "attn_implementation")
+_OPTIONS = {*_LOAD_OPTIONS, "dtype", "device", "threads", "grammar_backend", "max_model_len"}
+# vLLM's options, with the one value of each that describes this engine.
+_ALWAYS = {
+    "enable_prefix_caching": False,
+    "enable_chunked_prefill": False,
+    "max_num_seqs": 1,
+    "tensor_parallel_size": 1,
+    "pipeline_parallel_size": 1,
+}
+
+
+class EmbeddedBackend:
+    def __init__(self, spec: Start) -> None:
+        self._spec, options = spec, spec.options
+        torch.set_grad_enabled(False)
+        if "threads" in options:
+            torch.set_num_threads(options["threads"])
+        self._device = torch.device(
+            options.get("device", "cuda" if torch.cuda.is_available() else "cpu")
+        )
+        patch = _load_patch(spec.patch) if spec.patch else None
+        self._model, tokenizer = _load(spec, self._device)
+        self.tokens = Tokens(tokenizer)
+        self._grammars = GrammarCompiler(
+            self._model, tokenizer, options.get("grammar_backend", "llguidance")
+        )
+        ends = self._model.generation_config.eos_token_id
+        self._end_tokens = {*(ends if isinstance(ends, list) else [ends]), *spec.stop_token_ids}
+        self._end_tokens.add(tokenizer.eos_token_id)
+        trained_length = getattr(self._model.config, "max_position_embeddings", None)
+        self._context_length = options.get("max_model_len", trained_length)
+        # transformers 5.27 renamed this argument.
+        takes = inspect.signature(self._model.forward).parameters
+        self._cache_argument = "cache" if "cache" in takes else "past_key_values"
+        self._last_only = {"logits_to_keep": 1} if "logits_to_keep" in takes else {}
+        if patch:
+            patch(self._model)
+        self._step = self._model
+        self._mode, self._mode_evidence = self._enter_mode()
+
+    def _enter_mode(self) -> tuple[ResolvedMode, str]:
+        if self._spec.mode in (None, "eager"):
+            return "eager", "the model is called directly"
+        self._step = torch.compile(self._model, dynamic=True)
+        try:
+            self.generate(Generate(self.tokens.encode("one two three four five"), max_tokens=4))
+        except torch._dynamo.exc.TorchDynamoException as error:
+            traceback.print_exc()
+            self._step = self._model
+            return "eager", f"torch.compile failed: {str(error).splitlines()[0]}"
+        if not torch._dynamo.utils.counters["stats"]["unique_graphs"]:
+            return "eager", "torch.compile compiled nothing"
+        return "cudagraph_none", "the decode step is compiled; this engine does not replay graphs"
+
+    def describe(self) -> EngineInfo:
+        options, on_cuda = self._spec.options, self._device.type == "cuda"
+        return EngineInfo(
+            mode=self._mode,
+            mode_evidence=self._mode_evidence,
+            capabilities=Capabilities(
+                grammars=["regex", "json_schema"], token_ids=True, score=True, concurrent=False
+            ),
+            settings={
+                "dtype": str(self._model.dtype).removeprefix("torch."),
+                "device": self._device.type,
+                "threads": torch.get_num_threads(),
+                "attn_implementation": self._model.config._attn_implementation,
+                "grammar_backend": self._grammars.backend,
+                "max_model_len": self._context_length,
+            },
+            unhonoured={
+                name: "the embedded engine has no such option"
+                for name, value in options.items()
+                if name not in _OPTIONS and _ALWAYS.get(name) != value
+            },
+            versions=provenance.versions(),
+            build_sha256=provenance.build_sha256(transformers),
+            tokenizer_sha256=self.tokens.sha256(),
+            special_tokens=self.tokens.special(),
+            context_length=self._context_length,
+            devices=[torch.cuda.get_device_name(self._device) if on_cuda else self._device.type],
+            **provenance.model_identity(self._spec.model, options.get("revision"), None),
+        )
+
+    def compile_grammar(self, kind: GrammarKind, grammar: str) -> str:
+        self._grammars.compile(kind, grammar)
+        return self._grammars.backend
+
+    def generate(self, request: Generate) -> Completion:
+        prompt, budget = request.prompt_token_ids, request.max_tokens
+        if self._context_length:
+            budget = min(budget, self._context_length - len(prompt))
+        mask = request.grammar_kind and self._grammars.compile(
+            request.grammar_kind, request.grammar
+        )
+        started_at, clock = time.time(), time.perf_counter()
+        chooser = Chooser(request, mask, self._device)
+        ids: list[int] = []
+        finish_reason = "length"
+        # A token is at least a byte, so a stop string lies within this many of the last ones.
+        window = max((len(stop.encode()) for stop in request.stop), default=0)
+        for token in self._decode(prompt, chooser, budget):
+            ids.append(token)
+            tail = self.tokens.decode_after(prompt, ids[-window:]) if window else ""
+            if token in self._end_tokens or any(stop in tail for stop in request.stop):
+                finish_reason = "stop"
+                break
+        spoken = ids[:-1] if ids and ids[-1] in self._end_tokens else ids
+        text = _cut_after_stop(self.tokens.decode_after(prompt, spoken), request.stop)
+        elapsed_s = time.perf_counter() - clock
+        return Completion(
+            text=text,
+            token_ids=ids,
+            generated_tokens=len(ids),
+            finish_reason=finish_reason,
+            started_at=started_at,
+            elapsed_s=elapsed_s,
+            prompt_tokens=len(prompt),
+            normal_tokens=len(self.tokens.encode(text)),
+            cached_tokens=0,
+            saw_nan=chooser.saw_nan,
+        )
+
+    def _decode(self, prompt: list[int], chooser: Chooser, budget: int) -> Iterator[int]:
+        cache = {self._cache_argument: transformers.DynamicCache(config=self._model.config)}
+        forward, ids = self._model, prompt
+        for _ in range(budget):
+            inputs = torch.tensor([ids], device=self._device)
+            logits = forward(input_ids=inputs, use_cache=True, **cache, **self._last_only).logits
+            forward, ids = self._step, [chooser.choose(logits[:, -1])]
+            yield ids[0]
+
+    def score(self, request: Score) -> list[TokenScore]:
+        inputs = torch.tensor([request.prompt_token_ids + request.token_ids], device=self._device)
+        logits = self._model(input_ids=inputs, use_cache=False).logits
+        logprobs = logits[0, len(request.prompt_token_ids) - 1 : -1].float().log_softmax(-1)
+        best, rivals = logprobs.topk(request.top_k)
+        return [
+            TokenScore(
+                float(logprobs[at, token]),
+                list(zip(rivals[at].tolist(), best[at].tolist(), strict=True)),
+            )
+            for at, token in enumerate(request.token_ids)
+        ]
+
+
+def _load_patch(reference: str) -> Any:
+    path, _, function = reference.rpartition(":")
+    loader = importlib.machinery.SourceFileLoader("laneproof_patch", path)
+    module = sys.modules[loader.name] = types.ModuleType(loader.name)
+    module.__file__ = path
+    loader.exec_module(module)
+    if not callable(getattr(module, function, None)):
+        raise Refusal(f'patch: {path} has no function "{function}"')
+    return getattr(module, function)
+
+
+def _load(spec: Start, device: Any) -> tuple[Any, Any]:
+    # Most processors emulate 16-bit arithmetic, slowly.
+    dtype = spec.options.get("dtype", "float32" if device.type == "cpu" else "auto")
+    if dtype != "auto" and not isinstance(getattr(torch, str(dtype), None), torch.dtype):
+        raise Refusal(f'dtype "{dtype}" is not one of torch\'s; try float32, bfloat16 or float16')
+    passed = {name: spec.options[name] for name in _LOAD_OPTIONS if name in spec.options}
+    model = transformers.AutoModelForCausalLM.from_pretrained(spec.model, dtype=dtype, **passed)
+    passed.pop("attn_implementation", None)
+    return model.to(device).eval(), transformers.AutoTokenizer.from_pretrained(spec.model, **passed)
+
+
+def _cut_after_stop(text: str, stops: list[str]) -> str:
+    return text[: min((text.find(s) + len(s) for s in stops if s in text), default=len(text))]

@@ -1,0 +1,63 @@
+"""The worker: starts one engine and routes the harness's calls to it."""
+
+from __future__ import annotations
+
+from typing import Any, Protocol
+
+from .channel import Channel, serve
+from .tokens import Tokens
+from .wire import Completion, EngineInfo, Generate, GrammarKind, Score, Start, TokenScore
+
+_ENGINE_PACKAGES = {"torch", "transformers", "outlines", "llguidance", "vllm"}
+
+
+class Backend(Protocol):
+    tokens: Tokens
+
+    def describe(self) -> EngineInfo: ...
+    def compile_grammar(self, kind: GrammarKind, grammar: str) -> str | None: ...
+    def generate(self, request: Generate) -> Completion: ...
+    def score(self, request: Score) -> list[TokenScore]: ...
+
+
+def _start(spec: Start) -> Backend:
+    try:
+        if spec.engine == "vllm":
+            from .vllm_backend import VllmBackend
+
+            return VllmBackend(spec)
+        from .embedded_backend import EmbeddedBackend
+
+        return EmbeddedBackend(spec)
+    except ModuleNotFoundError as error:
+        if error.name not in _ENGINE_PACKAGES:
+            raise
+        raise ModuleNotFoundError(
+            f"the lane's Python has no {error.name}. In a clone of laneproof, run "
+            f'pip install ".[{spec.engine}]", or point --python at an environment that has it'
+        ) from None
+
+
+class _Router:
+    backend: Backend
+
+    def __call__(self, op: str, payload: Any) -> object:
+        match op:
+            case "start":
+                self.backend = _start(Start(**payload))
+                return self.backend.describe()
+            case "template":
+                return self.backend.tokens.template(**payload)
+            case "encode":
+                return self.backend.tokens.encode(**payload)
+            case "compile_grammar":
+                return self.backend.compile_grammar(**payload)
+            case "generate":
+                return self.backend.generate(Generate(**payload))
+            case "score":
+                return self.backend.score(Score(**payload))
+        raise ValueError(f"unknown operation {op!r}")
+
+
+def main(fd: int) -> None:
+    serve(Channel.inherited(fd), _Router())

@@ -1,0 +1,70 @@
+"""Which code and which weights are really running."""
+
+from __future__ import annotations
+
+import hashlib
+import platform
+import re
+from collections.abc import Iterable
+from importlib import metadata
+from pathlib import Path
+from types import ModuleType
+
+_RELEVANT_PACKAGE = re.compile(
+    r"vllm|torch|triton|transformers|tokenizers|xgrammar|llguidance|outlines|kernel|flash|ccl|"
+    r"^ray$|^intel|ipex|auto.round|bitsandbytes|compressed.tensors"
+)
+_MODEL_SUFFIXES = {".safetensors", ".bin", ".pt", ".gguf", ".json", ".model", ".jinja", ".py"}
+_WHOLE_FILE_LIMIT = 512 << 20
+_BLOCK = 1 << 16
+_SAMPLED_BLOCKS = 512
+
+
+def versions() -> dict[str, str]:
+    found = {"python": platform.python_version()}
+    for package in metadata.distributions():
+        name = (package.metadata["Name"] or "").lower()
+        if _RELEVANT_PACKAGE.search(name):
+            found.setdefault(name, package.version)
+    return dict(sorted(found.items()))
+
+
+def build_sha256(package: ModuleType) -> str:
+    """Changes with any edit to the installed package, which its version does not."""
+    root = Path(str(package.__file__)).parent
+    return _sha256_files(root, (p for p in root.rglob("*") if "__pycache__" not in p.parts))
+
+
+def model_identity(model: str, revision: str | None, cache: str | None) -> dict[str, str | None]:
+    """The hub commit, where there is one, and a hash of the weights, config and tokenizer."""
+    path, commit = Path(model), None
+    if not path.exists():
+        from huggingface_hub import try_to_load_from_cache
+
+        config = try_to_load_from_cache(model, "config.json", cache_dir=cache, revision=revision)
+        if not isinstance(config, str):
+            return {"model_revision": None, "weights_sha256": None}
+        path = Path(config).parent
+    if path.parent.name == "snapshots":
+        commit = path.name
+    return {"model_revision": commit, "weights_sha256": weights_sha256(path)}
+
+
+def weights_sha256(path: Path) -> str:
+    if path.is_file():
+        return _sha256_files(path.parent, [path])
+    return _sha256_files(path, (p for p in path.iterdir() if p.suffix in _MODEL_SUFFIXES))
+
+
+def _sha256_files(root: Path, paths: Iterable[Path]) -> str:
+    digest = hashlib.sha256()
+    for path in sorted(p for p in paths if p.is_file()):
+        size = path.stat().st_size
+        digest.update(f"{path.relative_to(root)}\0{size}\0".encode())
+        # Reading every byte of a large model would take minutes at each launch.
+        stride = _BLOCK if size <= _WHOLE_FILE_LIMIT else size // _SAMPLED_BLOCKS
+        with path.open("rb") as file:
+            for offset in range(0, size, stride):
+                file.seek(offset)
+                digest.update(file.read(_BLOCK))
+    return digest.hexdigest()

@@ -1,0 +1,56 @@
+"""A Hugging Face tokenizer, as both worker engines need it."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from typing import Any
+
+from .channel import Refusal
+
+
+class Tokens:
+    def __init__(self, tokenizer: Any, chat_template: str | None = None) -> None:
+        self._tokenizer = tokenizer
+        self._template = {"chat_template": chat_template} if chat_template else {}
+        bos = tokenizer.bos_token_id
+        self._bos = [bos] if tokenizer.encode("a")[:1] == [bos] else []
+
+    def template(self, messages: list[dict[str, str]]) -> str:
+        """The conversation as text, up to where the assistant's answer begins."""
+        try:
+            text = self._tokenizer.apply_chat_template(
+                messages, tokenize=False, add_generation_prompt=True, **self._template
+            )
+        except Exception as error:
+            raise Refusal(
+                f"the model's chat template cannot render this prompt: {error} "
+                "(for a model without one, use --prompt-format raw)"
+            ) from error
+        return str(text)
+
+    def encode(self, text: str, bos: bool = False) -> list[int]:
+        """With `bos`, begin as the tokenizer would, unless the text does so already."""
+        ids = list(self._tokenizer.encode(text, add_special_tokens=False))
+        return self._bos + ids if bos and ids[:1] != self._bos else ids
+
+    def decode(self, ids: list[int]) -> str:
+        return str(
+            self._tokenizer.decode(
+                ids, skip_special_tokens=False, clean_up_tokenization_spaces=False
+            )
+        )
+
+    def decode_after(self, prompt_ids: list[int], ids: list[int]) -> str:
+        # Decoded alone, a SentencePiece continuation loses its leading space.
+        context = prompt_ids[-6:]
+        return self.decode(context + ids)[len(self.decode(context)) :]
+
+    def special(self) -> list[str]:
+        added = getattr(self._tokenizer, "added_tokens_decoder", {}).values()
+        marked = {token.content for token in added if token.special}
+        return sorted(marked | set(self._tokenizer.all_special_tokens))
+
+    def sha256(self) -> str:
+        vocabulary = json.dumps(self._tokenizer.get_vocab(), sort_keys=True)
+        return hashlib.sha256(vocabulary.encode()).hexdigest()
