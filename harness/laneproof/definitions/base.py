@@ -1,0 +1,95 @@
+"""The base of every definition, and the messages that its mistakes get."""
+
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any, TypeVar, get_args
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, computed_field
+from pydantic_core import ErrorDetails
+
+from laneproof.errors import DefinitionError, suggestion
+from laneproof.hashing import sha256_text
+from laneproof.printable import quote
+
+Sha256 = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
+
+_MOST_PROBLEMS = 8
+
+
+class Definition(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+
+class Source(Definition):
+    """The content of a file, so that a run holds what it was judged by."""
+
+    model_config = ConfigDict(extra="ignore")  # a stored hash is recomputed, not read
+
+    name: str
+    text: str
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def sha256(self) -> str:
+        return sha256_text(self.text)
+
+
+D = TypeVar("D", bound=BaseModel)
+
+
+def parse(model: type[D], data: Mapping[str, Any], place: object) -> D:
+    """Validate what a user wrote. Each problem gets a line that begins with `place`."""
+    try:
+        return model.model_validate(data, strict=True)
+    except ValidationError as error:
+        problems = [_explain(model, problem) for problem in error.errors()[:_MOST_PROBLEMS]]
+        raise DefinitionError("\n".join(f"{place}: {p}" for p in problems)) from None
+
+
+def _explain(model: type[BaseModel], problem: ErrorDetails) -> str:
+    path = [part for part in problem["loc"] if part != "[key]"]
+    key = "".join(f"[{p + 1}]" if isinstance(p, int) else f".{p}" for p in path).lstrip(".")
+    given = problem["input"]
+    match problem["type"]:
+        case "extra_forbidden":
+            return f'unknown key "{key}"{_hint_for_key(model, path)}'
+        case "missing":
+            return f'"{key}" is required'
+        case "literal_error":
+            choices = problem["ctx"]["expected"].split("'")[1::2]
+            return f"{key}: {quote(str(given))} is not allowed{suggestion(str(given), choices)}"
+        case "value_error":
+            return ": ".join(filter(None, [key, str(problem["ctx"]["error"])]))
+        case "model_type" | "dict_type":
+            return f"{key}: should be a table, not {_shown(given)}"
+    reason = problem["msg"].removeprefix("Input ").replace("a valid ", "of type ")
+    return f"{key}: {reason[0].lower()}{reason[1:]}, not {_shown(given)}"
+
+
+def _shown(value: object) -> str:
+    if isinstance(value, str):
+        return f"the text {quote(value)}"
+    if isinstance(value, dict | list):
+        return "a table" if isinstance(value, dict) else "a list"
+    return str(value).lower()
+
+
+def _hint_for_key(model: type[BaseModel], path: list[int | str]) -> str:
+    *tables, key = path
+    here = model
+    for part in tables:
+        if field := here.model_fields.get(str(part)):
+            here = next(_models_in(field.annotation), here)
+    if tables and key in model.model_fields:
+        return " (it belongs above the first [table] of the file)"
+    for name, field in here.model_fields.items():
+        inner = field.annotation
+        if isinstance(inner, type) and issubclass(inner, BaseModel) and key in inner.model_fields:
+            return f" (it belongs under [{name}])"
+    return suggestion(str(key), (f.alias or name for name, f in here.model_fields.items()))
+
+
+def _models_in(annotation: object) -> Iterator[type[BaseModel]]:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        yield annotation
+    for argument in get_args(annotation):
+        yield from _models_in(argument)

@@ -1,0 +1,148 @@
+"""Reading a lane file and what it extends. The command line's flags are one more layer."""
+
+import hashlib
+import shutil
+from collections.abc import Mapping
+from functools import reduce
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field, JsonValue, field_validator
+
+from laneproof.definitions.base import Definition, parse
+from laneproof.definitions.files import beside, read_bytes, read_toml, shown
+from laneproof.definitions.lane import (
+    Deadlines,
+    EngineName,
+    EnvironmentStep,
+    FileUse,
+    Lane,
+    Patch,
+    Variables,
+)
+from laneproof.definitions.suite import Suite
+from laneproof.errors import DefinitionError
+from laneproof.worker.wire import Mode
+
+FLAGS = "the command line"
+
+
+class Overlay(Definition):
+    env_files: list[str] = []
+    unset: list[str] = []
+    env: Variables = {}
+    options: dict[str, JsonValue] = {}
+
+    @field_validator("options")
+    @classmethod
+    def _one_place_for_the_model(cls, options: dict[str, JsonValue]) -> dict[str, JsonValue]:
+        for key in ("model", "engine", "mode", "patch", "python", "extends", "env_files", "unset"):
+            if key in options:
+                raise ValueError(f'"{key}" belongs above the first [table] of the file')
+        return options
+
+
+class LaneFile(Overlay):
+    extends: str | None = None
+    description: str = ""
+    engine: EngineName | None = None
+    model: str | None = Field(default=None, min_length=1)
+    mode: Mode | None = None
+    python: str | None = None
+    patch: str | None = None
+    cache_root: str | None = None
+    stop_token_ids: list[int] | None = None
+    deadlines: Deadlines = Deadlines()
+    modes: dict[Mode, Overlay] = {}
+
+
+def read_lane_file(path: Path) -> LaneFile:
+    return parse(LaneFile, read_toml(path), shown(path))
+
+
+def load_lane(suite: Suite, reference: str | None, flags: LaneFile) -> Lane:
+    """Parents, the lane, the tables of its mode, then `flags`."""
+    chain = _chain(suite, suite.find("lane", reference)) if reference else []
+    files = [_Layer(file, path.parent, shown(path)) for path, file in chain]
+    last = _Layer(flags, Path.cwd(), FLAGS)
+    settings: dict[str, Any] = reduce(merged, (layer.settings() for layer in [*files, last]))
+    mode = settings.get("mode")
+    overlays: list[tuple[_Layer, Overlay]] = [(layer, layer.file) for layer in files]
+    overlays += [(layer, layer.file.modes[mode]) for layer in files if mode in layer.file.modes]
+    overlays.append((last, flags))
+    steps = [layer.step(overlay) for layer, overlay in overlays]
+    settings["environment"] = [step for step in steps if step != EnvironmentStep()]
+    settings["options"] = reduce(merged, (overlay.options for _, overlay in overlays))
+    settings["name"] = chain[-1][0].stem if chain else settings.get("engine")
+    return parse(Lane, settings, files[-1].place if files else FLAGS)
+
+
+def merged(under: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
+    """Tables merge key by key. Any other value, a list too, is replaced."""
+    result = dict(under)
+    for key, value in over.items():
+        both_tables = isinstance(value, dict) and isinstance(result.get(key), dict)
+        result[key] = merged(result[key], value) if both_tables else value
+    return result
+
+
+def _chain(suite: Suite, path: Path) -> list[tuple[Path, LaneFile]]:
+    """The lane and its ancestors, eldest first."""
+    chain = [(path, read_lane_file(path))]
+    while (parent := chain[0][1].extends) is not None:
+        path = suite.find("lane", parent, chain[0][0])
+        if any(path.samefile(seen) for seen, _ in chain):
+            circle = " -> ".join(p.name for p in [*(seen for seen, _ in reversed(chain)), path])
+            raise DefinitionError(f"{shown(chain[0][0])}: extends goes in a circle: {circle}")
+        chain.insert(0, (path, read_lane_file(path)))
+    return chain
+
+
+class _Layer:
+    """A lane file with the folder that its paths start from."""
+
+    def __init__(self, file: LaneFile, folder: Path, place: str) -> None:
+        self.file, self.folder, self.place = file, folder, place
+
+    def settings(self) -> dict[str, Any]:
+        file = self.file
+        settings = file.model_dump(
+            include=set(Lane.model_fields) - {"options"}, exclude_unset=True, exclude_none=True
+        )
+        if file.model:
+            settings["model"] = self._model(file.model)
+        if file.python:
+            settings["python"] = self._python(file.python)
+        if file.cache_root:
+            settings["cache_root"] = str(beside(self.folder, file.cache_root))
+        if file.patch is not None:
+            settings["patch"] = self._patch(file.patch) if file.patch else None
+        return settings
+
+    def step(self, overlay: Overlay) -> EnvironmentStep:
+        files = [self._use("env_files", name) for name in overlay.env_files]
+        return EnvironmentStep(env_files=files, unset=overlay.unset, env=overlay.env)
+
+    def _model(self, model: str) -> str:
+        path = beside(self.folder, model)
+        if path.exists():
+            return str(path)
+        if model.startswith(("/", "./", "../", "~")):
+            raise DefinitionError(f"{self.place}: model: there is no {shown(path)}")
+        return model
+
+    def _python(self, python: str) -> str:
+        # Only looked for at the launch: a later layer may replace it, and it may be elsewhere.
+        return str(beside(self.folder, python)) if "/" in python else shutil.which(python) or python
+
+    def _use(self, key: str, reference: str) -> FileUse:
+        path = beside(self.folder, reference)
+        if not path.is_file():
+            raise DefinitionError(f"{self.place}: {key}: there is no file {shown(path)}")
+        return FileUse(path=str(path), sha256=hashlib.sha256(read_bytes(path)).hexdigest())
+
+    def _patch(self, reference: str) -> Patch:
+        file, _, function = reference.rpartition(":")
+        if not file:
+            raise DefinitionError(f'{self.place}: patch: write it as "file.py:function"')
+        return Patch(**dict(self._use("patch", file)), function=function)

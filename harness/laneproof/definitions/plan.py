@@ -1,0 +1,34 @@
+"""How many outputs a run asks for, and what it does about a reject."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from laneproof.definitions.base import Definition
+from laneproof.definitions.task import Sampling, Task
+
+RetryPolicy = Literal["same", "reseed", "cold"]
+
+DEFAULT_REPEATS = 30
+_RETRY_STRIDE = 1_000_003  # keeps a retry's seed away from those of other repeats
+
+
+class Plan(Definition):
+    warmup_runs: int = Field(default=1, ge=0)
+    repeat: int | None = Field(default=None, gt=0)
+    retry_until_pass: int = Field(default=1, gt=0)
+    """Attempts in all at one output."""
+    retry_policy: RetryPolicy = "same"
+
+    def repeats(self, task: Task) -> int:
+        return self.repeat or max(DEFAULT_REPEATS, len(task.cases))
+
+    def sampling(self, task: Task, repeat_index: int, attempt_index: int) -> Sampling:
+        """Sampled repeats each get a seed of their own; under one seed they would be one trial."""
+        offset = 0 if task.sampling.greedy else repeat_index
+        if self.retry_policy == "reseed":
+            offset += attempt_index * _RETRY_STRIDE
+        return task.sampling.model_copy(update={"seed": (task.sampling.seed + offset) % (1 << 31)})
+
+    def is_cold(self, attempt_index: int) -> bool:
+        return self.retry_policy == "cold" and attempt_index > 0

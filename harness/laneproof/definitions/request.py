@@ -1,0 +1,87 @@
+"""What a user asked a run to do, and the definitions that this comes to today."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Self
+
+from laneproof.definitions.base import Definition, parse
+from laneproof.definitions.files import beside
+from laneproof.definitions.lane import Lane
+from laneproof.definitions.lane_file import FLAGS, LaneFile, load_lane, merged
+from laneproof.definitions.plan import Plan
+from laneproof.definitions.suite import Suite
+from laneproof.definitions.task import Task
+from laneproof.definitions.task_file import TaskFlags, load_task, tagged
+from laneproof.errors import DefinitionError
+
+
+class RunRequest(Definition):
+    """Names and flags, not contents: a resumed run resolves them again to see what changed."""
+
+    suite: str | None = None
+    lane: str | None = None
+    lane_flags: LaneFile = LaneFile()
+    tasks: list[str] = []
+    tags: list[str] = []
+    task_flags: TaskFlags = TaskFlags()
+    plan: Plan = Plan()
+    out: str | None = None
+    sites_dir: str | None = None
+
+    def given(self) -> dict[str, Any]:
+        return self.model_dump(exclude_unset=True)
+
+    def with_changes(self, changes: dict[str, Any]) -> Self:
+        return parse(type(self), merged(self.given(), changes), FLAGS)
+
+    def anchored(self) -> Self:
+        """The same request, meaning the same from any other folder."""
+        data = self.given()
+        lane, task = data.get("lane_flags", {}), data.get("task_flags", {})
+        _update(data, suite=_absolute, out=_absolute, sites_dir=_absolute, lane=_if_a_file)
+        _update(data, tasks=lambda references: list(map(_if_a_file, references)))
+        _update(task, prefill=_if_a_file, grammar=_if_a_file)
+        _update(lane, cache_root=_absolute, python=_if_a_file, model=_if_there)
+        return self.with_changes(data)
+
+
+def _update(table: dict[str, Any], **changes: Callable[[Any], Any]) -> None:
+    table.update({key: change(table[key]) for key, change in changes.items() if table.get(key)})
+
+
+def _absolute(path: str) -> str:
+    return str(beside(Path.cwd(), path))
+
+
+def _if_there(reference: str) -> str:
+    return _absolute(reference) if Path(_absolute(reference)).exists() else reference
+
+
+def _if_a_file(reference: str) -> str:
+    """A bare word is a name, even where a file of that name lies about."""
+    return _if_there(reference) if "/" in reference or "." in reference else reference
+
+
+class Definitions(Definition):
+    lane: Lane
+    tasks: list[Task]
+    plan: Plan
+
+
+def resolve(request: RunRequest) -> Definitions:
+    suite = Suite.at(request.suite)
+    tasks = load_tasks(suite, request)
+    lane = load_lane(suite, request.lane, request.lane_flags)
+    return Definitions(lane=lane, tasks=tasks, plan=request.plan)
+
+
+def load_tasks(suite: Suite, request: RunRequest) -> list[Task]:
+    references = [*request.tasks, *(name for tag in request.tags for name in tagged(suite, tag))]
+    if not references:
+        raise DefinitionError("name a task with --task, or several with --tag")
+    tasks: dict[str, Task] = {}
+    for reference in references:
+        task = load_task(suite, reference, request.task_flags)
+        if tasks.setdefault(task.name, task) != task:
+            raise DefinitionError(f'two different tasks are named "{task.name}"; rename one file')
+    return list(tasks.values())

@@ -1,0 +1,83 @@
+"""Finding a validator by name without running anybody's code."""
+
+import ast
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+from pydantic import JsonValue
+
+from laneproof.definitions.base import Source
+from laneproof.definitions.files import read_text, shown
+from laneproof.definitions.suite import BUILT_IN, Suite
+from laneproof.definitions.task import Format, ValidatorUse
+from laneproof.errors import DefinitionError, suggestion
+
+_FORMAT_VALIDATORS: dict[Format, list[str]] = {
+    "text": [],
+    "json": ["json_strict"],
+    "html": ["html_well_formed", "html_css", "html_javascript"],
+}
+
+
+@dataclass(frozen=True)
+class ValidatorEntry:
+    function: str
+    path: Path
+    summary: str
+
+    def use(self, arguments: dict[str, JsonValue]) -> ValidatorUse:
+        file = Source(name=self.path.name, text=read_text(self.path))
+        return ValidatorUse(function=self.function, file=file, arguments=arguments)
+
+
+def with_format_validators(format: Format, listed: list[ValidatorUse]) -> list[ValidatorUse]:
+    """A format brings its own validators. A task lists one only to give it arguments."""
+    missing = set(_FORMAT_VALIDATORS[format]) - {use.function for use in listed}
+    built_in = validators_in(Suite((BUILT_IN,)).files("validator"))
+    return [*(entry.use({}) for entry in built_in if entry.function in missing), *listed]
+
+
+def find_validator(suite: Suite, use: str, within: Path) -> ValidatorEntry:
+    """`use` is a function of the suite's `validators/`, or `file.py:function`."""
+    file, _, function = use.rpartition(":")
+    paths = (
+        [suite.find("validator", file, within)]
+        if file
+        else suite.seen_from(within).files("validator")
+    )
+    known = []
+    for entry in validators_in(paths):
+        if entry.function == function:
+            return entry
+        known.append(entry.function)
+    undecorated = [path for path in paths if f"def {function}(" in read_text(path)]
+    hint = (
+        f" (in {shown(undecorated[0])} it lacks @validator)"
+        if undecorated
+        else suggestion(function, known)
+    )
+    raise DefinitionError(f'{shown(within)}: unknown validator "{function}"{hint}')
+
+
+def validators_in(paths: list[Path]) -> Iterator[ValidatorEntry]:
+    for path in paths:
+        text = read_text(path)
+        # A project may have a `validators` package of its own that has nothing to do with us.
+        if "laneproof" in text:
+            yield from _entries(path, text)
+
+
+@lru_cache(maxsize=64)
+def _entries(path: Path, text: str) -> list[ValidatorEntry]:
+    try:
+        module = ast.parse(text)
+    except SyntaxError as error:
+        raise DefinitionError(f"{shown(path)}, line {error.lineno}: {error.msg}") from None
+    return [
+        ValidatorEntry(node.name, path, (ast.get_docstring(node) or "").partition("\n")[0])
+        for node in module.body
+        if isinstance(node, ast.FunctionDef)
+        and any(ast.unparse(mark).endswith("validator") for mark in node.decorator_list)
+    ]

@@ -1,0 +1,113 @@
+"""One generation, whole: a line of `attempts.jsonl`."""
+
+from typing import Literal, Self
+
+from pydantic import Field, computed_field
+
+from laneproof.definitions.task import PromptFormat, Sampling
+from laneproof.errors import ErrorSource, LaneproofError
+from laneproof.hashing import sha256_tokens
+from laneproof.printable import visible
+from laneproof.records.base import Record
+from laneproof.records.validation import Validation
+
+Phase = Literal["warmup", "measured"]
+Outcome = Literal["accepted", "rejected", "engine_error", "check_error"]
+
+
+class Prompt(Record):
+    """What to ask, before any engine's template has seen it."""
+
+    user: str
+    system: str | None = None
+    prefill: str = ""
+    format: PromptFormat = "chat"
+    keep_thinking: bool = False
+
+
+class GrammarUse(Record):
+    name: str
+    sha256: str
+    backend: str | None
+
+
+class Problem(Record):
+    """What stopped an attempt or a launch."""
+
+    source: ErrorSource
+    code: str
+    message: str
+    log: list[str] = []
+
+    @classmethod
+    def of(cls, error: LaneproofError) -> Self:
+        message = visible(str(error), keep="\n")
+        lines = [visible(line) for line in error.log]
+        return cls(source=error.source, code=error.code, message=message, log=lines)
+
+
+class Sample(Record):
+    """Everything that a check may know about one output."""
+
+    task: str
+    case: str | None = None
+    marker: str | None = None
+    prompt: Prompt
+    thinking_open: bool = False
+    """The prompt ended inside a thinking block."""
+    grammar: GrammarUse | None = None
+    stop: list[str] = []
+    text: str
+    """What was generated. The prefill is not part of it."""
+    token_ids: list[int] | None = None
+    finish_reason: str | None
+    saw_nan: bool = False
+
+
+class Attempt(Sample):
+    phase: Phase
+    repeat_index: int = Field(ge=0)
+    attempt_index: int = Field(ge=0)
+    """The rejects before this one in its repeat. An error uses up no index."""
+    launch: int = Field(ge=0)
+    request_number: int = Field(gt=0)
+    """From 1 in each launch, warm-ups included."""
+    prompt_token_ids: list[int] | None
+    sampling: Sampling
+    max_tokens: int
+    cold: bool = False
+    started_at: float
+    elapsed_s: float = Field(ge=0, allow_inf_nan=False)
+    prompt_tokens: int | None = None
+    generated_tokens: int | None = None
+    normal_tokens: int | None = None
+    cached_tokens: int | None = None
+    validation: Validation
+    error: Problem | None = None
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def outcome(self) -> Outcome:
+        if self.error:
+            return "engine_error" if self.error.source == "engine" else "check_error"
+        return "accepted" if self.validation.passed else "rejected"
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def ended_at(self) -> float:
+        return self.started_at + self.elapsed_s
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def tok_s(self) -> float | None:
+        return self.tokens / self.elapsed_s if self.tokens is not None and self.elapsed_s else None
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def token_sha256(self) -> str | None:
+        return None if self.token_ids is None else sha256_tokens(self.token_ids)
+
+    @property
+    def tokens(self) -> int | None:
+        """Counted from the ids where there are any."""
+        return self.generated_tokens if self.token_ids is None else len(self.token_ids)

@@ -1,0 +1,49 @@
+"""What was asked for and what really ran: `manifest.json`."""
+
+from typing import Any, Literal
+
+from laneproof.definitions.request import Definitions
+from laneproof.records.attempt import Problem
+from laneproof.records.base import FORMAT_VERSION, Record
+from laneproof.worker.wire import EngineInfo
+
+Ending = Literal["finished", "interrupted", "failed"]
+
+
+class Hardware(Record):
+    os: str
+    cpu: str
+    cpu_count: int | None
+    memory_gb: float
+
+
+class Launch(Record):
+    index: int
+    laneproof_version: str
+    started_at: str
+    hardware: Hardware
+    environment: dict[str, str]
+    """The variables that the lane sets or an engine reads, with secrets masked."""
+    engine: EngineInfo | None = None
+    """None until the engine has started."""
+    startup_s: float | None = None
+    fingerprint: str | None = None
+    fingerprint_parts: dict[str, Any] = {}
+    ended_at: str | None = None
+    ending: Ending | None = None
+    """None while it runs, and for ever if the harness was killed."""
+    error: Problem | None = None
+
+
+class Manifest(Record):
+    format_version: int = FORMAT_VERSION
+    run_id: str
+    command: list[str] = []
+    request: dict[str, Any]
+    """The names and flags of a `RunRequest`, with secrets masked."""
+    definitions: Definitions
+    task_sha256: dict[str, str]
+    launches: list[Launch] = []
+
+    def last_started(self) -> Launch | None:
+        return next((launch for launch in reversed(self.launches) if launch.engine), None)

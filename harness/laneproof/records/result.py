@@ -1,0 +1,103 @@
+"""What a run comes to: `result.json`. It is derived from the evidence and never read back."""
+
+from typing import Literal
+
+from laneproof.definitions.plan import Plan
+from laneproof.definitions.task import HashLevel
+from laneproof.records.attempt import Problem
+from laneproof.records.base import FORMAT_VERSION, Record
+from laneproof.records.validation import Failure
+from laneproof.worker.wire import Mode, ResolvedMode
+
+Status = Literal["passed", "failed", "incomplete"]
+Cache = Literal["warm", "cold", "unknown"]
+
+
+class Metrics(Record):
+    """docs/metrics.md gives each formula. A figure that cannot be known is None."""
+
+    effective_accepted_output_tok_s: float | None
+    effective_accepted_normal_tok_s: float | None
+    seconds_per_accepted_output: float | None
+    accepted_output_tok_s: float | None
+    accepted_output_mean_decode_tok_s: float | None
+    post_first_effective_accepted_output_tok_s: float | None
+    effective_wall_accepted_output_tok_s: float | None
+    all_output_tok_s: float | None
+    all_total_tok_s_counting_prompt_per_candidate: float | None
+    first_attempt_pass_rate: float | None
+    first_attempt_pass_rate_lower_bound: float | None
+    repeats_one_greedy_request: bool
+    expected_outputs: int
+    judged_repeats: int
+    accepted_outputs: int
+    rejected_attempts: int
+    first_attempt_passes: int
+    engine_errors: int
+    accepted_output_tokens: int | None
+    all_attempt_tokens: int | None
+    accepted_decode_elapsed_s: float
+    all_attempt_decode_elapsed_s: float
+    cache: Cache
+    failure_counts: dict[str, int]
+    failing_requests: dict[int, list[int]]
+
+
+class Stability(Record):
+    """One kind of hash, among identical greedy requests."""
+
+    compared: int
+    distinct: int | None
+    commonest_share: float | None
+    commonest_sha256: str | None
+    stable: bool | None
+
+
+class Example(Record):
+    """The first rejected attempt to show some failure."""
+
+    launch: int
+    request_number: int
+    failure: Failure
+
+
+class TaskResult(Record):
+    status: Status
+    passed: bool
+    metrics: Metrics
+    stability: dict[HashLevel, Stability]
+    examples: list[Example]
+
+
+class Note(Record):
+    code: str
+    message: str
+
+
+class Runtime(Record):
+    lane: str
+    engine: str
+    model: str
+    model_revision: str | None
+    requested_mode: Mode | None
+    resolved_mode: ResolvedMode
+    fingerprint: str | None
+    unhonoured_options: dict[str, str]
+    versions: dict[str, str]
+    launches: int
+    plan: Plan
+
+
+class Result(Record):
+    format_version: int = FORMAT_VERSION
+    run_id: str
+    run_dir: str
+    passed: bool
+    status: Status
+    interrupted: bool
+    error: Problem | None
+    """What stopped the last launch."""
+    metrics: Metrics
+    tasks: dict[str, TaskResult]
+    runtime: Runtime
+    notes: list[Note]

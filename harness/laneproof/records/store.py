@@ -1,0 +1,150 @@
+"""A run's folder: read by anyone, written by one harness at a time."""
+
+import fcntl
+import json
+import os
+import re
+import secrets
+import threading
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Self
+
+from pydantic import ValidationError
+
+from laneproof.definitions.files import shown
+from laneproof.errors import DefinitionError
+from laneproof.records import disk
+from laneproof.records.attempt import Attempt
+from laneproof.records.base import FORMAT_VERSION
+from laneproof.records.manifest import Manifest
+
+MANIFEST = "manifest.json"
+ATTEMPTS = "attempts.jsonl"
+RESULT = "result.json"
+ENGINE_LOG = "engine.log"
+OUTPUTS = "outputs"
+
+
+def new_run_id(lane: str) -> str:
+    name = re.sub(r"[^\w.-]+", "-", lane)[:60]
+    return f"{datetime.now(UTC):%Y%m%dT%H%M%SZ}-{name}-{secrets.token_hex(3)}"
+
+
+class StoredRun:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder.absolute()
+
+    def manifest(self) -> Manifest:
+        path = self.folder / MANIFEST
+        try:
+            text = path.read_bytes()
+            version = json.loads(text)["format_version"]
+            if version > FORMAT_VERSION:
+                raise DefinitionError(
+                    f"{shown(path)}: format {version} is newer than this laneproof knows "
+                    f"({FORMAT_VERSION}); upgrade laneproof to open it"
+                )
+            return Manifest.model_validate_json(text)
+        except OSError as error:
+            reason = f"{MANIFEST}: {error.strerror}"
+            raise DefinitionError(f"{shown(self.folder)}: not a run ({reason})") from None
+        except (ValueError, LookupError, TypeError) as error:
+            raise DefinitionError(f"{shown(path)}: damaged: {_brief(error)}") from None
+
+    def attempts(self) -> Iterator[Attempt]:
+        """Every finished attempt. A last line that a crash cut short was never finished."""
+        path = self.folder / ATTEMPTS
+        try:
+            with path.open("rb") as file:
+                for number, line in enumerate(file, 1):
+                    try:
+                        yield Attempt.model_validate_json(line)
+                    except ValidationError as error:
+                        if line.endswith(b"\n") and line.strip():
+                            place = f"{shown(path)}, line {number}"
+                            raise DefinitionError(f"{place}: damaged: {_brief(error)}") from None
+        except OSError as error:
+            raise DefinitionError(f"{shown(path)}: cannot be read: {error.strerror}") from None
+
+
+class RunStore(StoredRun):
+    """Holds the folder's lock until closed, or until the process dies."""
+
+    def __init__(self, folder: Path, flags: int) -> None:
+        super().__init__(folder)
+        self._appending = threading.Lock()
+        self._path = self.folder / ATTEMPTS
+        self._fd = os.open(self._path, os.O_RDWR | os.O_APPEND | flags, 0o666)
+        try:
+            fcntl.flock(self._fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            self.close()
+            raise DefinitionError(f"{shown(self.folder)}: another laneproof is using it") from None
+
+    @classmethod
+    def create(cls, folder: Path, manifest: Manifest) -> Self:
+        name = shown(folder.absolute())
+        taken = DefinitionError(
+            f"{name}: already holds a run; choose another folder, or continue it with --resume"
+        )
+        if any((folder / file).exists() for file in (MANIFEST, RESULT, ENGINE_LOG, OUTPUTS)):
+            raise taken
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            store = cls(folder, os.O_CREAT | os.O_EXCL)
+        except OSError as error:
+            if (folder / ATTEMPTS).exists():
+                raise taken from None
+            raise DefinitionError(f"{name}: cannot hold a run: {error.strerror}") from None
+        try:
+            store.save(manifest)
+        except BaseException:
+            store.close()
+            store._path.unlink()
+            raise
+        return store
+
+    @classmethod
+    def reopen(cls, folder: Path) -> Self:
+        StoredRun(folder).manifest()
+        with disk.writing(folder / ATTEMPTS):
+            store = cls(folder, 0)
+            store._mend_last_line()
+        return store
+
+    def _mend_last_line(self) -> None:
+        tail = b""
+        with self._path.open("rb") as file:
+            for line in file:
+                tail = b"" if line.endswith(b"\n") else line
+        if not tail:
+            return
+        try:
+            Attempt.model_validate_json(tail)
+        except ValidationError:
+            with (self.folder / "attempts.torn").open("ab") as torn:
+                torn.write(tail + b"\n")
+            os.ftruncate(self._fd, os.fstat(self._fd).st_size - len(tail))
+        else:
+            disk.append(self._fd, b"\n")
+
+    def save(self, manifest: Manifest) -> None:
+        disk.replace(self.folder / MANIFEST, manifest.model_dump_json(indent=2) + "\n")
+
+    def append(self, attempt: Attempt) -> None:
+        # ASCII, so that no reader mistakes a model's U+2028 or U+0085 for the end of the line.
+        line = attempt.model_dump_json(ensure_ascii=True).encode() + b"\n"
+        with self._appending, disk.writing(self._path):
+            disk.append(self._fd, line)
+
+    def close(self) -> None:
+        os.close(self._fd)
+
+
+def _brief(error: Exception) -> str:
+    if isinstance(error, ValidationError):
+        first = error.errors()[0]
+        return ": ".join(filter(None, [".".join(map(str, first["loc"])), first["msg"]]))
+    return f"no {error}" if isinstance(error, KeyError) else str(error)
