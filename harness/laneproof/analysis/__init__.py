@@ -1,0 +1,1 @@
+"""From stored evidence to figures and verdicts. Pure: no engine, no clock, no printing."""

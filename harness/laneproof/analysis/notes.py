@@ -1,0 +1,93 @@
+"""What a reader should know before believing a run's figures."""
+
+from collections.abc import Iterator, Sequence
+
+from laneproof.analysis.rows import Row, by_repeat
+from laneproof.definitions.request import Definitions
+from laneproof.definitions.task import Task
+from laneproof.printable import plural
+from laneproof.records.manifest import Manifest
+from laneproof.records.result import Note
+
+
+def notes(manifest: Manifest, rows: Sequence[Row]) -> list[Note]:
+    found = [*_about_the_lane(manifest), *_about_launches(manifest), *_about_rejects(rows)]
+    for task in manifest.definitions.tasks:
+        own = [row for row in rows if row.task == task.name]
+        about = _about_a_task(manifest.definitions, task, own)
+        found += [(code, f"{task.name}: {message}") for code, message in about]
+    return [Note(code=code, message=message) for code, message in found]
+
+
+def _about_the_lane(manifest: Manifest) -> Iterator[tuple[str, str]]:
+    launch = manifest.last_started()
+    if launch is None or launch.engine is None:
+        return
+    info, requested = launch.engine, manifest.definitions.lane.mode
+    if requested and info.mode != requested:
+        ran = "the engine has no modes" if info.mode == "not_applicable" else f"it ran {info.mode}"
+        yield "mode_differs", f"{requested} was requested, but {ran}: {info.mode_evidence}"
+    reasons: dict[str, list[str]] = {}
+    for option, reason in info.unhonoured.items():
+        reasons.setdefault(reason, []).append(option)
+    for reason, options in reasons.items():
+        yield "option_not_honoured", f"not honoured: {', '.join(options)} ({reason})"
+
+
+def _about_launches(manifest: Manifest) -> Iterator[tuple[str, str]]:
+    for launch in manifest.launches[:-1]:
+        if launch.error:
+            yield launch.error.code, f"launch {launch.index} failed: {launch.error.message}"
+        elif launch.ending != "finished":
+            how = "was interrupted" if launch.ending else "was cut off"
+            yield "resumed", f"launch {launch.index} {how}, and the run was resumed"
+
+
+def _about_rejects(rows: Sequence[Row]) -> Iterator[tuple[str, str]]:
+    rejected = [row for row in rows if row.outcome == "rejected"]
+    of_engine = [r for r in rejected if any(f.class_ == "engine" for f in r.failures)]
+    if of_engine:
+        codes = sorted({f.code for r in of_engine for f in r.failures if f.class_ == "engine"})
+        count = plural(len(of_engine), "attempt")
+        yield (
+            "engine_class_failure",
+            f"{count} showed what no healthy lane gives: {', '.join(codes)}",
+        )
+    if warmups := [row for row in rejected if not row.measured]:
+        codes = sorted({failure.code for row in warmups for failure in row.failures})
+        count = plural(len(warmups), "warm-up")
+        yield (
+            "warmup_rejected",
+            f"{count} rejected, and left out of the figures: {', '.join(codes)}",
+        )
+
+
+def _about_a_task(
+    definitions: Definitions, task: Task, rows: Sequence[Row]
+) -> Iterator[tuple[str, str]]:
+    plan = definitions.plan
+    futile = sum(map(_retries_changed_nothing, by_repeat(rows).values()))
+    if futile and task.sampling.greedy:
+        yield (
+            "retry_cannot_help",
+            f"in {plural(futile, 'repeat')} each greedy retry gave the same failure, so retrying "
+            "cannot help; change the prompt, the grammar, the budget or the lane",
+        )
+    elif futile and plan.retry_policy != "reseed":
+        yield (
+            "retry_cannot_help",
+            f"in {plural(futile, 'repeat')} the same seed gave the same failure, so retrying "
+            "cannot help; try --retry-policy reseed",
+        )
+    if plan.repeats(task) < len(task.cases):
+        yield (
+            "cases_left_out",
+            f"only the first {plan.repeats(task)} of {len(task.cases)} cases ran",
+        )
+    if task.pins and not any(pin.model in (None, definitions.lane.model) for pin in task.pins):
+        yield "no_pin_applies", "its hashes are pinned for other models, so none was checked"
+
+
+def _retries_changed_nothing(attempts: list[Row]) -> bool:
+    results = {(row.outcome, row.hashes.get("text")) for row in attempts}
+    return len(attempts) > 1 and len(results) == 1

@@ -1,0 +1,81 @@
+"""Attempts cut down to what the figures need, so that a long run fits in memory."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Self
+
+from laneproof.definitions.task import HashLevel
+from laneproof.hashing import sha256_json, sha256_text
+from laneproof.records.attempt import Attempt, Outcome
+from laneproof.records.validation import Failure
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    outcome: Outcome
+    elapsed_s: float
+    tokens: int | None
+    task: str = ""
+    measured: bool = True
+    repeat_index: int = 0
+    attempt_index: int = 0
+    launch: int = 0
+    request_number: int = 1
+    started_at: float = 0.0
+    prompt_tokens: int | None = None
+    normal_tokens: int | None = None
+    cached_tokens: int | None = None
+    greedy_request: str | None = None
+    """Equal for requests that ought to give the same output. None for a sampled one."""
+    hashes: dict[HashLevel, str | None] = field(default_factory=dict)
+    failures: tuple[Failure, ...] = ()
+
+    @property
+    def judged(self) -> bool:
+        return self.outcome in ("accepted", "rejected")
+
+    @classmethod
+    def of(cls, attempt: Attempt) -> Self:
+        prompt_ids = attempt.prompt_token_ids
+        return cls(
+            outcome=attempt.outcome,
+            elapsed_s=attempt.elapsed_s,
+            tokens=attempt.tokens,
+            task=attempt.task,
+            measured=attempt.phase == "measured",
+            repeat_index=attempt.repeat_index,
+            attempt_index=attempt.attempt_index,
+            launch=attempt.launch,
+            request_number=attempt.request_number,
+            started_at=attempt.started_at,
+            prompt_tokens=attempt.prompt_tokens if prompt_ids is None else len(prompt_ids),
+            normal_tokens=attempt.normal_tokens,
+            cached_tokens=attempt.cached_tokens,
+            greedy_request=_request_key(attempt) if attempt.sampling.greedy else None,
+            hashes={
+                "tokens": attempt.token_sha256,
+                "text": sha256_text(attempt.prompt.prefill + attempt.text),
+                "parsed": attempt.validation.parsed_sha256,
+            },
+            failures=tuple(attempt.validation.failures),
+        )
+
+
+def _request_key(attempt: Attempt) -> str:
+    """Within a task only the prompt varies; a greedy request has no use for its seed."""
+    return sha256_json([attempt.task, attempt.prompt.system, attempt.prompt.user])
+
+
+def by_repeat(rows: Iterable[Row]) -> dict[tuple[str, int], list[Row]]:
+    """The judged attempts of each measured repeat, in order."""
+    repeats: defaultdict[tuple[str, int], list[Row]] = defaultdict(list)
+    for row in rows:
+        if row.measured and row.judged:
+            repeats[row.task, row.repeat_index].append(row)
+    return dict(repeats)
+
+
+def is_settled(attempts: list[Row], cap: int) -> bool:
+    """Whether a repeat has been delivered or has used up its attempts."""
+    return len(attempts) >= cap or any(row.outcome == "accepted" for row in attempts)

@@ -1,0 +1,97 @@
+"""A run's result, from its manifest and its attempts alone."""
+
+from collections.abc import Iterable, Sequence
+
+from laneproof.analysis.metrics import metrics
+from laneproof.analysis.notes import notes
+from laneproof.analysis.rows import Row, by_repeat, is_settled
+from laneproof.analysis.stability import stability
+from laneproof.definitions.plan import Plan
+from laneproof.definitions.task import Task
+from laneproof.records.attempt import Attempt
+from laneproof.records.manifest import Manifest
+from laneproof.records.result import Example, Result, Runtime, Status, TaskResult
+
+
+def summarise(manifest: Manifest, attempts: Iterable[Attempt], run_dir: str) -> Result:
+    rows = [Row.of(attempt) for attempt in attempts]
+    plan = manifest.definitions.plan
+    tasks = {
+        task.name: _task_result(task, plan, [row for row in rows if row.task == task.name])
+        for task in manifest.definitions.tasks
+    }
+    last = manifest.launches[-1] if manifest.launches else None
+    statuses = {task.status for task in tasks.values()}
+    if last and last.error:
+        statuses.add("incomplete")
+    status = _worst(statuses)
+    return Result(
+        run_id=manifest.run_id,
+        run_dir=run_dir,
+        passed=status == "passed",
+        status=status,
+        interrupted=status == "incomplete" and bool(last and last.ending == "interrupted"),
+        error=last.error if last else None,
+        metrics=metrics(rows, sum(task.metrics.expected_outputs for task in tasks.values())),
+        tasks=tasks,
+        runtime=_runtime(manifest),
+        notes=notes(manifest, rows),
+    )
+
+
+def _worst(statuses: set[Status]) -> Status:
+    if "incomplete" in statuses or not statuses:
+        return "incomplete"
+    return "failed" if "failed" in statuses else "passed"
+
+
+def _task_result(task: Task, plan: Plan, rows: Sequence[Row]) -> TaskResult:
+    repeats = by_repeat(rows)
+    status = _worst(
+        {
+            _repeat_status(repeats.get((task.name, index), []), plan.retry_until_pass)
+            for index in range(plan.repeats(task))
+        }
+    )
+    return TaskResult(
+        status=status,
+        passed=status == "passed",
+        metrics=metrics(rows, plan.repeats(task)),
+        stability=stability(rows),
+        examples=_examples(rows),
+    )
+
+
+def _repeat_status(attempts: list[Row], cap: int) -> Status:
+    if any(row.outcome == "accepted" for row in attempts):
+        return "passed"
+    return "failed" if is_settled(attempts, cap) else "incomplete"
+
+
+def _examples(rows: Sequence[Row]) -> list[Example]:
+    first: dict[str, Example] = {}
+    for row in rows:
+        for failure in row.failures if row.measured and row.outcome == "rejected" else ():
+            if failure.code not in first:
+                first[failure.code] = Example(
+                    launch=row.launch, request_number=row.request_number, failure=failure
+                )
+    return list(first.values())
+
+
+def _runtime(manifest: Manifest) -> Runtime:
+    lane, launch = manifest.definitions.lane, manifest.last_started()
+    info = launch.engine if launch else None
+    return Runtime(
+        lane=lane.name,
+        engine=lane.engine,
+        model=lane.model,
+        model_revision=info.model_revision if info else None,
+        requested_mode=lane.mode,
+        resolved_mode=info.mode if info else "unknown",
+        fingerprint=launch.fingerprint if launch else None,
+        unhonoured_options=info.unhonoured if info else {},
+        versions=info.versions if info else {},
+        launches=len(manifest.launches),
+        plan=manifest.definitions.plan,
+    )

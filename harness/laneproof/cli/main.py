@@ -1,0 +1,57 @@
+"""The `laneproof` command."""
+
+import json
+import signal
+import sys
+import traceback
+from typing import NoReturn
+
+import click
+
+import laneproof
+from laneproof.cli.exits import FOR_ERRORS, Exit
+from laneproof.cli.run import run
+from laneproof.errors import LaneproofError
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(laneproof.__version__, prog_name="laneproof")
+def cli() -> None:
+    """Measure an inference lane by the valid output that it delivers.
+
+    Exit status: 0 passed, 1 did not pass, 2 bad usage or definition, 3 inconclusive,
+    4 engine failed, 130 interrupted.
+    """
+
+
+cli.add_command(run)
+
+
+def main() -> NoReturn:
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+            signal.signal(number, signal.default_int_handler)
+    try:
+        sys.exit(cli.main(prog_name="laneproof", standalone_mode=False))
+    except click.ClickException as error:
+        error.show()
+        _fail(Exit.BAD_USAGE, source="definition", code="bad_usage", message=error.format_message())
+    except (click.Abort, KeyboardInterrupt):
+        _fail(Exit.INTERRUPTED, code="interrupted", message="interrupted")
+    except LaneproofError as error:
+        from laneproof.records.attempt import Problem
+        from laneproof.reports.console import console, show_problem
+
+        problem = Problem.of(error)
+        show_problem(console(stderr=True), problem)
+        _fail(FOR_ERRORS[error.source], **problem.model_dump())
+    except Exception as error:
+        # Python's own status would be 1, which says that the lane was judged and did not pass.
+        traceback.print_exc()
+        _fail(Exit.INCONCLUSIVE, code="internal_error", message=f"a bug in laneproof: {error!r}")
+
+
+def _fail(status: Exit, **error: object) -> NoReturn:
+    if "--json" in sys.argv:
+        click.echo(json.dumps({"passed": False, "error": error}, indent=2))
+    sys.exit(status)

@@ -1,0 +1,53 @@
+"""What the harness needs of an engine."""
+
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from laneproof.definitions.grammar import Grammar
+from laneproof.definitions.task import Sampling
+from laneproof.records.attempt import Prompt
+from laneproof.worker.wire import Completion, EngineInfo, TokenScore
+
+
+@dataclass(frozen=True)
+class Rendered:
+    """A prompt as one engine will see it."""
+
+    prompt: Prompt
+    text: str | None
+    token_ids: list[int] | None
+    thinking_open: bool = False
+
+
+@dataclass(frozen=True)
+class Request:
+    prompt: Rendered
+    max_tokens: int
+    sampling: Sampling = field(default_factory=Sampling)
+    stop: list[str] = field(default_factory=list)
+    grammar: Grammar | None = None
+    cold: bool = False
+    """Use nothing that an earlier request left in the prefix cache."""
+
+
+class Engine(Protocol):
+    """A launched engine. Calls may overlap, from any threads.
+
+    A call raises `DefinitionError` when the engine refuses what it was asked, and `EngineError`
+    when the engine is at fault.
+    """
+
+    info: EngineInfo
+
+    def render(self, prompt: Prompt) -> Rendered: ...
+
+    def compile_grammar(self, grammar: Grammar) -> str | None:
+        """Do the work now that would otherwise be timed. Returns the back end, if known."""
+
+    def generate(self, request: Request) -> Completion: ...
+
+    def score(self, prompt_ids: list[int], token_ids: list[int], top_k: int) -> list[TokenScore]:
+        """How likely this engine finds each of `token_ids`, given all that precedes it."""
+
+    def close(self) -> None:
+        """Returns when every process that the launch started has gone."""

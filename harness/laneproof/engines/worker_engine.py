@@ -1,0 +1,105 @@
+"""The harness's side of an engine that runs in a worker process."""
+
+import os
+import shutil
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from laneproof import worker
+from laneproof.definitions.grammar import Grammar
+from laneproof.definitions.lane import Lane
+from laneproof.engines.diagnosis import engine_failure
+from laneproof.engines.prompts import prompt_text
+from laneproof.engines.protocol import Rendered, Request
+from laneproof.errors import DefinitionError
+from laneproof.processes.log import Log
+from laneproof.processes.remote import Remote, RemoteError
+from laneproof.records.attempt import Prompt
+from laneproof.worker import wire
+
+_BOOT = Path(worker.__file__).with_name("boot.py")
+
+
+class WorkerEngine:
+    def __init__(self, lane: Lane, env: Mapping[str, str], log: Log) -> None:
+        self._lane, self._log = lane, log
+        path = env.get("PATH", os.defpath)
+        python = shutil.which(lane.python or sys.executable, path=path)
+        if python is None:
+            raise DefinitionError(f"lane {lane.name}: python: there is no program {lane.python}")
+        # As activating it would: engines run their environment's own tools, such as ninja and ray.
+        env = {**env, "PATH": os.pathsep.join([os.path.dirname(python), path])}
+        self._remote = Remote([python, "-u", str(_BOOT)], env, log)
+        start = wire.Start(
+            engine=lane.engine,
+            model=lane.model,
+            mode=lane.mode,
+            options=lane.options,
+            stop_token_ids=lane.stop_token_ids,
+            patch=f"{lane.patch.path}:{lane.patch.function}" if lane.patch else None,
+        )
+        try:
+            info = self._call("start", start, "startup_s", "starting")
+        except BaseException:
+            self.close()
+            raise
+        capabilities = wire.Capabilities(**info.pop("capabilities"))
+        self.info = wire.EngineInfo(capabilities=capabilities, **info)
+
+    def render(self, prompt: Prompt) -> Rendered:
+        def ask(op: str, **payload: object) -> Any:
+            return self._call(op, payload, "attempt_s", "rendering a prompt")
+
+        text, thinking_open = prompt_text(prompt, lambda turns: ask("template", messages=turns))
+        # A chat template writes its own BOS, or means there to be none.
+        token_ids = ask("encode", text=text, bos=prompt.format == "raw")
+        return Rendered(prompt, text, token_ids, thinking_open)
+
+    def compile_grammar(self, grammar: Grammar) -> str | None:
+        payload = {"kind": grammar.kind, "grammar": grammar.text}
+        doing = f"compiling the grammar {grammar.name}"
+        backend: str | None = self._call("compile_grammar", payload, "grammar_s", doing)
+        return backend
+
+    def generate(self, request: Request) -> wire.Completion:
+        assert request.prompt.token_ids is not None
+        call = wire.Generate(
+            prompt_token_ids=request.prompt.token_ids,
+            max_tokens=request.max_tokens,
+            stop=request.stop,
+            grammar_kind=request.grammar.kind if request.grammar else None,
+            grammar=request.grammar.text if request.grammar else "",
+            cold=request.cold,
+            **dict(request.sampling),
+        )
+        return wire.Completion(**self._call("generate", call, "attempt_s", "generating"))
+
+    def score(
+        self, prompt_ids: list[int], token_ids: list[int], top_k: int
+    ) -> list[wire.TokenScore]:
+        scores = self._call(
+            "score", wire.Score(prompt_ids, token_ids, top_k), "attempt_s", "scoring"
+        )
+        return [wire.TokenScore(s["logprob"], [(i, p) for i, p in s["top"]]) for s in scores]
+
+    def close(self) -> None:
+        self._remote.close()
+
+    def _call(self, op: str, payload: object, deadline: str, doing: str) -> Any:
+        try:
+            result = self._remote.call(op, payload, getattr(self._lane.deadlines, deadline))
+        except RemoteError as error:
+            if error.how == "refused":
+                message = f"lane {self._lane.name}, while {doing}: {error}"
+                raise DefinitionError(self._log.mask(message)) from None
+            self.close()  # which also completes the log
+            if error.how == "hung":
+                message = f"the engine {error} while {doing} (the lane's deadlines.{deadline})"
+                raise engine_failure(message, self._log, code="engine_hang") from None
+            if error.how == "died":
+                raise engine_failure(f"the engine {error} while {doing}", self._log) from None
+            raise engine_failure(f"the engine failed while {doing}: {error}", self._log) from None
+        self._log.forgive()
+        return result

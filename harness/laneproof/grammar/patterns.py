@@ -1,0 +1,23 @@
+"""Users' regular expressions, run against models' text without ever hanging."""
+
+import regex
+
+from laneproof.errors import CheckError
+from laneproof.printable import quote
+
+TIME_LIMIT_S = 2.0
+
+
+def find(
+    pattern: str, text: str, *, whole: bool = False, partial: bool = False
+) -> regex.Match[str] | None:
+    """Search, or match the `whole` text. With `partial`, text that could still match does too."""
+    method = regex.fullmatch if whole else regex.search
+    try:
+        return method(pattern, text, partial=partial, timeout=TIME_LIMIT_S)
+    except TimeoutError:
+        raise CheckError(
+            f"the pattern {quote(pattern)} took over {TIME_LIMIT_S:g} s on one output; "
+            "nested or overlapping repeats, as in (a+)+, are the usual cause",
+            code="check_timeout",
+        ) from None

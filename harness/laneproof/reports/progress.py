@@ -1,0 +1,66 @@
+"""A run's progress on standard error: a live bar on a terminal, plain lines anywhere else."""
+
+import time
+from typing import Self
+
+from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
+from laneproof.printable import visible
+from laneproof.records.attempt import Attempt
+from laneproof.reports.console import console, line
+from laneproof.running.observer import Observer
+
+_PLAIN_INTERVAL_S = 15
+
+
+class ProgressDisplay(Observer):
+    def __init__(self) -> None:
+        self._console = console(stderr=True)
+        self._bar = Progress(
+            SpinnerColumn(),
+            TextColumn("{task.description}", markup=False),
+            BarColumn(bar_width=24),
+            TextColumn("{task.fields[tally]}", markup=False),
+            TimeElapsedColumn(),
+            console=self._console,
+            transient=True,
+            refresh_per_second=2,  # the engine may be competing for this core
+            redirect_stdout=False,
+            disable=not self._console.is_interactive,
+        )
+        self._job = self._bar.add_task("reading the definitions", total=None, tally="")
+        self._rejects, self._tokens, self._elapsed_s = 0, 0, 0.0
+        self._last_plain = time.monotonic()
+
+    def __enter__(self) -> Self:
+        self._bar.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if not self._bar.disable:
+            self._bar.stop()
+
+    def say(self, message: str) -> None:
+        self._console.print(line((message, "dim")))
+
+    def doing(self, activity: str) -> None:
+        self._bar.update(self._job, description=visible(activity))
+
+    def attempt(self, attempt: Attempt) -> None:
+        if attempt.phase == "measured":
+            self._elapsed_s += attempt.elapsed_s
+            self._rejects += attempt.outcome == "rejected"
+            self._tokens += (attempt.tokens or 0) if attempt.outcome == "accepted" else 0
+
+    def progress(self, settled: int, total: int) -> None:
+        tally = f"{settled}/{total} repeats, {self._rejects} rejected"
+        if self._elapsed_s:
+            tally += f", {self._tokens / self._elapsed_s:.1f} tok/s"
+        self._bar.update(self._job, completed=settled, total=total, tally=tally)
+        if (
+            self._bar.disable
+            and settled
+            and time.monotonic() > self._last_plain + _PLAIN_INTERVAL_S
+        ):
+            self._last_plain = time.monotonic()
+            self.say(tally)

@@ -1,0 +1,1 @@
+"""Driving one lane through its tasks."""

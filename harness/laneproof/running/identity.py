@@ -1,0 +1,67 @@
+"""What a lane really is, and what it ran on."""
+
+import os
+import platform
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from laneproof.definitions.lane import Lane
+from laneproof.masking import MASK
+from laneproof.records.manifest import Hardware
+from laneproof.worker.wire import EngineInfo
+
+# These say where things are fetched from or found; what is found is hashed for itself.
+_NOT_THE_LANE = re.compile(r"HF_|PATH$|VIRTUAL_ENV")
+
+
+def fingerprint_parts(lane: Lane, env: Mapping[str, str], info: EngineInfo) -> dict[str, Any]:
+    """Names and paths are left out where a hash of the content can stand for them."""
+    return {
+        "engine": lane.engine,
+        "mode": info.mode,
+        "model": info.weights_sha256 or lane.model,
+        "tokenizer": info.tokenizer_sha256,
+        "build": info.build_sha256,
+        "versions": info.versions,
+        "devices": info.devices,
+        "patch": f"{lane.patch.sha256}:{lane.patch.function}" if lane.patch else None,
+        "stop_token_ids": lane.stop_token_ids,
+        "options": {key: v for key, v in lane.options.items() if key not in info.unhonoured},
+        "settings": info.settings,
+        "environment": {
+            name: value
+            for name, value in env.items()
+            if value != MASK and not _NOT_THE_LANE.match(name)
+        },
+    }
+
+
+def differences(old: Any, new: Any, path: str = "") -> Iterator[str]:
+    """The dotted paths at which two JSON values differ."""
+    if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        for number, (before, after) in enumerate(zip(old, new, strict=True), 1):
+            label = (
+                before.get("name") or before.get("function") if isinstance(before, dict) else None
+            )
+            yield from differences(before, after, f"{path}[{label or number}]")
+    elif isinstance(old, dict) and isinstance(new, dict):
+        for key in dict.fromkeys([*old, *new]):
+            if key != "sha256" or "text" not in old:
+                yield from differences(old.get(key), new.get(key), f"{path}.{key}".lstrip("."))
+    elif old != new:
+        yield path
+
+
+def hardware() -> Hardware:
+    info = Path("/proc/cpuinfo")
+    named = re.search(r"^model name\s*: (.+)", info.read_text(), re.M) if info.exists() else None
+    return Hardware(
+        os=platform.platform(),
+        cpu=named[1] if named else platform.processor() or platform.machine(),
+        cpu_count=os.cpu_count(),
+        memory_gb=round(psutil.virtual_memory().total / (1 << 30), 1),
+    )

@@ -1,0 +1,103 @@
+"""One launch of a run's lane, kept on the record from before it starts until after it ends."""
+
+import contextlib
+import time
+from datetime import UTC, datetime
+from typing import Any
+
+import laneproof
+from laneproof.checks.judge_process import JudgeProcess
+from laneproof.definitions.request import Definitions
+from laneproof.engines.environment import relevant
+from laneproof.engines.launch import launch_engine
+from laneproof.engines.protocol import Engine
+from laneproof.errors import DefinitionError, LaneproofError, StoreError
+from laneproof.hashing import sha256_json
+from laneproof.masking import Masker
+from laneproof.processes.log import Log
+from laneproof.records.attempt import Problem
+from laneproof.records.manifest import Launch, Manifest
+from laneproof.records.store import ENGINE_LOG, RunStore
+from laneproof.running.identity import differences, fingerprint_parts, hardware
+from laneproof.running.observer import Observer
+from laneproof.running.repeats import Repeats, Work
+
+
+class Launcher:
+    """`manifest` is kept true even when the disk will no longer take it."""
+
+    def __init__(
+        self,
+        store: RunStore,
+        manifest: Manifest,
+        definitions: Definitions,
+        env: dict[str, str],
+        masker: Masker,
+    ) -> None:
+        self.manifest = self._before = manifest
+        self._store, self._definitions, self._env, self._masker = store, definitions, env, masker
+        self._launch = Launch(
+            index=len(manifest.launches),
+            laneproof_version=laneproof.__version__,
+            started_at=_now(),
+            hardware=hardware(),
+            environment=masker.data(relevant(definitions.lane, env)),
+        )
+
+    def run(self, work: Work, judge: JudgeProcess, observer: Observer) -> None:
+        try:
+            self._update()
+            with contextlib.closing(self._start(observer)) as engine:
+                judge.learn_special_tokens(engine.info.special_tokens)
+                index, record = self._launch.index, self._store.append
+                Repeats(self._definitions, index, engine, judge, record, observer).run(work)
+                observer.doing("stopping the engine")
+            self._update(ending="finished", ended_at=_now())
+        except KeyboardInterrupt:
+            with contextlib.suppress(StoreError):
+                self._update(ending="interrupted", ended_at=_now())
+        except LaneproofError as error:
+            with contextlib.suppress(StoreError):
+                self._update(ending="failed", ended_at=_now(), error=Problem.of(error))
+
+    def _start(self, observer: Observer) -> Engine:
+        lane = self._definitions.lane
+        log = Log(self._store.folder / ENGINE_LOG, self._masker)
+        log.heading(f"launch {self._launch.index} of {lane.name}, {self._launch.started_at}")
+        observer.say(f"Lane {lane.name}: {lane.engine}, {self._masker.text(lane.model)}")
+        observer.doing("starting the engine")
+        clock = time.perf_counter()
+        engine = launch_engine(lane, self._env, log)
+        try:
+            self._identify(engine, time.perf_counter() - clock)
+        except BaseException:
+            engine.close()
+            raise
+        asked = f" ({lane.mode} was requested)" if lane.mode not in (None, engine.info.mode) else ""
+        observer.say(f"Ready in {self._launch.startup_s:.0f} s, mode {engine.info.mode}{asked}")
+        return engine
+
+    def _identify(self, engine: Engine, startup_s: float) -> None:
+        lane, earlier = self._before.definitions.lane, self._before.last_started()
+        parts = self._masker.data(fingerprint_parts(lane, self._launch.environment, engine.info))
+        if earlier and (changed := list(differences(earlier.fingerprint_parts, parts))):
+            raise DefinitionError(
+                f"cannot resume: the lane is no longer what launch {earlier.index} ran; "
+                f"it differs in {', '.join(changed[:8])}"
+            )
+        self._update(
+            engine=engine.info,
+            startup_s=startup_s,
+            fingerprint=sha256_json(parts),
+            fingerprint_parts=parts,
+        )
+
+    def _update(self, **changes: Any) -> None:
+        self._launch = self._launch.model_copy(update=changes)
+        launches = [*self._before.launches, self._launch]
+        self.manifest = self._before.model_copy(update={"launches": launches})
+        self._store.save(self.manifest)
+
+
+def _now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")

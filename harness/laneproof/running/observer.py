@@ -1,0 +1,19 @@
+"""How a run says what it is doing, without printing."""
+
+from laneproof.records.attempt import Attempt
+
+
+class Observer:
+    """Hears nothing. Subclass it to listen."""
+
+    def say(self, message: str) -> None:
+        """Something worth keeping on the screen."""
+
+    def doing(self, activity: str) -> None:
+        """What the run is now waiting for."""
+
+    def progress(self, settled: int, total: int) -> None:
+        """How many repeats are delivered or given up."""
+
+    def attempt(self, attempt: Attempt) -> None:
+        """Called once the attempt is on disk."""

@@ -1,0 +1,79 @@
+"""The prompt of each repeat of a task, on one engine."""
+
+from dataclasses import dataclass
+
+from laneproof.definitions.filling import MARKER, PADDING, filled_text, uses, values_of
+from laneproof.definitions.task import Case, Task
+from laneproof.engines.protocol import Engine, Rendered
+from laneproof.errors import DefinitionError
+from laneproof.markers import marker_for
+from laneproof.records.attempt import Phase, Prompt
+from laneproof.running.padding import padding
+
+
+@dataclass(frozen=True)
+class Question:
+    case: Case | None
+    marker: str | None
+    rendered: Rendered
+
+
+def prompt_of(task: Task, case: Case | None, marker: str | None, filler: str = "") -> Prompt:
+    place = f"task {task.name}" + (f", case {case.id}" if case else "")
+    values = values_of(task, case, marker)
+    placed = uses(task, PADDING)
+    if placed:
+        values[PADDING] = filler
+    user = filled_text(task.prompt, values, place)
+    return Prompt(
+        user=user if placed or not filler else f"{filler}\n\n{user}",
+        system=task.system_prompt and filled_text(task.system_prompt, values, place),
+        prefill=task.prefill,
+        format=task.prompt_format,
+        keep_thinking=task.keep_thinking,
+    )
+
+
+class Questions:
+    def __init__(self, task: Task, engine: Engine) -> None:
+        self._task, self._engine = task, engine
+        self._marked = uses(task, MARKER)
+        self._fillers: dict[str | None, str] = {}
+        self._last: Question | None = None
+
+    def ask(self, phase: Phase, repeat_index: int) -> Question:
+        task, last = self._task, self._last
+        case = task.case_for(repeat_index)
+        number = repeat_index if phase == "measured" else -1 - repeat_index
+        marker = marker_for(task.name, number) if self._marked else None
+        if last and (last.case, last.marker) == (case, marker):
+            return last
+        rendered = self._engine.render(prompt_of(task, case, marker, self._filler(case, marker)))
+        self._refuse_overlong(rendered)
+        self._last = question = Question(case, marker, rendered)
+        return question
+
+    def _filler(self, case: Case | None, marker: str | None) -> str:
+        task, key = self._task, case.id if case else None
+        if task.pad_to_tokens and key not in self._fillers:
+
+            def tokens_with(filler: str) -> int:
+                ids = self._engine.render(prompt_of(task, case, marker, filler)).token_ids
+                if ids is None:
+                    raise DefinitionError(
+                        f"task {task.name}: pad_to_tokens needs an engine that can count tokens"
+                    )
+                return len(ids)
+
+            self._fillers[key] = padding(f"{task.name}/{key}", task.pad_to_tokens, tokens_with)
+        return self._fillers.get(key, "")
+
+    def _refuse_overlong(self, rendered: Rendered) -> None:
+        """An engine would quietly shorten the budget, and the task would get the blame."""
+        task, room = self._task, self._engine.info.context_length
+        length = len(rendered.token_ids or ())
+        if room and length + task.max_tokens > room:
+            raise DefinitionError(
+                f"task {task.name}: a prompt of {length} tokens and a budget of {task.max_tokens} "
+                f"exceed the lane's context of {room}; raise --max-model-len or lower --max-tokens"
+            )

@@ -1,0 +1,115 @@
+"""A stand-in for vLLM that follows a script, so that the real worker can meet any fault quickly.
+
+The folder named by SCRIPTED holds `script.json`. Requests are numbered from 1 across launches and
+logged to `requests.jsonl`; every process started is logged to `pids`.
+"""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from dataclasses import make_dataclass
+from pathlib import Path
+from types import SimpleNamespace as Bag
+
+from .exceptions import VLLMValidationError
+from .tokenizer import EOS, Tokenizer
+
+__version__ = "0.0.scripted"
+
+FOLDER = Path(os.environ["SCRIPTED"])
+SCRIPT = json.loads((FOLDER / "script.json").read_text())
+OPTIONS = """dtype tensor_parallel_size max_model_len max_num_seqs max_num_batched_tokens block_size
+    enable_prefix_caching enable_chunked_prefill enforce_eager compilation_config hf_token
+    trust_remote_code distributed_executor_backend worker_extension_cls"""
+EngineArgs = make_dataclass("EngineArgs", OPTIONS.split())
+STUBBORN = "import signal, time; signal.signal(signal.SIGTERM, signal.SIG_IGN); time.sleep(120)"
+
+
+def SamplingParams(**fields):
+    return Bag(**fields)
+
+
+def log(name, entry):
+    with (FOLDER / name).open("a") as file:
+        file.write(json.dumps(entry) + "\n")
+
+
+def act(step):
+    print(step.get("print", ""), flush=True)
+    time.sleep(step.get("sleep", 0))
+    if "signal" in step:
+        os.kill(os.getpid(), getattr(signal, step["signal"]))
+    if "raise" in step:
+        raise RuntimeError(step["raise"])
+    if "refuse" in step:
+        raise VLLMValidationError(step["refuse"])
+
+
+class LLM:
+    def __init__(self, model, **options):
+        log("pids", os.getpid())
+        log("launches.jsonl", {"model": model, "options": options, "env": dict(os.environ)})
+        if SCRIPT.get("stubborn_child"):
+            log(
+                "pids",
+                subprocess.Popen([sys.executable, "-c", STUBBORN], start_new_session=True).pid,
+            )
+        act(SCRIPT.get("start", {}))
+        eager = options.get("enforce_eager")
+        compilation = {"mode": "VLLM_COMPILE", "cudagraph_mode": "PIECEWISE"}
+        compilation |= options.get("compilation_config", {})
+        compilation |= {"mode": "NONE", "cudagraph_mode": "NONE"} if eager else {}
+        settings = Bag(**{"max_model_len": 100_000, **options, **SCRIPT.get("overrides", {})})
+        sections = ["model_config", "cache_config", "scheduler_config", "parallel_config"]
+        self.llm_engine = self
+        self.vllm_config = Bag(
+            **dict.fromkeys(sections, settings), compilation_config=Bag(**compilation)
+        )
+        self.tokenizer = Tokenizer(SCRIPT.get("generation_prompt", "[assistant]"))
+        self.seen = set()
+        self.pending = []
+
+    def get_tokenizer(self):
+        return self.tokenizer
+
+    def collective_rpc(self, method):
+        compilation = self.vllm_config.compilation_config
+        cudagraph = SCRIPT.get("rank_cudagraph", compilation.cudagraph_mode)
+        return [{"compile": compilation.mode, "cudagraph": cudagraph, "device": "scripted"}]
+
+    def generate(self, prompts, params, use_tqdm):
+        return [self.answer(prompts[0], params)]
+
+    def answer(self, prompt, params):
+        asked = self.tokenizer.decode(prompt["prompt_token_ids"])
+        if asked == "Hello":  # the worker's way to have a grammar compiled
+            step = {"text": "", **SCRIPT.get("grammar", {})}
+        else:
+            step = self.next_step(asked, prompt, params)
+        act(step)
+        text = asked.split("[user]")[-1].split("\n[")[0] if step.get("echo") else step["text"]
+        ids = step.get("token_ids") or [*map(ord, text), EOS]
+        cut_off = len(ids) > params.max_tokens
+        ids = ids[: params.max_tokens]
+        warm = asked in self.seen and "cache_salt" not in prompt
+        self.seen.add(asked)
+        choice = Bag(
+            text=text[: len(ids)] if cut_off else text + self.tokenizer.decode([EOS]),
+            token_ids=ids,
+            finish_reason=step.get("finish_reason", "length" if cut_off else "stop"),
+            stop_reason=None,
+        )
+        return Bag(outputs=[choice], num_cached_tokens=16 if warm else 0)
+
+    def next_step(self, asked, prompt, params):
+        grammar = params.structured_outputs and vars(params.structured_outputs)
+        log(
+            "requests.jsonl",
+            {**vars(params), **prompt, "prompt": asked, "structured_outputs": grammar},
+        )
+        number = len((FOLDER / "requests.jsonl").read_text().splitlines())
+        default = {"text": SCRIPT.get("text", "ready"), **SCRIPT.get("every", {})}
+        return default | SCRIPT.get("at", {}).get(str(number), {})

@@ -1,0 +1,7 @@
+from dataclasses import dataclass
+
+
+@dataclass
+class StructuredOutputsParams:
+    json: str | None = None
+    regex: str | None = None
