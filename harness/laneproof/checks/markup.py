@@ -1,9 +1,11 @@
 """HTML as a tree to query and to compare."""
 
+import re
+from itertools import islice
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from bs4 import BeautifulSoup
+    from bs4 import BeautifulSoup, Tag
 
 
 def parse_dom(text: str) -> "BeautifulSoup":
@@ -28,3 +30,10 @@ def outline(dom: "BeautifulSoup") -> list[object]:
             if text := str(node) if exact else " ".join(node.split()):
                 nodes.append([depth, text])
     return nodes
+
+
+def position_of(text: str, element: "Tag") -> int:
+    """Where an element's start tag is likely to be. The tree itself keeps no positions."""
+    earlier = len(element.find_all_previous(element.name))
+    tags = re.finditer(rf"<{re.escape(element.name)}[\s/>]", text, re.IGNORECASE)
+    return next((tag.start() for tag in islice(tags, earlier, None)), 0)

@@ -1,29 +1,144 @@
-"""JSON Schema validation that fetches nothing and that no pattern can hang."""
+"""JSON Schema validation that fetches nothing and that no pattern or reference can hang."""
 
-from collections.abc import Iterator
+import copy
+import math
+import re
+import time
+from collections.abc import Callable, Hashable, Iterator
+from fractions import Fraction
 from typing import Any
 
 import jsonschema
+from jsonschema import ValidationError
 from referencing import Registry
+from referencing.jsonschema import DRAFT202012, specification_with
 
+from laneproof.errors import CheckError
 from laneproof.grammar import patterns
 
+MAX_REFERENCE_DEPTH = 110
 
-def schema_errors(
-    schema: Any, value: object, *, formats: bool = False
-) -> Iterator[jsonschema.ValidationError]:
+# jsonschema skips a format in silence when its package is missing: ask here what is checked.
+FORMATS = copy.deepcopy(jsonschema.Draft202012Validator.FORMAT_CHECKER)
+
+_Errors = Iterator[ValidationError]
+_Keyword = Callable[[Any, Any, Any, Any], _Errors]
+
+_EMAIL = re.compile(r'(?:[^\s@".]+(?:\.[^\s@".]+)*|"[^"]+")@(?:[\w-]+(?:\.[\w-]+)*|\[[\w.:]+\])')
+_END_ANCHOR = re.compile(r"(\\.|\[(?:\\.|[^\]\\])*\])|\$")
+
+
+def schema_errors(schema: Any, value: object, *, formats: bool = False) -> _Errors:
     draft = jsonschema.validators.validator_for(schema)
-    bounded = jsonschema.validators.extend(draft, {"pattern": _pattern})  # type: ignore[no-untyped-call]
-    if isinstance(schema, dict):
-        # A `$ref` back to a root that names its draft would bring back the stock validator.
-        schema = {key: part for key, part in schema.items() if key != "$schema"}
-    checker = draft.FORMAT_CHECKER if formats else None
+    stock = draft.VALIDATORS
+    references = _References()
+    keywords = {
+        "additionalProperties": _additional_properties(stock["additionalProperties"]),
+        "multipleOf": _multiple_of,
+        "pattern": _pattern,
+        "patternProperties": _pattern_properties,
+        "uniqueItems": _unique_items,
+        **{name: references.bound(stock[name]) for name in stock if name.lower().endswith("ref")},
+    }
+    bounded = jsonschema.validators.extend(draft, keywords)  # type: ignore[no-untyped-call]
+    schema = copy.deepcopy(schema)
+    for part in [*subschemas(schema)]:
+        part.pop("$schema", None)  # a part that names its draft gets the stock validator back
+    checker = FORMATS if formats else None
     for error in bounded(schema, registry=Registry(), format_checker=checker).iter_errors(value):
         yield jsonschema.exceptions.best_match([error]) or error
 
 
-def _pattern(
-    _validator: object, pattern: str, value: object, _schema: object
-) -> Iterator[jsonschema.ValidationError]:
-    if isinstance(value, str) and not patterns.find(pattern, value):
-        yield jsonschema.ValidationError(f"{value!r} does not match {pattern!r}")
+def subschemas(schema: Any) -> Iterator[dict[str, Any]]:
+    """The schema and all those within it, but for `true` and `false`."""
+    if isinstance(schema, dict):
+        dialect = specification_with(schema.get("$schema", ""), default=DRAFT202012)
+        pending = [dialect.create_resource(schema)]
+        while pending:
+            resource = pending.pop()
+            if isinstance(resource.contents, dict):
+                pending += resource.subresources()
+                yield resource.contents
+
+
+class _References:
+    """Through `$ref` a schema can recurse for ever, or branch at every level of a value."""
+
+    def __init__(self) -> None:
+        self._depth = 0
+        self._deadline = time.monotonic() + patterns.TIME_LIMIT_S
+
+    def bound(self, follow: _Keyword) -> _Keyword:
+        def keyword(validator: Any, reference: str, value: object, schema: object) -> _Errors:
+            if self._depth >= MAX_REFERENCE_DEPTH:
+                raise CheckError(
+                    f'$ref "{reference}" leads more than {MAX_REFERENCE_DEPTH} references deep'
+                )
+            if time.monotonic() > self._deadline:
+                raise CheckError(
+                    f"the schema's references took over {patterns.TIME_LIMIT_S:g} s on one output",
+                    code="check_timeout",
+                )
+            self._depth += 1
+            errors = [*follow(validator, reference, value, schema)]
+            self._depth -= 1
+            return iter(errors)
+
+        return keyword
+
+
+@FORMATS.checks("email")
+@FORMATS.checks("idn-email")
+def _is_email(value: object) -> bool:
+    """The stock check asks only for an @."""
+    return not isinstance(value, str) or bool(_EMAIL.fullmatch(value))
+
+
+def _matches(pattern: str, text: str) -> bool:
+    # Python's $ also matches before a final line end; JSON Schema's does not.
+    return bool(patterns.find(_END_ANCHOR.sub(lambda found: found[1] or r"\Z", pattern), text))
+
+
+def _pattern(_validator: object, pattern: str, value: object, _schema: object) -> _Errors:
+    if isinstance(value, str) and not _matches(pattern, value):
+        yield ValidationError(f"{value!r} does not match {pattern!r}")
+
+
+def _pattern_properties(validator: Any, parts: Any, value: object, _schema: object) -> _Errors:
+    for key, item in value.items() if isinstance(value, dict) else ():
+        for pattern, part in parts.items():
+            if _matches(pattern, key):
+                yield from validator.descend(item, part, path=key, schema_path=pattern)
+
+
+def _additional_properties(stock: _Keyword) -> _Keyword:
+    def keyword(validator: Any, allowed: object, value: object, schema: Any) -> _Errors:
+        keys = value if isinstance(value, dict) else ()
+        expressions = schema.get("patternProperties", ())
+        matched = {key for key in keys if any(_matches(pattern, key) for pattern in expressions)}
+        named = {"properties": {*matched, *schema.get("properties", ())}}
+        return stock(validator, allowed, value, named)
+
+    return keyword
+
+
+def _multiple_of(validator: Any, step: float, value: Any, _schema: object) -> _Errors:
+    """In decimal: in floating point 19.99 is no multiple of 0.01, and a huge integer overflows."""
+    if validator.is_type(value, "number") and (
+        abs(value) == math.inf or Fraction(str(value)) % Fraction(str(step))
+    ):
+        yield ValidationError(f"{value!r} is not a multiple of {step}")
+
+
+def _unique_items(_validator: object, unique: bool, value: object, _schema: object) -> _Errors:
+    """The stock keyword compares every pair of objects."""
+    if unique and isinstance(value, list) and len({*map(_identity, value)}) < len(value):
+        yield ValidationError("the items are not unique")
+
+
+def _identity(value: Any) -> Hashable:
+    if isinstance(value, dict):
+        return frozenset((key, _identity(item)) for key, item in value.items())
+    if isinstance(value, list):
+        return list, *map(_identity, value)
+    return isinstance(value, bool), value
