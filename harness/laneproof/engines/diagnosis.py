@@ -23,9 +23,10 @@ _SIGNS = {
 
 def engine_failure(message: str, log: Log, *, code: str = "engine_crash") -> EngineError:
     """`code` stands unless the message or the log shows a more exact cause."""
-    lines = log.telling_lines()
+    message = log.mask(message)
+    lines = [line for line in log.telling_lines() if line not in message]
     for cause, sign in _SIGNS.items():
         if any(sign.search(line) for line in [message, *lines]):
             code = cause
             break
-    return EngineError(log.mask(message), code=code, log=lines)
+    return EngineError(message, code=code, log=lines)

@@ -22,8 +22,7 @@ _RECORDED = {
     "speculative_config": "method num_speculative_tokens",
 }
 _FLAT_SECTIONS = ("model_config", "cache_config", "scheduler_config", "parallel_config")
-# `LLM` drops unknown keys of these tables without a word.
-_FILTERED_TABLES = ("compilation_config", "attention_config", "structured_outputs_config")
+_TABLES = ("compilation_config", "attention_config", "structured_outputs_config")
 _RENAMED = {"kv_cache_dtype": "cache_dtype"}
 _ALIASES = {"half": "float16", "float": "float32"}
 # Names that vLLM expands or normalizes, so that a difference is no refusal.
@@ -42,7 +41,9 @@ def arguments_for(mode: Mode | None, options: dict[str, Any]) -> dict[str, Any]:
         compilation["cudagraph_mode"] = "NONE"
     elif mode == "graph" and str(compilation.get("cudagraph_mode")).upper() in ("NONE", "0"):
         compilation.pop("cudagraph_mode", None)
-    return {**arguments, "compilation_config": compilation} if compilation else arguments
+    if compilation or given:
+        arguments["compilation_config"] = compilation
+    return arguments
 
 
 def compilation_state(config: Any) -> dict[str, str]:
@@ -84,11 +85,11 @@ def unhonoured(options: dict[str, Any], config: Any) -> dict[str, str]:
     """The options that vLLM dropped or overrode."""
     found = {}
     for name, wanted in options.items():
-        if name in _FILTERED_TABLES and isinstance(wanted, dict):
+        if name in _TABLES and isinstance(wanted, dict):
             for key, value in wanted.items():
                 actual = getattr(getattr(config, name), key, _MISSING)
                 if actual is _MISSING:
-                    found[f"{name}.{key}"] = "this vLLM has no such setting"
+                    found[f"{name}.{key}"] = "this vLLM does not keep such a setting"
                 elif _overridden(value, actual):
                     found[f"{name}.{key}"] = f"vLLM used {_plain(actual)} instead of {value}"
         elif name not in _REWRITTEN:
