@@ -1,6 +1,6 @@
 """A run's result, from its manifest and its attempts alone."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from laneproof.analysis.metrics import metrics
 from laneproof.analysis.notes import notes
@@ -12,12 +12,20 @@ from laneproof.records.attempt import Attempt
 from laneproof.records.manifest import Manifest
 from laneproof.records.result import Example, Result, Runtime, Status, TaskResult
 
+Repeat = tuple[str, int]
+
 
 def summarise(manifest: Manifest, attempts: Iterable[Attempt], run_dir: str) -> Result:
-    rows = [Row.of(attempt) for attempt in attempts]
+    return result_of(manifest, [Row.of(attempt) for attempt in attempts], run_dir)
+
+
+def result_of(
+    manifest: Manifest, rows: Sequence[Row], run_dir: str, closed: Collection[Repeat] = ()
+) -> Result:
+    """The `closed` repeats can have no more attempts, however few they have used."""
     plan = manifest.definitions.plan
     tasks = {
-        task.name: _task_result(task, plan, [row for row in rows if row.task == task.name])
+        task.name: _task_result(task, plan, [row for row in rows if row.task == task.name], closed)
         for task in manifest.definitions.tasks
     }
     last = manifest.launches[-1] if manifest.launches else None
@@ -45,12 +53,14 @@ def _worst(statuses: set[Status]) -> Status:
     return "failed" if "failed" in statuses else "passed"
 
 
-def _task_result(task: Task, plan: Plan, rows: Sequence[Row]) -> TaskResult:
+def _task_result(
+    task: Task, plan: Plan, rows: Sequence[Row], closed: Collection[Repeat]
+) -> TaskResult:
     repeats = by_repeat(rows)
     status = _worst(
         {
-            _repeat_status(repeats.get((task.name, index), []), plan.retry_until_pass)
-            for index in range(plan.repeats(task))
+            _repeat_status(repeats.get(repeat, []), plan.retry_until_pass, repeat in closed)
+            for repeat in ((task.name, index) for index in range(plan.repeats(task)))
         }
     )
     return TaskResult(
@@ -62,10 +72,10 @@ def _task_result(task: Task, plan: Plan, rows: Sequence[Row]) -> TaskResult:
     )
 
 
-def _repeat_status(attempts: list[Row], cap: int) -> Status:
+def _repeat_status(attempts: list[Row], cap: int, closed: bool) -> Status:
     if any(row.outcome == "accepted" for row in attempts):
         return "passed"
-    return "failed" if is_settled(attempts, cap) else "incomplete"
+    return "failed" if closed or is_settled(attempts, cap) else "incomplete"
 
 
 def _examples(rows: Sequence[Row]) -> list[Example]:
