@@ -1,5 +1,7 @@
 """The base of every definition, and the messages that its mistakes get."""
 
+import contextlib
+import re
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, TypeVar, get_args
 
@@ -10,9 +12,11 @@ from laneproof.errors import DefinitionError, suggestion
 from laneproof.hashing import sha256_text
 from laneproof.printable import quote
 
-Sha256 = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
+_SHA256 = "^[0-9a-f]{64}$"
+Sha256 = Annotated[str, Field(pattern=_SHA256)]
 
 _MOST_PROBLEMS = 8
+_LITERAL = re.compile(r"-?[0-9.]+|true|false|\[.*\]")
 
 
 class Definition(BaseModel):
@@ -41,12 +45,12 @@ def parse(model: type[D], data: Mapping[str, Any], place: object) -> D:
     try:
         return model.model_validate(data, strict=True)
     except ValidationError as error:
-        problems = [_explain(model, problem) for problem in error.errors()[:_MOST_PROBLEMS]]
+        problems = dict.fromkeys(_explain(model, data, e) for e in error.errors()[:_MOST_PROBLEMS])
         raise DefinitionError("\n".join(f"{place}: {p}" for p in problems)) from None
 
 
-def _explain(model: type[BaseModel], problem: ErrorDetails) -> str:
-    path = [part for part in problem["loc"] if part != "[key]"]
+def _explain(model: type[BaseModel], data: object, problem: ErrorDetails) -> str:
+    path = _as_written(data, problem)
     key = "".join(f"[{p + 1}]" if isinstance(p, int) else f".{p}" for p in path).lstrip(".")
     given = problem["input"]
     match problem["type"]:
@@ -61,8 +65,29 @@ def _explain(model: type[BaseModel], problem: ErrorDetails) -> str:
             return ": ".join(filter(None, [key, str(problem["ctx"]["error"])]))
         case "model_type" | "dict_type":
             return f"{key}: should be a table, not {_shown(given)}"
+        case "list_type" if isinstance(given, dict):
+            return f"{key}: should be a list of tables; write [[{key}]], with two brackets"
+        case "invalid-json-value":
+            return f"{key}: {_shown(given)} has no JSON form; put it in quotes"
+        case "string_pattern_mismatch" if problem["ctx"]["pattern"] == _SHA256:
+            return f"{key}: should be 64 hex digits in lower case, not {_shown(given)}"
     reason = problem["msg"].removeprefix("Input ").replace("a valid ", "of type ")
-    return f"{key}: {reason[0].lower()}{reason[1:]}, not {_shown(given)}"
+    quoted = problem["type"].endswith("_type") and isinstance(given, str)
+    hint = " (drop the quotes, or write a slot as {{name|json}})"
+    return f"{key}: {reason[0].lower()}{reason[1:]}, not {_shown(given)}" + (
+        hint if quoted and _LITERAL.fullmatch(given) else ""
+    )
+
+
+def _as_written(data: Any, problem: ErrorDetails) -> list[int | str]:
+    """The keys that lead to a problem, without the labels that pydantic gives a union's arms."""
+    path = []
+    for part in problem["loc"]:
+        data = dict(data) if isinstance(data, BaseModel) else data
+        with contextlib.suppress(LookupError, TypeError):
+            data = data[part]
+            path.append(part)
+    return [*path, problem["loc"][-1]] if problem["type"] == "missing" else path
 
 
 def _shown(value: object) -> str:
@@ -85,7 +110,7 @@ def _hint_for_key(model: type[BaseModel], path: list[int | str]) -> str:
         inner = field.annotation
         if isinstance(inner, type) and issubclass(inner, BaseModel) and key in inner.model_fields:
             return f" (it belongs under [{name}])"
-    return suggestion(str(key), (f.alias or name for name, f in here.model_fields.items()))
+    return suggestion(str(key).lower(), (f.alias or name for name, f in here.model_fields.items()))
 
 
 def _models_in(annotation: object) -> Iterator[type[BaseModel]]:

@@ -2,13 +2,16 @@
 
 import codecs
 import json
+import math
 import os
 import re
 import tomllib
+from difflib import get_close_matches
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
-from laneproof.errors import DefinitionError
+from laneproof.errors import DefinitionError, suggestion
+from laneproof.printable import quote
 
 MAX_FILE_BYTES = 16 << 20
 MAX_NESTING = 100
@@ -20,6 +23,13 @@ _MARKS = [
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 ]
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_USUAL_CAUSES = {
+    "[“”‘’]": "curly quotes should be straight ones",
+    "[\xa0\u200b\ufeff]": "the line holds a no-break or invisible space; type it again",
+    r"^\s*(//|/\*)": "that is not a comment here",
+    r"\b(True|False|TRUE|FALSE)\b": "true and false are in lower case",
+}
 
 
 def shown(path: Path) -> str:
@@ -33,14 +43,28 @@ def beside(folder: Path, reference: str) -> Path:
     return Path(os.path.abspath(folder / os.path.expanduser(reference)))
 
 
+def near_miss(path: Path) -> str:
+    """What to append to "there is no `path`": the neighbour that may have been meant."""
+    try:
+        neighbours = os.listdir(path.parent)
+    except (OSError, ValueError):
+        return ""
+    close = get_close_matches(path.name, neighbours, n=1, cutoff=0.8)
+    return suggestion(path.name, close)
+
+
 def read_bytes(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
-            data = file.read(MAX_FILE_BYTES + 1)
+            return read_stream(file, shown(path))
     except OSError as error:
         raise DefinitionError(f"{shown(path)}: cannot be read: {error.strerror}") from None
+
+
+def read_stream(stream: BinaryIO, place: str) -> bytes:
+    data = stream.read(MAX_FILE_BYTES + 1)
     if len(data) > MAX_FILE_BYTES:
-        raise DefinitionError(f"{shown(path)}: larger than the limit of {MAX_FILE_BYTES >> 20} MB")
+        raise DefinitionError(f"{place}: larger than the limit of {MAX_FILE_BYTES >> 20} MB")
     return data
 
 
@@ -52,6 +76,8 @@ def marked_encoding(data: bytes) -> str | None:
 def read_text(path: Path) -> str:
     """UTF-8 or UTF-16, without a byte-order mark and with Unix line ends."""
     data = read_bytes(path)
+    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        raise DefinitionError(f"{shown(path)}: is a workbook or an archive; save it as plain text")
     encoding = marked_encoding(data) or _unmarked_encoding(data)
     try:
         text = data.decode(encoding)
@@ -61,7 +87,12 @@ def read_text(path: Path) -> str:
             f"{shown(path)}, line {line}: byte 0x{data[error.start]:02x} is not "
             f"{encoding.upper()}; save the file as UTF-8"
         ) from None
-    return re.sub(r"\r\n?", "\n", text.lstrip("\ufeff"))
+    # Text that went twice through a Windows conversion ends its lines in \r\r\n.
+    text = re.sub(r"\r\r\n|\r\n?", "\n", text.lstrip("\ufeff"))
+    if "\0" in text:
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise DefinitionError(f"{shown(path)}, line {line}: holds NUL; save the file as UTF-8")
+    return text
 
 
 def _unmarked_encoding(data: bytes) -> str:
@@ -77,26 +108,45 @@ def read_line(path: Path) -> str:
 
 
 def read_toml(path: Path) -> dict[str, Any]:
+    text = read_text(path)
+    # tomllib takes quadratic time and memory over a dotted key, before any depth can be seen.
+    if re.search(rf"^[ \t\[]*+(?:[\w-]++\.){{{MAX_NESTING}}}", text, re.MULTILINE):
+        raise _too_deep(shown(path))
     try:
-        data = tomllib.loads(read_text(path))
+        data = tomllib.loads(text)
     except ValueError as error:
-        hint = " (a backslash needs 'single quotes')" if "\\" in str(error) else ""
+        at = re.search(r"at line (\d+)", str(error))
+        hint = _about_line(text, int(at[1])) if at else ""
+        if "\\" in str(error) or "hex value" in str(error):
+            hint += " (a backslash needs 'single quotes')"
         raise DefinitionError(f"{shown(path)}: not valid TOML: {error}{hint}") from None
     except RecursionError:
         raise _too_deep(shown(path)) from None
-    _refuse_deep(data, shown(path))
+    _refuse_unstorable(data, shown(path))
     return data
 
 
 def parse_json(text: str, place: str) -> Any:
     try:
         data = json.loads(text, object_pairs_hook=_unique_keys, parse_constant=_no_constant)
+    except json.JSONDecodeError as error:
+        at = f"line {error.lineno}, " if "\n" in text else ""
+        raise DefinitionError(
+            f"{place}: not valid JSON: {error.msg.removesuffix(' at')} "
+            f"(at {at}column {error.colno}){_about_line(text, error.lineno)}"
+        ) from None
     except ValueError as error:
         raise DefinitionError(f"{place}: not valid JSON: {error}") from None
     except RecursionError:
         raise _too_deep(place) from None
-    _refuse_deep(data, place)
+    _refuse_unstorable(data, place)
     return data
+
+
+def _about_line(text: str, number: int) -> str:
+    line = text.split("\n", number)[number - 1]
+    causes = [cause for sign, cause in _USUAL_CAUSES.items() if re.search(sign, line)]
+    return f": {quote(line.strip())}{f' ({causes[0]})' if causes else ''}"
 
 
 def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -112,12 +162,19 @@ def _no_constant(name: str) -> None:
     raise ValueError(f"{name} is not a number")
 
 
-def _refuse_deep(data: object, place: str) -> None:
+def _refuse_unstorable(data: object, place: str) -> None:
+    """A manifest is strict JSON in UTF-8, and must give back what it was given."""
     level = [data]
     for _ in range(MAX_NESTING + 1):
-        containers = (item for item in level if isinstance(item, dict | list))
-        level = [v for c in containers for v in (c.values() if isinstance(c, dict) else c)]
-        if not level:
+        below: list[object] = []
+        for item in level:
+            if isinstance(item, dict | list):
+                below += [*item, *item.values()] if isinstance(item, dict) else item
+            elif isinstance(item, float) and not math.isfinite(item):
+                raise DefinitionError(f"{place}: a number must be finite, not {item}")
+            elif isinstance(item, str) and _SURROGATE.search(item):
+                raise DefinitionError(f"{place}: {quote(item)} holds half a surrogate pair")
+        if not (level := below):
             return
     raise _too_deep(place)
 

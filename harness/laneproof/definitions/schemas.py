@@ -1,13 +1,70 @@
-"""Whether a JSON Schema is one, and stands by itself."""
+"""Whether a user's JSON Schema or regular expression can be used, and safely."""
 
+import re
 from typing import Any
+
+import regex
+
+from laneproof.printable import quote
+
+MAX_PATTERN_CHARS = 100_000
+MAX_UNROLLED_CHARS = 250_000
+
+_PATTERN_PART = re.compile(
+    r"(?P<open>\()|(?P<close>\))|(?P<plus>\+)|\{ *(?P<least>[0-9]{1,18}) *(?:,[0-9 ]*)?\}"
+    r"|[?*]|(?P<atom>\\[xuNpP]\{\w*\}|\\.|\[\^?\]?(?:\[:\^?\w+:\]|\\.|[^\]\\])*+\]?|.)",
+    re.DOTALL,
+)
+
+
+def pattern_problem(pattern: str) -> str | None:
+    """Why `pattern` cannot be used, or None."""
+    if len(pattern) > MAX_PATTERN_CHARS:
+        return f"the pattern is longer than the limit of {MAX_PATTERN_CHARS:,} characters"
+    if _unrolls_too_far(pattern):
+        return (
+            f"the pattern's repeats multiply to over the limit of {MAX_UNROLLED_CHARS:,} "
+            "characters; lower their least counts"
+        )
+    try:
+        regex.compile(pattern)
+    except RecursionError:
+        return "the pattern's groups are nested too deeply"
+    except (regex.error, OverflowError, ValueError, KeyError) as error:  # the last two for flags
+        return f"not a valid regular expression: {error}"
+    return None
+
+
+def _unrolls_too_far(pattern: str) -> bool:
+    """Compiling copies what a repeat requires, so ((a{999}){999}){999} would take all memory."""
+    verbose = re.search(r"\(\?\w*x", pattern)
+    starts: list[int] = []
+    size = last = 0
+    for part in _PATTERN_PART.finditer(pattern):
+        if part["open"]:
+            starts.append(size)
+        elif part["close"]:
+            last = size - (starts.pop() if starts else 0)
+        elif part["plus"] or part["least"]:
+            size += last * int(part["least"] or 1)
+        elif part["atom"] and not (verbose and part["atom"].isspace()):
+            size, last = size + 1, 1
+        if size > MAX_UNROLLED_CHARS:
+            return True
+    return False
 
 
 def schema_problem(schema: Any) -> str | None:
     """Why `schema` cannot be used, or None."""
+    try:
+        return _schema_problem(schema)
+    except RecursionError:
+        return "the schema is nested too deeply to be checked; move parts of it to $defs"
+
+
+def _schema_problem(schema: Any) -> str | None:
     import jsonschema
     from referencing import Registry
-    from referencing.exceptions import Unresolvable
     from referencing.jsonschema import DRAFT202012, specification_with
 
     if not isinstance(schema, dict | bool):
@@ -20,17 +77,37 @@ def schema_problem(schema: Any) -> str | None:
         # No format check: `re` would refuse patterns that JSON Schema allows, such as \p{L}.
         draft.check_schema(schema, format_checker=None)
     except jsonschema.SchemaError as error:
-        return f"not a valid JSON Schema at {error.json_path}: {error.message[:200]}"
+        cause = error.context[0] if error.context else error
+        return f"not a valid JSON Schema at {cause.json_path}: {cause.message[:200]}"
     root = specification_with(dialect, default=DRAFT202012).create_resource(schema)
     empty: Registry[Any] = Registry()
     pending = [(root, empty.resolver_with_root(root))]
     while pending:
         resource, resolver = pending.pop()
-        reference = resource.contents.get("$ref") if isinstance(resource.contents, dict) else None
-        try:
-            if isinstance(reference, str):
-                resolver.lookup(reference)
-        except (Unresolvable, ValueError):
-            return f'$ref "{reference}" is not in this schema, and nothing is ever fetched'
+        part = resource.contents
+        if isinstance(part, dict):
+            for pattern in filter(None, [part.get("pattern"), *part.get("patternProperties", ())]):
+                if problem := pattern_problem(pattern):
+                    return f"pattern {quote(pattern)}: {problem}"
+            if problem := _reference_problem(part, resolver):
+                return problem
         pending += [(sub, resolver.in_subresource(sub)) for sub in resource.subresources()]
+    return None
+
+
+def _reference_problem(part: Any, resolver: Any) -> str | None:
+    from referencing.exceptions import Unresolvable
+
+    seen = set()
+    while isinstance(part, dict) and isinstance(reference := part.get("$ref"), str):
+        if id(part) in seen:
+            return f"$ref {quote(reference)} leads back to itself"
+        seen.add(id(part))
+        try:
+            target = resolver.lookup(reference)
+        except (Unresolvable, ValueError, TypeError):
+            return f"$ref {quote(reference)} is not in this schema, and nothing is ever fetched"
+        part, resolver = target.contents, target.resolver
+        if not isinstance(part, dict | bool):
+            return f"$ref {quote(reference)} does not lead to a schema"
     return None

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal, Self
 
 from laneproof.definitions.base import Definition, parse
-from laneproof.definitions.files import beside, read_toml, shown
+from laneproof.definitions.files import beside, near_miss, read_toml, shown
 from laneproof.errors import DefinitionError, suggestion
 
 Kind = Literal["task", "lane", "grammar", "prefill", "validator"]
@@ -52,7 +52,7 @@ class Suite:
             path
             for root in self.roots
             for path in sorted((root / folder).glob("[!._]*"))
-            if path.suffix in suffixes
+            if path.suffix.lower() in suffixes
         ]
 
     def names(self, kind: Kind) -> dict[str, Path]:
@@ -65,17 +65,25 @@ class Suite:
         """Resolve a name or a path, as written in the file `within` or on the command line."""
         place = f"{shown(within)}: " if within else ""
         path = beside(within.parent if within else Path.cwd(), reference)
-        names = (self.seen_from(within) if within else self).names(kind)
-        if "/" not in reference and not reference.endswith(_PLACES[kind][1]):
+        suite = self.seen_from(within) if within else self
+        names = suite.names(kind)
+        if "/" not in reference and not reference.lower().endswith(_PLACES[kind][1]):
             if reference not in names:
-                hint = suggestion(reference, names)
+                hint = suggestion(reference.lower(), names)
                 raise DefinitionError(f'{place}unknown {kind} "{reference}"{hint}')
-            return names[reference]
-        if path.exists():
+            first = names[reference]
+            for twin in suite.files(kind):
+                if twin != first and twin.with_suffix("") == first.with_suffix(""):
+                    raise DefinitionError(
+                        f'{place}the {kind} "{reference}" could be {first.name} or {twin.name}; '
+                        "write the whole file name"
+                    )
+            return first
+        if os.path.exists(path):
             return path
-        if (named := names.get(path.stem)) and named.name == reference:
-            return named
-        raise DefinitionError(f"{place}there is no {kind} file {shown(path)}")
+        if named := [file for file in suite.files(kind) if file.name == reference]:
+            return named[0]
+        raise DefinitionError(f"{place}there is no {kind} file {shown(path)}{near_miss(path)}")
 
     def default_lane(self) -> str | None:
         if named := os.environ.get("LANEPROOF_LANE"):

@@ -76,6 +76,10 @@ class Task(TaskSettings):
     validators: list[ValidatorUse] = []
     cases: list[Case] = []
 
+    def place(self, case: Case | None = None) -> str:
+        """For messages. The folder is left out: a stored task means the same on any machine."""
+        return f"{self.name}.toml" + (f", case {case.id}" if case else "")
+
     def every_case(self) -> list[Case | None]:
         """A task without cases has one, None."""
         return [*self.cases] or [None]

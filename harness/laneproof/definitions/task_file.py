@@ -1,14 +1,20 @@
 """Reading a task file, and laying the command line's flags over it."""
 
+import os
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Annotated
 
-from pydantic import ConfigDict, JsonValue
+from pydantic import ConfigDict, Discriminator, JsonValue, Tag
 
 from laneproof.definitions.base import Definition, Sha256, parse
-from laneproof.definitions.files import read_line, read_toml, shown
+from laneproof.definitions.cases import inline_cases, read_cases
+from laneproof.definitions.files import beside, near_miss, read_line, read_toml, shown
+from laneproof.definitions.filling import RESERVED, argument_slots, prompt_slots, slot_problems
 from laneproof.definitions.grammar import load_grammar
 from laneproof.definitions.suite import Suite
 from laneproof.definitions.task import (
+    HASH_LEVELS,
     Case,
     HashLevel,
     Pin,
@@ -35,7 +41,10 @@ class TaskFile(TaskSettings):
     prefill_text: str | None = None
     grammar: str | None = None
     validators: list[_ValidatorTable] = []
-    cases: list[dict[str, JsonValue]] = []
+    cases: Annotated[
+        Annotated[str, Tag("file")] | Annotated[list[dict[str, JsonValue]], Tag("inline")],
+        Discriminator(lambda cases: "file" if isinstance(cases, str) else "inline"),
+    ] = []
 
 
 class TaskFlags(Definition):
@@ -68,7 +77,11 @@ def tagged(suite: Suite, tag: str) -> list[str]:
 def load_task(suite: Suite, reference: str, flags: TaskFlags | None = None) -> Task:
     path = suite.find("task", reference)
     task = _resolve(suite, read_task_file(path), path)
-    return _with_flags(suite, task, flags) if flags else task
+    if flags:
+        task = _with_flags(suite, task, flags)
+        _refuse(f"{shown(path)} with these flags", slot_problems(task, bool(task.cases)))
+    _refuse(shown(path), _pin_problems(task))
+    return task
 
 
 def _resolve(suite: Suite, file: TaskFile, path: Path) -> Task:
@@ -77,9 +90,11 @@ def _resolve(suite: Suite, file: TaskFile, path: Path) -> Task:
     prefill = file.prefill_text or ""
     if file.prefill is not None:
         try:
-            prefill = read_line(suite.find("prefill", file.prefill, path))
+            found = suite.find("prefill", file.prefill, path)
         except DefinitionError as error:
             raise DefinitionError(f"{error}; for the text itself, use prefill_text") from None
+        if not (prefill := read_line(found)):
+            raise DefinitionError(f"{shown(found)}: the prefill is empty")
     grammar = load_grammar(suite.find("grammar", file.grammar, path)) if file.grammar else None
     settings = {name: getattr(file, name) for name in TaskSettings.model_fields}
     if grammar and grammar.kind == "json_schema" and "format" not in file.model_fields_set:
@@ -89,9 +104,38 @@ def _resolve(suite: Suite, file: TaskFile, path: Path) -> Task:
         for table in file.validators
     ]
     validators = with_format_validators(settings["format"], listed)
-    cases = [Case(id=str(row.get("id", n)), values=row) for n, row in enumerate(file.cases, 1)]
-    resolved = {"prefill": prefill, "grammar": grammar, "validators": validators, "cases": cases}
-    return Task(**settings | resolved, name=path.stem)
+    task = Task(**settings, name=path.stem, prefill=prefill, grammar=grammar, validators=validators)
+    _refuse(shown(path), slot_problems(task, has_cases=file.cases != []))
+    return task.model_copy(update={"cases": _cases(task, file, path)})
+
+
+def _cases(task: Task, file: TaskFile, path: Path) -> list[Case]:
+    slots = [s for s in [*prompt_slots(task), *argument_slots(task)] if s[1] not in RESERVED]
+    if not isinstance(file.cases, str):
+        return inline_cases(file.cases, slots, shown(path))
+    table = beside(path.parent, file.cases)
+    if not os.path.exists(table):
+        raise DefinitionError(
+            f"{shown(path)}: cases: there is no file {shown(table)}{near_miss(table)}"
+        )
+    return read_cases(table, slots)
+
+
+def _pin_problems(task: Task) -> Iterator[str]:
+    """A pin that can never apply would look like a check and be none."""
+    ids = {case.id for case in task.cases}
+    for number, pin in enumerate(task.pins, 1):
+        if not any(getattr(pin, level) for level in HASH_LEVELS):
+            yield f"pins[{number}]: pins nothing; give a tokens, text or parsed hash"
+        if pin.case is not None and pin.case not in ids:
+            yield f'pins[{number}].case: unknown case "{pin.case}"{suggestion(pin.case, ids)}'
+        if pin.parsed and task.format == "text":
+            yield f"pins[{number}].parsed: only json and html are parsed; pin text, or set format"
+
+
+def _refuse(place: str, problems: Iterable[str]) -> None:
+    if lines := [f"{place}: {problem}" for problem in dict.fromkeys(problems)]:
+        raise DefinitionError("\n".join(lines))
 
 
 def _with_flags(suite: Suite, task: Task, flags: TaskFlags) -> Task:

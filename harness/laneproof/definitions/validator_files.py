@@ -1,6 +1,8 @@
 """Finding a validator by name without running anybody's code."""
 
 import ast
+import itertools
+import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
@@ -34,9 +36,9 @@ class ValidatorEntry:
 
 def with_format_validators(format: Format, listed: list[ValidatorUse]) -> list[ValidatorUse]:
     """A format brings its own validators. A task lists one only to give it arguments."""
-    missing = set(_FORMAT_VALIDATORS[format]) - {use.function for use in listed}
-    built_in = validators_in(Suite((BUILT_IN,)).files("validator"))
-    return [*(entry.use({}) for entry in built_in if entry.function in missing), *listed]
+    built_in = {v.function: v for v in validators_in(Suite((BUILT_IN,)).files("validator"))}
+    named = {use.function for use in listed}
+    return [*(built_in[f].use({}) for f in _FORMAT_VALIDATORS[format] if f not in named), *listed]
 
 
 def find_validator(suite: Suite, use: str, within: Path) -> ValidatorEntry:
@@ -47,11 +49,18 @@ def find_validator(suite: Suite, use: str, within: Path) -> ValidatorEntry:
         if file
         else suite.seen_from(within).files("validator")
     )
-    known = []
-    for entry in validators_in(paths):
-        if entry.function == function:
-            return entry
-        known.append(entry.function)
+    known: list[str] = []
+    for _, neighbours in itertools.groupby(paths, lambda path: path.parent):
+        entries = list(validators_in(list(neighbours)))
+        found = [entry for entry in entries if entry.function == function]
+        if len({entry.path for entry in found}) > 1:
+            raise DefinitionError(
+                f'{shown(within)}: validator "{function}" is in both {shown(found[0].path)} and '
+                f'{shown(found[-1].path)}; write use = "{found[0].path.name}:{function}"'
+            )
+        if found:
+            return found[0]
+        known += (entry.function for entry in entries)
     undecorated = [path for path in paths if f"def {function}(" in read_text(path)]
     hint = (
         f" (in {shown(undecorated[0])} it lacks @validator)"
@@ -72,9 +81,12 @@ def validators_in(paths: list[Path]) -> Iterator[ValidatorEntry]:
 @lru_cache(maxsize=64)
 def _entries(path: Path, text: str) -> list[ValidatorEntry]:
     try:
-        module = ast.parse(text)
+        with warnings.catch_warnings(action="ignore"):
+            module = ast.parse(text)
     except SyntaxError as error:
         raise DefinitionError(f"{shown(path)}, line {error.lineno}: {error.msg}") from None
+    except (RecursionError, MemoryError):
+        raise DefinitionError(f"{shown(path)}: nested too deeply for Python to parse") from None
     return [
         ValidatorEntry(node.name, path, (ast.get_docstring(node) or "").partition("\n")[0])
         for node in module.body

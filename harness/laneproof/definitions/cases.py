@@ -1,0 +1,187 @@
+"""A task's cases: inline, or from a CSV, TSV or JSONL file, however it was saved."""
+
+import itertools
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from laneproof.definitions.files import parse_json, read_text, shown
+from laneproof.definitions.filling import RESERVED, Slot, value_of
+from laneproof.definitions.task import Case
+from laneproof.errors import DefinitionError, suggestion
+from laneproof.printable import plural, quote
+
+MAX_CASES = 100_000
+MAX_TITLE_ROWS = 50
+
+_ID = "id"
+_SEPARATORS = ",;\t"
+_DECLARED_SEPARATOR = re.compile(r'"?sep=(.)"?[,;\t ]*$', re.IGNORECASE | re.MULTILINE)
+
+Entry = tuple[str, dict[str, Any]]
+"""Where a case is written, and its values."""
+
+
+def inline_cases(tables: list[dict[str, Any]], slots: Sequence[Slot], place: str) -> list[Case]:
+    entries = ((f"{place}: cases[{n}]", table) for n, table in enumerate(tables, 1))
+    return _cases(entries, slots)
+
+
+def read_cases(path: Path, slots: Sequence[Slot]) -> list[Case]:
+    """`slots` are those that every case must fill. They also tell a header from a title."""
+    place, suffix = shown(path), path.suffix.lower()
+    if suffix in (".jsonl", ".ndjson"):
+        entries = _json_lines(read_text(path), place)
+    elif suffix in (".csv", ".tsv"):
+        separators = "\t" + _SEPARATORS if suffix == ".tsv" else _SEPARATORS
+        entries = _Table(read_text(path), place, {slot[1] for slot in slots}).entries(separators)
+    else:
+        raise DefinitionError(f"{place}: save a table of cases as .csv, .tsv or .jsonl")
+    if cases := _cases(entries, slots):
+        return cases
+    raise DefinitionError(f"{place}: holds no cases")
+
+
+def _cases(entries: Iterable[Entry], slots: Sequence[Slot]) -> list[Case]:
+    cases: list[Case] = []
+    places: dict[str, str] = {}
+    for number, (place, values) in enumerate(entries, 1):
+        if number > MAX_CASES:
+            raise DefinitionError(f"{place}: more than the limit of {MAX_CASES:,} cases")
+        if not values:
+            raise DefinitionError(f"{place}: the case is empty")
+        if taken := RESERVED.intersection(values):
+            raise DefinitionError(f'{place}: laneproof fills "{min(taken)}" itself; rename yours')
+        for slot in slots:
+            value_of(slot, values, place)
+        given = values.get(_ID, number)
+        if type(given) not in (str, int) or given == "":
+            raise DefinitionError(f'{place}: "{_ID}" should be some text or a whole number')
+        case = Case(id=str(given), values=values)
+        if (first := places.setdefault(case.id, place)) != place:
+            raise DefinitionError(f"{place}: the id {quote(case.id)} is already used ({first})")
+        cases.append(case)
+    return cases
+
+
+def _json_lines(text: str, place: str) -> Iterator[Entry]:
+    for number, line in enumerate(text.split("\n"), 1):  # splitlines() would break at U+2028
+        if written := line.strip().lstrip("\ufeff"):  # files joined end to end keep their marks
+            here = f"{place}, line {number}"
+            if not written.startswith("{") or written == "{":
+                raise DefinitionError(f"{here}: each line should be one whole JSON object")
+            yield here, parse_json(written, here)
+
+
+class _Row(NamedTuple):
+    line: int
+    cells: list[str]
+
+    @property
+    def filled(self) -> int:
+        return sum(map(bool, self.cells))
+
+
+@dataclass(frozen=True)
+class _Table:
+    text: str
+    place: str
+    needed: set[str]
+
+    def entries(self, separators: str) -> Iterator[Entry]:
+        if declared := _DECLARED_SEPARATOR.match(self.text):
+            separators = declared[1]
+        if not (found := self._header(separators)):
+            return
+        separator, header = found
+        names = self._columns(header)
+        for row in self._rows(separator):
+            here = f"{self.place}, line {row.line}"
+            if row.line > header.line:
+                yield here, self._values(names, row, here)
+            elif row.line == header.line - 1 and row.filled >= header.filled:
+                raise DefinitionError(
+                    f"{here}: looks like a case, but stands above the header; move it down or, "
+                    "if it is a title, leave a blank line under it"
+                )
+
+    def _header(self, separators: str) -> tuple[str, _Row] | None:
+        """The row that names most of the needed columns, and the separator under which it does."""
+        readings: list[tuple[str, _Row]] = []
+        errors = []
+        for separator in separators:
+            try:
+                for row in itertools.islice(self._rows(separator), MAX_TITLE_ROWS + 1):
+                    readings.append((separator, row))
+            except DefinitionError as error:  # quotes make no sense under the wrong separator
+                errors.append(error)
+        if not readings and errors:
+            raise errors[0]
+
+        def merit(reading: tuple[str, _Row]) -> tuple[int, int, int]:
+            row = reading[1]
+            named = len(self.needed.intersection(self._names(row)))
+            return (named, -row.line, len(row.cells)) if named else (0, row.filled, -row.line)
+
+        return max(readings, key=merit, default=None)
+
+    def _names(self, row: _Row) -> list[str]:
+        """Spelled as the task spells them: "Unit Price" is {{unit_price}}."""
+        spellings = {_folded(name): name for name in [_ID, *sorted(self.needed)]}
+        return [c if c in self.needed else spellings.get(_folded(c), c) for c in row.cells]
+
+    def _columns(self, header: _Row) -> list[str]:
+        here, names = f"{self.place}, line {header.line}", self._names(header)
+        if missing := self.needed.difference(names):
+            slot = min(missing)
+            hint = suggestion(slot, {*filter(None, names), *RESERVED} - self.needed)
+            raise DefinitionError(f"{here}: the header has no column for {{{{{slot}}}}}{hint}")
+        seen: set[str] = set()
+        for name in filter(None, names):
+            if name in seen:
+                raise DefinitionError(f"{here}: two columns are named {quote(name)}")
+            seen.add(name)
+        return names
+
+    def _values(self, names: list[str], row: _Row, here: str) -> dict[str, Any]:
+        width = max(n for n, name in enumerate(names, 1) if name)
+        if not width <= len(row.cells) <= len(names) or any(row.cells[width:]):
+            hint = "; put quotes around a value that holds the separator"
+            raise DefinitionError(
+                f"{here}: {plural(len(row.cells), 'cell')} under a header of "
+                f"{plural(width, 'column')}{hint if len(row.cells) > width else ''}"
+            )
+        values = {name: cell for name, cell in zip(names, row.cells, strict=False) if name}
+        if all(_folded(name) == _folded(cell) for name, cell in values.items()):
+            raise DefinitionError(f"{here}: repeats the header; remove it")
+        if empty := [name for name in self.needed if not values[name]]:
+            raise DefinitionError(f"{here}: {{{{{min(empty)}}}}} has no value; its cell is empty")
+        return values
+
+    def _rows(self, separator: str) -> Iterator[_Row]:
+        """Not the csv module, which cannot say whether the spaces around a value were quoted."""
+        end = re.escape(separator)
+        cell = re.compile(rf' *+(?:"((?:[^"]++|"")*+)" *+|(?!")([^{end}\n]*+))({end}|\n|\Z)')
+        declared = _DECLARED_SEPARATOR.match(self.text)
+        at, line = declared.end() if declared else 0, 1
+        while at < len(self.text):
+            row, start, more = _Row(line, []), at, True
+            while more:
+                if not (found := cell.match(self.text, at)):
+                    raise DefinitionError(
+                        f"{self.place}, line {line}: a quote is not closed where its cell ends; "
+                        'write a quote inside quotes as ""'
+                    )
+                quoted, bare, after = found.groups()
+                row.cells.append(bare.strip() if quoted is None else quoted.replace('""', '"'))
+                at, more = found.end(), after == separator
+            line += self.text.count("\n", start, at)
+            if row.filled:
+                yield row
+
+
+def _folded(name: str) -> str:
+    return re.sub(r"[\s_\-\u200b\ufeff]", "", unicodedata.normalize("NFKC", name).casefold())
