@@ -1,0 +1,44 @@
+PYTHON ?= python3
+BIN := .venv/bin
+# Every pin file is complete, so pip has nothing to resolve.
+INSTALL := -m pip install --quiet --no-deps --no-compile
+LLAMA_CPP := llama.cpp=9222=cpu*
+
+.PHONY: demo test test-engines lint clean
+.DELETE_ON_ERROR:
+
+demo: .venv/ready .venv-embedded/ready
+	$(BIN)/laneproof run --lane small-embedded --python .venv-embedded/bin/python \
+		--task skeleton_status_html --task port_json --repeat 3 --retry-until-pass 5
+
+test: .venv/ready
+	$(BIN)/pytest --numprocesses auto tests/quick
+
+test-engines: .venv/ready .venv-embedded/ready .venv-vllm/ready .venv-llama/ready
+	$(BIN)/pytest --timeout 900 --durations 10 tests/engines
+
+lint: .venv/ready
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+.venv/ready: requirements/dev.txt pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/python $(INSTALL) --requirement $<
+	$(BIN)/python $(INSTALL) --no-build-isolation --editable .
+	touch $@
+
+# An engine's environment, like a user's, does not have laneproof in it.
+.venv-%/ready: requirements/%.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python $(INSTALL) --requirement $<
+	touch $@
+
+.venv-llama/ready:
+	@command -v micromamba >/dev/null || { echo "llama.cpp is installed with micromamba, which is not on the PATH"; exit 1; }
+	micromamba create --quiet --yes --prefix $(CURDIR)/$(@D) --override-channels --channel conda-forge '$(LLAMA_CPP)'
+	touch $@
+
+clean:
+	rm -rf .venv .venv-* build dist
