@@ -1,0 +1,75 @@
+"""How an output begins and ends."""
+
+import re
+from collections.abc import Iterator
+
+from laneproof.checks.corruption.scan import Finding, Scan
+from laneproof.checks.corruption.thinking import answer_start
+from laneproof.printable import quote
+
+_SOMETHING_VISIBLE = re.compile(r"[^\s\u00ad\u200b-\u200f\u2060-\u2064\u2800\u3164\ufeff]")
+_PAGE_PARTS = re.compile(
+    # What may quote a page is matched whole, and so passed over.
+    r"<(?:!--.*?(?:-->|\Z)|(script|textarea|pre|code|template)\b.*?(?:</\1|\Z)"
+    r"""|iframe\b(?:[^>"']++|"[^"]*+"|'[^']*+')*+|(?P<once>!doctype|html|head|body)(?=[\s>]))""",
+    re.IGNORECASE | re.DOTALL,
+)
+# A repeat after a comma or a full stop is rhetoric. One that starts over in mid-sentence is not.
+_FALSE_START = re.compile(r"\s*+([^\W\d_][^\n]{10,300}?[\w:]) ?\1")
+_FALSE_START_OF_JSON = re.compile(r'\s*+([{\[]\s*+".{1,300}?)\1', re.DOTALL)
+
+
+def empty_output(scan: Scan) -> Iterator[Finding]:
+    start = max(len(scan.prefill), answer_start(scan.text))
+    if not _SOMETHING_VISIBLE.search(scan.text, start):
+        yield Finding(0, 0, "no answer was generated")
+
+
+def truncated(scan: Scan) -> Iterator[Finding]:
+    if scan.output.finish_reason == "length":
+        yield Finding(len(scan.text), len(scan.text), "the token budget ran out")
+
+
+def doubled_prefill(scan: Scan) -> Iterator[Finding]:
+    at = _echo(scan) or _second_page(scan) or _false_start(scan.text)
+    if at:
+        yield Finding(at, at, f"the output starts over: {quote(scan.after(at))}")
+
+
+def _echo(scan: Scan) -> int | None:
+    text, prefill = scan.text, scan.prefill.strip()
+    continuation = text[len(scan.prefill) :].lstrip()
+    if not prefill or not continuation.startswith(prefill):
+        return None
+    if _depth(prefill) > 0:  # "[" may well go on with "[", if both are closed
+        nested = _depth(text) == 0
+    elif tag := re.fullmatch(r"<(\w+)[^<>]*>", prefill):
+        nested = text.count(f"<{tag[1]}") == text.count(f"</{tag[1]}")
+    else:
+        nested = len(prefill) < 3  # "1" may go on with "1"
+    return None if nested else len(text) - len(continuation)
+
+
+def _depth(text: str) -> int:
+    return sum(map(text.count, "[{")) - sum(map(text.count, "]}"))
+
+
+def _second_page(scan: Scan) -> int | None:
+    raw = scan.output.text  # where a page that is quoted with &lt; is no page
+    if scan.output.format != "html" and not raw.lstrip().startswith("<"):
+        return None
+    seen = set()
+    for part in _PAGE_PARTS.finditer(raw):
+        if name := (part["once"] or "").lower():
+            if name in seen:
+                return scan.source.place_of(part.start())
+            seen.add(name)
+    return None
+
+
+def _false_start(text: str) -> int | None:
+    found = _FALSE_START.match(text)
+    if found and len(set(found[1].lower().split())) >= 3:
+        return found.end() - len(found[1])
+    found = _FALSE_START_OF_JSON.match(text)
+    return found.end(1) if found and _depth(text) > 0 else None
