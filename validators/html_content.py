@@ -14,6 +14,11 @@ from laneproof.printable import quote
 
 Selectors = Annotated[list[Selector], Field(min_length=1)]
 
+_FIELDS = (
+    "select, textarea, "
+    "input:not([type=hidden], [type=submit], [type=reset], [type=button], [type=image])"
+)
+
 
 @validator
 def html_has(output: Output, *, selectors: Selectors) -> Iterator[Failure]:
@@ -41,7 +46,7 @@ def html_count(
     min: NonNegativeInt | None = None,
     max: NonNegativeInt | None = None,
 ) -> Iterator[Failure]:
-    """The selector matches `exactly` so many elements, or from `min` to `max`; else at least one."""
+    """The selector matches `exactly` so many elements, or `min` to `max`; else at least one."""
     elements = output.dom.select(selector)
     count = len(elements)
     if exactly is None and min is None and max is None:
@@ -80,6 +85,22 @@ def html_text(
         if demand := _unmet(_text(element), wanted, contains, pattern):
             message = f"<{element.name}> reads {quote(_text(element))}, expected {demand}"
             yield Failure("wrong_text", message, position_of(output.text, element))
+            return
+
+
+@validator
+def html_labels(output: Output) -> Iterator[Failure]:
+    """There are fields to fill in, and each has a label with text, or an ARIA name."""
+    fields = output.dom.select(_FIELDS)
+    if not fields:
+        yield Failure("missing_element", "the page has no input")
+    labelled = {label.get("for") for label in output.dom.select("label[for]") if _text(label)}
+    for field in fields:
+        around = field.find_parent("label")
+        is_named = field.get("aria-label") or field.get("aria-labelledby")
+        if not (is_named or field.get("id") in labelled or (around and _text(around))):
+            message = f"<{field.name}> has no label"
+            yield Failure("missing_label", message, position_of(output.text, field))
             return
 
 

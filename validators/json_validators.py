@@ -10,7 +10,6 @@ from pydantic import AfterValidator, Field, JsonValue
 
 from laneproof import Failure, Output, validator
 from laneproof.checks.json_text import JsonPath, position_of, shown_path
-from laneproof.definitions.grammar import pattern_problem
 from laneproof.definitions.schemas import schema_problem
 from laneproof.errors import CheckError
 from laneproof.grammar.schema import FORMATS, schema_errors, subschemas
@@ -23,14 +22,11 @@ def _usable_schema(schema: Any) -> Any:
     if problem := schema_problem(schema):
         raise ValueError(problem)
     for part in subschemas(schema):
-        for pattern in [part.get("pattern", ""), *part.get("patternProperties", ())]:
-            if problem := pattern_problem(pattern):
-                raise ValueError(problem)
         if "format" in part and part["format"] not in FORMATS.checkers:
             known = ", ".join(sorted(FORMATS.checkers))
             raise ValueError(f'the format "{part["format"]}" cannot be checked (known: {known})')
     try:
-        _ = [*schema_errors(schema, None)]  # shows a $ref that leads only to itself
+        _ = [*schema_errors(schema, None)]  # shows a $ref that comes back to itself through allOf
     except CheckError as error:
         raise ValueError(str(error)) from None
     return schema

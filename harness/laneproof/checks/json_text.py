@@ -6,10 +6,10 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from laneproof.grammar.schema import MAX_DEPTH
 from laneproof.printable import quote
 from laneproof.records.validation import Failure, Rejection
 
-MAX_DEPTH = 100
 MAX_NUMBER_CHARS = 1000
 
 JsonPath = tuple[str | int, ...]
@@ -109,4 +109,4 @@ def _walk(text: str) -> Iterator[tuple[list[str | int], re.Match[str], bool]]:
 
 
 def _string(word: str) -> str:
-    return json.loads(word) if "\\" in word else word[1:-1]
+    return str(json.loads(word)) if "\\" in word else word[1:-1]

@@ -76,7 +76,7 @@ class Judge:
         )
 
     def _bound(self, case: Case | None, marker: str | None) -> list[tuple[str, Check]]:
-        place = f"task {self._task.name}" + (f", case {case.id}" if case else "")
+        place = self._task.place(case)
         values = values_of(self._task, case, marker)
         return [
             (validator.name, validator.bind(filled(use.arguments, values, place), place))
@@ -85,7 +85,7 @@ class Judge:
 
     def _output(self, sample: Sample, case: Case | None, special_tokens: frozenset[str]) -> Output:
         prompt = sample.prompt
-        reasoning, prefill, text = "", prompt.prefill, prompt.prefill + sample.text
+        reasoning, prefill, text = sample.reasoning, prompt.prefill, prompt.prefill + sample.text
         # A grammar or a prefill begins the answer at once, whatever block it stands in.
         may_think = not (sample.grammar or prefill) and (
             prompt.keep_thinking or sample.thinking_open

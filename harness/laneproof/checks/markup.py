@@ -1,8 +1,10 @@
 """HTML as a tree to query and to compare."""
 
-import re
 from itertools import islice
 from typing import TYPE_CHECKING
+
+from laneproof.checks.html_errors import repaired
+from laneproof.checks.html_tags import tags
 
 if TYPE_CHECKING:
     from bs4 import BeautifulSoup, Tag
@@ -11,7 +13,8 @@ if TYPE_CHECKING:
 def parse_dom(text: str) -> "BeautifulSoup":
     from bs4 import BeautifulSoup
 
-    return BeautifulSoup(text, "lxml")
+    # By itself lxml predates HTML5: it leaves a <p> open across <section>, and <main> in <head>.
+    return BeautifulSoup(repaired(text), "lxml")
 
 
 def outline(dom: "BeautifulSoup") -> list[object]:
@@ -32,8 +35,15 @@ def outline(dom: "BeautifulSoup") -> list[object]:
     return nodes
 
 
-def position_of(text: str, element: "Tag") -> int:
-    """Where an element's start tag is likely to be. The tree itself keeps no positions."""
-    earlier = len(element.find_all_previous(element.name))
-    tags = re.finditer(rf"<{re.escape(element.name)}[\s/>]", text, re.IGNORECASE)
-    return next((tag.start() for tag in islice(tags, earlier, None)), 0)
+def elements(dom: "BeautifulSoup") -> list["Tag"]:
+    """Every element in order, several times as fast as `find_all`."""
+    from bs4 import Tag
+
+    return [node for node in dom.descendants if isinstance(node, Tag)]
+
+
+def position_of(text: str, element: "Tag", *, inside: bool = False) -> int:
+    """Where an element's start tag begins, or its content; 0 if the tag is only implied."""
+    earlier = sum(node.name == element.name for node in element.find_all_previous(True))
+    written = (tag for tag in tags(text) if tag.name == element.name and not tag.closes)
+    return next((tag.end if inside else tag.start for tag in islice(written, earlier, None)), 0)

@@ -16,7 +16,9 @@ from referencing.jsonschema import DRAFT202012, specification_with
 from laneproof.errors import CheckError
 from laneproof.grammar import patterns
 
-MAX_REFERENCE_DEPTH = 110
+MAX_DEPTH = 100
+"""Of a value. jsonschema recurses, several frames a level."""
+MAX_REFERENCE_DEPTH = MAX_DEPTH + 10
 
 # jsonschema skips a format in silence when its package is missing: ask here what is checked.
 FORMATS = copy.deepcopy(jsonschema.Draft202012Validator.FORMAT_CHECKER)

@@ -1,0 +1,77 @@
+"""One CSS declaration: a property that exists, and a value made of words that CSS has."""
+
+import re
+
+from laneproof.checks import web_words as known
+from laneproof.checks.css_tokens import CssError, Token, is_literal
+
+_COLOUR = re.compile(r"[0-9a-fA-F]{3,4}|[0-9a-fA-F]{6}|[0-9a-fA-F]{8}")
+
+
+def check_declaration(tokens: list[Token]) -> None:
+    first, value = tokens[0], tokens[2:]
+    if first.type != "ident" or len(tokens) < 2 or not is_literal(tokens[1], ":"):
+        raise CssError(first, "does not begin a declaration")
+    name = first.lower_value
+    for before, token in zip(value, value[1:], strict=False):
+        if is_literal(token, ":") and before.type == "ident" and _is_property(before.lower_value):
+            raise CssError(before, "lacks a semicolon before it")
+    if name.startswith("--"):
+        check_tokens(value, any_word=True, any_function=True, any_token=True)
+        return
+    if not _is_property(name):
+        raise CssError(first, "is not a CSS property")
+    if len(value) > 1 and is_literal(value[-2], "!") and _is_important(value[-1]):
+        del value[-2:]
+    if not value:
+        raise CssError(first, "has no value")
+    for token in value:
+        if token.type == "() block" or (token.type == "literal" and token.value not in (",", "/")):
+            raise CssError(token, f"does not belong in the value of {name}")
+    is_vendors = name.startswith("-")
+    check_tokens(
+        value, any_word=is_vendors or name in known.NAMING_PROPERTIES, any_function=is_vendors
+    )
+
+
+def check_tokens(
+    tokens: list[Token], *, any_word: bool, any_function: bool = False, any_token: bool = False
+) -> None:
+    for token in tokens:
+        match token.type:
+            case "error":
+                raise CssError(token, "is unmatched, or is a string or url left open")
+            case "ident" if not (any_word or _is_known(token.lower_value, known.KEYWORDS)):
+                raise CssError(token, "is not a CSS keyword")
+            case "dimension" if not (any_token or token.lower_unit in known.UNITS):
+                raise CssError(token, "has no CSS unit")
+            case "hash" if not (any_token or _COLOUR.fullmatch(token.value)):
+                raise CssError(token, "is not a colour")
+            case "at-keyword" if not any_token:
+                raise CssError(token, "is out of place")
+            case "function":
+                name = token.lower_name
+                if not (any_function or _is_known(name, known.FUNCTIONS)):
+                    raise CssError(token, "is not a CSS function")
+                is_vendors = name.startswith("-")
+                check_tokens(
+                    token.arguments,
+                    any_word=any_word or is_vendors or name in known.NAMING_FUNCTIONS,
+                    any_function=any_function or is_vendors or name == "if",
+                    any_token=any_token or any_function or name == "element",
+                )
+            case "() block" | "[] block" | "{} block":
+                check_tokens(token.content, any_word=True, any_function=True, any_token=any_token)
+
+
+def _is_property(name: str) -> bool:
+    return _is_known(name, known.PROPERTIES)
+
+
+def _is_known(name: str, words: frozenset[str]) -> bool:
+    """A name that begins with a dash is a vendor's or the author's own."""
+    return name in words or name.startswith("-")
+
+
+def _is_important(token: Token) -> bool:
+    return bool(token.type == "ident" and token.lower_value == "important")
