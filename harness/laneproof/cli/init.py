@@ -1,0 +1,29 @@
+"""`laneproof init`."""
+
+import json
+from pathlib import Path
+
+import click
+
+from laneproof.cli import options
+from laneproof.cli.exits import Exit
+
+
+@click.command(short_help="Write a small working suite of your own.")
+@click.argument("folder", metavar="[DIR]", default=".")
+@options.as_json
+def init(folder: str, as_json: bool) -> Exit:
+    """Write a small working suite in DIR, or here. No file is ever overwritten."""
+    from laneproof.definitions.files import beside
+    from laneproof.reports.console import console
+    from laneproof.reports.next_steps import next_commands, show_next_steps
+    from laneproof.running import init as starting
+
+    root = beside(Path.cwd(), folder)
+    starting.init(root)
+    if as_json:
+        written = {"suite": str(root), "files": list(starting.FILES), "next": next_commands(root)}
+        click.echo(json.dumps(written, indent=2))
+    else:
+        show_next_steps(console(), root)
+    return Exit.PASSED

@@ -1,0 +1,158 @@
+import hashlib
+
+import pytest
+
+from laneproof.errors import DefinitionError
+from laneproof.running.check import CheckRequest, check
+from laneproof.running.saved_output import SavedOutput
+
+LETTER = 'prompt = "Write."\nprefill_text = "Dear Ada,\\n"\ngrammar = "body"\n'
+WORDS = """prompt = "Say {{word}}."
+cases = [{id = "a", word = "apple"}, {id = "b", word = "pear"}]
+validators = [{use = "text_equals", value = "{{word}}"}]
+"""
+MOODY = """import time
+from laneproof import validator
+
+@validator
+def moody(output):
+    if output.text == "hang":
+        time.sleep(60)
+    return [] if output.text == "fine" else 1 / 0
+"""
+
+
+@pytest.fixture
+def judged(workspace):
+    def judged(files, toml=None, **request):
+        for name, content in files.items():
+            workspace.write(name, content)
+        task = toml and str(workspace.write("tasks/t.toml", toml))
+        return check(list(files), CheckRequest(task=task, **request))
+
+    return judged
+
+
+def statuses(result):
+    return {file.file: file.status for file in result.files}
+
+
+def places(result, code):
+    return [(f.file, f.position, f.line, f.column) for f in result.failures if f.code == code]
+
+
+@pytest.mark.parametrize(
+    ("data", "text"),
+    [
+        ("café\n".encode("utf-8-sig"), "café"),
+        ("café\r\n".encode("utf-16"), "café"),
+        (b"a\n\n", "a\n"),
+        (b"a\r\nb\r", "a\r\nb\r"),
+        (b"o\0k\0", "o\0k\0"),
+        (b"\xef\xbb\xbf\xef\xbb\xbfa", "\ufeffa"),
+    ],
+)
+def test_only_what_an_editor_adds_is_taken_from_a_file(data, text):
+    saved = SavedOutput.decode("f", data)
+    assert (saved.text, saved.damage) == (text, [])
+
+
+def test_each_file_gets_its_verdict_and_each_failure_its_place(judged):
+    files = {"good": '{"a": 1}\n', "nul": '{\n "é": "\0"}', "empty": "", "bytes": b'"\xc3\xa9\xff"'}
+    result = judged(files, format="json")
+    assert statuses(result) == dict.fromkeys(files, "failed") | {"good": "passed"}
+    assert places(result, "nul_character") == [("nul", 9, 2, 8)]
+    assert places(result, "empty_output") == [("empty", 0, 1, 1)]
+    assert places(result, "invalid_encoding") == [("bytes", 2, 1, 3)]
+
+
+def test_the_flags_say_what_the_file_cannot(judged):
+    files = {"russian": "Water is вода.", "greek": "Water is νερό.", "chinese": "Water is 水."}
+    result = judged(files, prompt="Translate: хлеб", allow_scripts=["Han"])
+    assert statuses(result) == {"russian": "passed", "greek": "failed", "chinese": "passed"}
+    assert places(judged({"cut": "It was"}, finish_reason="length"), "truncated")
+
+
+def test_a_file_may_be_whole_or_a_continuation_or_neither(judged, workspace):
+    workspace.write("grammars/body.regex", "[a-z ]+")
+    files = {"whole": "Dear Ada,\nhello", "rest": "hello", "off": "Dear Ada,\nhi 5", "other": "Hi!"}
+    result = judged(files, LETTER)
+    assert statuses(result) == dict.fromkeys(files, "passed") | {"off": "failed"}
+    assert places(result, "outside_grammar") == [("off", 13, 2, 4)]
+    notes = [(note.code, note.message.split(":")[0]) for note in result.notes]
+    assert notes == [("prefill_added", "rest"), ("prefill_missing", "other")]
+    assert judged({"off": files["off"]}, LETTER, no_grammar=True).passed
+
+
+def test_positions_are_the_files_own_when_a_prefill_was_put_before_it(judged, workspace):
+    workspace.write("grammars/body.regex", ".+")
+    assert places(judged({"rest": "ab\0"}, LETTER), "nul_character") == [("rest", 2, 1, 3)]
+
+
+def test_a_final_line_end_that_the_grammar_demands_is_the_models(judged, workspace):
+    workspace.write("grammars/g.regex", r"done\n")
+    result = judged({"with": "done\n", "without": "done"}, 'prompt = "Go."\ngrammar = "g"')
+    assert statuses(result) == {"with": "passed", "without": "failed"}
+
+
+def test_a_file_is_held_to_the_case_that_is_named(judged):
+    result = judged({"apple": "apple", "pear": "pear"}, WORDS, case="b")
+    assert statuses(result) == {"apple": "failed", "pear": "passed"}
+
+
+@pytest.mark.parametrize(
+    ("toml", "flags", "message"),
+    [
+        (WORDS, {}, "has 2 cases; say with --case which"),
+        (WORDS, {"case": "c"}, 'has no case "c"'),
+        ('prompt = "Copy {{marker}}."', {}, "give this output's with --marker"),
+    ],
+)
+def test_what_the_task_needs_to_know_is_asked_for(judged, toml, flags, message):
+    with pytest.raises(DefinitionError, match=message):
+        judged({"f": "pear"}, toml, **flags)
+
+
+def test_a_pin_on_tokens_is_never_a_pass(judged):
+    digest = hashlib.sha256(b"yes").hexdigest()
+    pins = (
+        f'pins = [{{text = "{digest}", tokens = "{digest}"}}, {{model = "m", text = "{digest}"}}]'
+    )
+    result = judged({"right": "yes\n", "wrong": "no\n"}, f'prompt = "Agree."\n{pins}')
+    assert statuses(result) == {"right": "inconclusive", "wrong": "failed"}
+    assert [note.code for note in result.notes] == ["pins_of_other_models"]
+
+
+@pytest.mark.parametrize(("text", "code"), [("raise", "check_error"), ("hang", "check_timeout")])
+def test_a_validator_that_raises_or_hangs_is_inconclusive(workspace, text, code):
+    workspace.write("validators/moody.py", MOODY)
+    workspace.write("t.toml", 'prompt = "Hi"\ncheck_deadline_s = 3\nvalidators = [{use = "moody"}]')
+    workspace.write("a", "fine")
+    workspace.write("b", text)
+    done = workspace.laneproof("check", "a", "b", "--task", "t.toml", "--json")
+    assert (done.status, done.json["passed"], done.json["error"]["code"]) == (3, False, code)
+    assert "b: " in done.stderr
+    assert "validator moody" in done.stderr
+
+
+def test_standard_input_is_judged_and_reported_as_json(workspace):
+    with workspace.write("in", "ok\n\0").open() as stdin:
+        done = workspace.laneproof("check", "-", "--format", "text", "--json", stdin=stdin)
+    (failure,) = done.json["failures"]
+    expected = {"file": "-", "code": "nul_character", "class": "engine", "line": 2, "column": 1}
+    assert (done.status, done.json["passed"]) == (1, False)
+    assert expected.items() <= failure.items()
+
+
+def test_a_person_sees_the_verdict_then_the_place_with_nothing_invisible(workspace):
+    workspace.write("out.txt", "fine\n[b]\x1b[2J\0 end")
+    done = workspace.laneproof("check", "out.txt", "--format", "text")
+    assert done.stdout.startswith("FAILED  out.txt")
+    assert "out.txt:2:8  nul_character" in done.stdout
+    assert "    | [b]\\x1b[2J\\x00 end\n    |           ^\n" in done.stdout
+
+
+@pytest.mark.parametrize("arguments", [["f"], ["missing", "--format", "text"]])
+def test_bad_usage_is_not_a_verdict(workspace, arguments):
+    done = workspace.laneproof("check", *arguments, "--json")
+    assert (done.status, done.json["passed"]) == (2, False)
