@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 from typing import Literal
 
-ErrorSource = Literal["definition", "engine", "check", "store"]
+ErrorSource = Literal["definition", "engine", "preflight", "check", "store"]
 
 
 class LaneproofError(Exception):
@@ -31,6 +31,28 @@ class EngineError(LaneproofError):
 
     source = "engine"
     code = "engine_crash"
+
+
+class TransientError(EngineError):
+    """A fault on the way to a server or back, which asking again may get past."""
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        code: str,
+        log: Sequence[str] = (),
+        retry_after_s: float | None = None,
+    ) -> None:
+        super().__init__(message, code=code, log=log)
+        self.retry_after_s = retry_after_s
+
+
+class PreflightError(LaneproofError):
+    """The engine answers, but not to what it is asked, so nothing measured would mean anything."""
+
+    source = "preflight"
+    code = "preflight_failed"
 
 
 class CheckError(LaneproofError):

@@ -13,14 +13,15 @@ _SECRET_NAME = re.compile(
 )
 # Switches have such names too (QUANT_PER_TOKEN=1), and a manifest has to show them.
 _SWITCH = re.compile(r"-?\d{0,3}|true|false|on|off|yes|no|none|auto", re.IGNORECASE)
+_WHERE_IT_IS_KEPT = ("_env", "_file", "-file", "_path")
 _URL_PASSWORD = re.compile(r"(?<=://)[^/\s@]+(?=@)")
 _SHORTEST_IN_TEXT = 6  # masking a shorter value wherever it occurs would shred a log
 
 
 def _is_secret(name: str, value: object) -> bool:
-    return (
-        isinstance(value, str) and bool(_SECRET_NAME.search(name)) and not _SWITCH.fullmatch(value)
-    )
+    if not isinstance(value, str) or _SWITCH.fullmatch(value):
+        return False
+    return bool(_SECRET_NAME.search(name)) and not name.lower().endswith(_WHERE_IT_IS_KEPT)
 
 
 def _named_values(data: object, name: str = "") -> Iterator[tuple[str, object]]:

@@ -1,17 +1,26 @@
 """What a reader should know before believing a run's figures."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from laneproof.analysis.rows import Row, by_repeat
+from laneproof.analysis.soak import expected_repeats
 from laneproof.definitions.request import Definitions
 from laneproof.definitions.task import Task
 from laneproof.printable import plural
 from laneproof.records.manifest import Manifest
 from laneproof.records.result import Note
 
+_INSTEAD = {"not_applicable": "that does not apply", "unknown": "what ran is unknown"}
+
 
 def notes(manifest: Manifest, rows: Sequence[Row]) -> list[Note]:
-    found = [*_about_the_lane(manifest), *_about_launches(manifest), *_about_rejects(rows)]
+    found = [
+        *_about_the_lane(manifest),
+        *_about_launches(manifest),
+        *_about_requests(manifest, rows),
+        *_about_rejects(rows),
+    ]
     for task in manifest.definitions.tasks:
         own = [row for row in rows if row.task == task.name]
         about = _about_a_task(manifest.definitions, task, own)
@@ -25,8 +34,16 @@ def _about_the_lane(manifest: Manifest) -> Iterator[tuple[str, str]]:
         return
     info, requested = launch.engine, manifest.definitions.lane.mode
     if requested and info.mode != requested:
-        ran = "the engine has no modes" if info.mode == "not_applicable" else f"it ran {info.mode}"
+        ran = _INSTEAD.get(info.mode, f"it ran {info.mode}")
         yield "mode_differs", f"{requested} was requested, but {ran}: {info.mode_evidence}"
+    if launch.concurrency != (wanted := manifest.definitions.plan.concurrency):
+        yield (
+            "option_not_honoured",
+            f"not honoured: concurrency {wanted} (this engine takes one request at a time)",
+        )
+    for finding in launch.preflight.findings if launch.preflight else ():
+        if finding.status == "unknown" and finding.check != "mode":
+            yield "unproven", f"preflight could not prove {finding.check}: {finding.detail}"
     reasons: dict[str, list[str]] = {}
     for option, reason in info.unhonoured.items():
         reasons.setdefault(reason, []).append(option)
@@ -41,6 +58,20 @@ def _about_launches(manifest: Manifest) -> Iterator[tuple[str, str]]:
         elif launch.ending != "finished":
             how = "was interrupted" if launch.ending else "was cut off"
             yield "resumed", f"launch {launch.index} {how}, and the run was resumed"
+
+
+def _about_requests(manifest: Manifest, rows: Sequence[Row]) -> Iterator[tuple[str, str]]:
+    faults = Counter(row.failures[0].code for row in rows if row.retried)
+    preflights = (launch.preflight for launch in manifest.launches if launch.preflight)
+    faults.update(fault.code for found in preflights for fault in found.retried_faults)
+    if faults:
+        counts = ", ".join(f"{code} x{count}" for code, count in faults.most_common())
+        yield (
+            "transport_retried",
+            f"{plural(faults.total(), 'request')} failed and went again: {counts}",
+        )
+    if manifest.definitions.plan.cold and any(row.cached_tokens for row in rows):
+        yield "option_not_honoured", "not honoured: cold (the engine reported cached tokens)"
 
 
 def _about_rejects(rows: Sequence[Row]) -> Iterator[tuple[str, str]]:
@@ -79,11 +110,13 @@ def _about_a_task(
             f"in {plural(futile, 'repeat')} the same seed gave the same failure, so retrying "
             "cannot help; try --retry-policy reseed",
         )
-    if plan.repeats(task) < len(task.cases):
+    if (repeats := expected_repeats(plan, task, rows)) < len(task.cases):
         yield (
             "cases_left_out",
-            f"only the first {plan.repeats(task)} of {len(task.cases)} cases ran",
+            f"only the first {repeats} of {len(task.cases)} cases ran",
         )
+    if task.checks.off:
+        yield "checks_off", f"these checks are turned off: {', '.join(task.checks.off)}"
     if task.pins and not any(pin.model in (None, definitions.lane.model) for pin in task.pins):
         yield "no_pin_applies", "its hashes are pinned for other models, so none was checked"
 

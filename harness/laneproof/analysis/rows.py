@@ -26,10 +26,16 @@ class Row:
     prompt_tokens: int | None = None
     normal_tokens: int | None = None
     cached_tokens: int | None = None
+    first_token_s: float | None = None
+    drafts: tuple[int, int] | None = None
+    """Accepted, and proposed."""
+    retried: bool = False
     greedy_request: str | None = None
     """Equal for requests that ought to give the same output. None for a sampled one."""
     hashes: dict[HashLevel, str | None] = field(default_factory=dict)
     failures: tuple[Failure, ...] = ()
+    text: str | None = None
+    """Kept for the first repeat only."""
 
     @property
     def judged(self) -> bool:
@@ -52,12 +58,18 @@ class Row:
             prompt_tokens=attempt.prompt_tokens if prompt_ids is None else len(prompt_ids),
             normal_tokens=attempt.normal_tokens,
             cached_tokens=attempt.cached_tokens,
+            first_token_s=attempt.first_token_s,
+            drafts=(attempt.accepted_draft_tokens or 0, attempt.draft_tokens)
+            if attempt.draft_tokens
+            else None,
+            retried=attempt.backoff_s is not None,
             greedy_request=_request_key(attempt) if attempt.sampling.greedy else None,
             hashes={
                 "tokens": attempt.token_sha256,
                 "text": sha256_text(attempt.prompt.prefill + attempt.text),
                 "parsed": attempt.validation.parsed_sha256,
             },
+            text=attempt.text if attempt.repeat_index == 0 else None,
             failures=tuple(attempt.validation.failures),
         )
 

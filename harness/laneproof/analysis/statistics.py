@@ -1,6 +1,19 @@
-"""How far a count can be believed."""
+"""How far a count can be believed, and how values spread."""
+
+import math
+
+from laneproof.records.result import Percentiles
 
 CONFIDENCE = 0.95
+
+
+def percentiles(values: list[float]) -> Percentiles | None:
+    """By nearest rank, so that each is a value that was really seen."""
+    ordered = sorted(values)
+    if not ordered:
+        return None
+    p50, p90, p99 = (ordered[math.ceil(len(ordered) * p / 100) - 1] for p in (50, 90, 99))
+    return Percentiles(p50=p50, p90=p90, p99=p99)
 
 
 def pass_rate_lower_bound(passes: int, trials: int) -> float | None:

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 from laneproof.analysis.metrics import metrics
 from laneproof.analysis.notes import notes
 from laneproof.analysis.rows import Row, by_repeat, is_settled
+from laneproof.analysis.soak import expected_repeats, time_left_s, timeline
 from laneproof.analysis.stability import stability
 from laneproof.definitions.plan import Plan
 from laneproof.definitions.task import Task
@@ -30,9 +31,10 @@ def result_of(
     }
     last = manifest.launches[-1] if manifest.launches else None
     statuses = {task.status for task in tasks.values()}
-    if last and last.error:
+    if (last and last.error) or time_left_s(plan, rows):
         statuses.add("incomplete")
-    status = _worst(statuses)
+    refused = last and last.error and last.error.source == "preflight"
+    status = "refused" if refused else _worst(statuses)
     return Result(
         run_id=manifest.run_id,
         run_dir=run_dir,
@@ -43,6 +45,7 @@ def result_of(
         metrics=metrics(rows, sum(task.metrics.expected_outputs for task in tasks.values())),
         tasks=tasks,
         runtime=_runtime(manifest),
+        timeline=timeline(rows) if plan.duration_s else [],
         notes=notes(manifest, rows),
     )
 
@@ -56,19 +59,21 @@ def _worst(statuses: set[Status]) -> Status:
 def _task_result(
     task: Task, plan: Plan, rows: Sequence[Row], closed: Collection[Repeat]
 ) -> TaskResult:
-    repeats = by_repeat(rows)
+    repeats, expected = by_repeat(rows), expected_repeats(plan, task, rows)
+    delivered = (row for row in rows if row.measured and row.outcome == "accepted")
     status = _worst(
         {
             _repeat_status(repeats.get(repeat, []), plan.retry_until_pass, repeat in closed)
-            for repeat in ((task.name, index) for index in range(plan.repeats(task)))
+            for repeat in ((task.name, index) for index in range(expected))
         }
     )
     return TaskResult(
         status=status,
         passed=status == "passed",
-        metrics=metrics(rows, plan.repeats(task)),
+        metrics=metrics(rows, expected),
         stability=stability(rows),
         examples=_examples(rows),
+        first_output=next((row.text for row in delivered if row.text is not None), None),
     )
 
 
@@ -89,13 +94,17 @@ def _examples(rows: Sequence[Row]) -> list[Example]:
     return list(first.values())
 
 
+def _peak(figures: Iterable[int | None]) -> int | None:
+    return max(filter(None, figures), default=None)
+
+
 def _runtime(manifest: Manifest) -> Runtime:
     lane, launch = manifest.definitions.lane, manifest.last_started()
     info = launch.engine if launch else None
     return Runtime(
         lane=lane.name,
         engine=lane.engine,
-        model=lane.model,
+        model=lane.model or (info.model if info else None),
         model_revision=info.model_revision if info else None,
         requested_mode=lane.mode,
         resolved_mode=info.mode if info else "unknown",
@@ -103,5 +112,9 @@ def _runtime(manifest: Manifest) -> Runtime:
         unhonoured_options=info.unhonoured if info else {},
         versions=info.versions if info else {},
         launches=len(manifest.launches),
+        concurrency=launch.concurrency if launch else 1,
+        preflight=launch.preflight if launch else None,
+        peak_memory_bytes=_peak(each.peak_memory_bytes for each in manifest.launches),
+        peak_gpu_memory_bytes=_peak(each.peak_gpu_memory_bytes for each in manifest.launches),
         plan=manifest.definitions.plan,
     )

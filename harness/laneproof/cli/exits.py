@@ -17,6 +17,7 @@ class Exit(IntEnum):
 FOR_ERRORS: dict[ErrorSource, Exit] = {
     "definition": Exit.BAD_USAGE,
     "engine": Exit.ENGINE_FAILED,
+    "preflight": Exit.FAILED,
     "check": Exit.INCONCLUSIVE,
     "store": Exit.INCONCLUSIVE,
 }

@@ -9,7 +9,12 @@ from typing import NoReturn
 import click
 
 import laneproof
+from laneproof.cli.check import check
+from laneproof.cli.doctor import doctor
 from laneproof.cli.exits import FOR_ERRORS, Exit
+from laneproof.cli.init import init
+from laneproof.cli.list import list_
+from laneproof.cli.recheck import recheck
 from laneproof.cli.run import run
 from laneproof.errors import LaneproofError
 
@@ -24,7 +29,8 @@ def cli() -> None:
     """
 
 
-cli.add_command(run)
+for command in (run, doctor, check, recheck, init, list_):
+    cli.add_command(command)
 
 
 def main() -> NoReturn:

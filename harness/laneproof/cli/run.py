@@ -1,5 +1,6 @@
 """`laneproof run`."""
 
+import re
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -8,6 +9,7 @@ import click
 
 from laneproof.cli import options
 from laneproof.cli.exits import FOR_ERRORS, Exit
+from laneproof.cli.lane_options import LANE_OPTIONS, request_from
 from laneproof.cli.options import COUNT, setting
 
 if TYPE_CHECKING:
@@ -22,17 +24,15 @@ Examples:
 """
 
 
-def _engine_option(name: str, text: str, **details: Any) -> Any:
-    return setting(f"--{name.replace('_', '-')}", f"lane_flags.options.{name}", text, **details)
-
-
 def _sampling(name: str, text: str, kind: type) -> Any:
     return setting(f"--{name.replace('_', '-')}", f"task_flags.sampling.{name}", text, type=kind)
 
 
-def _deadline(name: str, what: str, default: int) -> Any:
-    text = f"Seconds allowed for {what}.  [default: {default}]"
-    return setting(f"--{name}-timeout", f"lane_flags.deadlines.{name}_s", text, type=float)
+def _seconds(text: str) -> float:
+    given = re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) ?([smh]?)", text)
+    if not given:
+        raise ValueError(f'"{text}" is not a time such as 90, 15m or 2h')
+    return float(given[1]) * {"m": 60, "h": 3600}.get(given[2], 1)
 
 
 _WHAT_TO_RUN = options.together(
@@ -59,44 +59,21 @@ _WHAT_TO_RUN = options.together(
         "Retry the same request, with a new seed, or on a cold cache.  [default: same]",
         type=click.Choice(["same", "reseed", "cold"]),
     ),
-)
-_LANE = options.together(
-    setting("--engine", "lane_flags.engine", "embedded or vllm.", metavar="ENGINE"),
-    setting("--model", "lane_flags.model", "A hub name or a path.", metavar="MODEL"),
     setting(
-        "--mode",
-        "lane_flags.mode",
-        "Compiled and replayed, only compiled, or neither.",
-        type=click.Choice(["graph", "cudagraph_none", "eager"]),
+        "--transport-retries",
+        "plan.transport_retries",
+        "More tries after a server's fault.  [default: 3]",
+        type=click.IntRange(min=0),
     ),
-    setting("--python", "lane_flags.python", "The Python that has the engine.", metavar="PATH"),
-    setting("--cache-root", "lane_flags.cache_root", "Where compiled code is kept.", metavar="DIR"),
-    _engine_option("dtype", "Such as float16.", metavar="DTYPE"),
-    _engine_option("tensor_parallel_size", "Devices to split each layer over.", type=COUNT),
-    _engine_option("max_model_len", "The context length.", type=COUNT),
-    _engine_option("max_num_batched_tokens", "Tokens in one engine step.", type=COUNT),
-    _engine_option("max_num_seqs", "Requests in one engine step.", type=COUNT),
-    _engine_option("block_size", "Tokens in a block of the KV cache.", type=COUNT),
+    setting("--concurrency", "plan.concurrency", "Requests in flight.  [default: 1]", type=COUNT),
+    setting("--cold", "plan.cold", "Keep every request out of the prefix cache.", is_flag=True),
     setting(
-        "--enable-prefix-caching/--disable-prefix-caching",
-        "lane_flags.options.enable_prefix_caching",
-        "Reuse the KV cache of a repeated prompt.",
+        "--duration",
+        "plan.duration_s",
+        "Soak: keep repeating for this long, as 90, 15m or 2h.",
+        type=_seconds,
+        metavar="TIME",
     ),
-    setting(
-        "--enable-chunked-prefill/--disable-chunked-prefill",
-        "lane_flags.options.enable_chunked_prefill",
-        "Process long prompts in pieces.",
-    ),
-    click.option(
-        "--option",
-        "extra_options",
-        multiple=True,
-        metavar="KEY=VALUE",
-        help="Any other engine option. KEY may be dotted, VALUE may be JSON. Repeatable.",
-    ),
-    _deadline("startup", "the engine to start", 1800),
-    _deadline("grammar", "a grammar to compile", 120),
-    _deadline("attempt", "one generation", 600),
 )
 _PROMPT = options.together(
     setting(
@@ -155,7 +132,7 @@ _WHERE = options.together(
 
 
 @click.command(epilog=_EXAMPLES)
-@options.together(_WHAT_TO_RUN, _WHERE, _LANE, _PROMPT)
+@options.together(_WHAT_TO_RUN, _WHERE, LANE_OPTIONS, _PROMPT)
 def run(run_dir: str | None, resume: str | None, as_json: bool, **flags: Any) -> Exit:
     """Run tasks on a lane, retrying rejects, and report what it delivered and how fast.
 
@@ -177,27 +154,19 @@ def run(run_dir: str | None, resume: str | None, as_json: bool, **flags: Any) ->
 
 
 def _request(
-    extra_options: tuple[str, ...],
-    pins: tuple[str, ...],
-    no_grammar: bool,
-    structured: bool,
-    **settings: Any,
+    pins: tuple[str, ...], no_grammar: bool, structured: bool, **flags: Any
 ) -> "RunRequest":
-    from laneproof.definitions.request import RunRequest
     from laneproof.definitions.task_file import NONE
 
-    tables = options.nested(settings)
-    for key, value in (options.pair("--option", text) for text in extra_options):
-        options.place(
-            tables, ["lane_flags", "options", *key.split(".")], options.option_value(value)
-        )
-    for level, digest in (options.pair("--pin", text) for text in pins):
-        options.place(tables, ["task_flags", "pins", level], digest)
-    if no_grammar:
-        if structured or "grammar" in tables.get("task_flags", {}):
-            raise click.UsageError("--no-grammar contradicts --grammar and the --structured flags")
-        options.place(tables, ["task_flags", "grammar"], NONE)
-    return RunRequest().with_changes(tables)
+    request = request_from(**flags)
+    if pins:
+        levels = dict(options.pair("--pin", text) for text in pins)
+        request = request.with_changes({"task_flags": {"pins": levels}})
+    if not no_grammar:
+        return request
+    if structured or request.task_flags.grammar:
+        raise click.UsageError("--no-grammar contradicts --grammar and the --structured flags")
+    return request.with_changes({"task_flags": {"grammar": NONE}})
 
 
 def conclude(result: "Result", as_json: bool) -> Exit:

@@ -1,7 +1,7 @@
 """Reading a lane file and what it extends. The command line's flags are one more layer."""
 
 import hashlib
-import shutil
+import shlex
 from collections.abc import Mapping
 from functools import reduce
 from pathlib import Path
@@ -12,12 +12,14 @@ from pydantic import Field, JsonValue, field_validator
 from laneproof.definitions.base import Definition, parse
 from laneproof.definitions.files import beside, read_bytes, read_toml, shown
 from laneproof.definitions.lane import (
+    BaseUrl,
     Deadlines,
     EngineName,
     EnvironmentStep,
     FileUse,
     Lane,
     Patch,
+    RegexSyntax,
     Variables,
 )
 from laneproof.definitions.suite import Suite
@@ -54,6 +56,18 @@ class LaneFile(Overlay):
     stop_token_ids: list[int] | None = None
     deadlines: Deadlines = Deadlines()
     modes: dict[Mode, Overlay] = {}
+    base_url: BaseUrl | None = None
+    command: list[str] | None = Field(default=None, min_length=1)
+    program: str | None = None
+    api_key_env: str | None = None
+    regex_field: str | None = None
+    regex_syntax: RegexSyntax | None = None
+    extra_body: dict[str, JsonValue] = {}
+
+    @field_validator("command", mode="before")
+    @classmethod
+    def _split_as_a_shell_would(cls, command: object) -> object:
+        return shlex.split(command.replace("\\\n", "")) if isinstance(command, str) else command
 
 
 def read_lane_file(path: Path) -> LaneFile:
@@ -109,10 +123,13 @@ class _Layer:
         settings = file.model_dump(
             include=set(Lane.model_fields) - {"options"}, exclude_unset=True, exclude_none=True
         )
-        if file.model:
+        if file.model and not file.base_url:
             settings["model"] = self._model(file.model)
-        if file.python:
-            settings["python"] = self._python(file.python)
+        for key in ("python", "program"):
+            if key in settings:
+                settings[key] = self._program(settings[key])
+        if file.base_url or file.command:  # together they say where the server is
+            settings |= {"base_url": file.base_url, "command": self._command(file.command or [])}
         if file.cache_root:
             settings["cache_root"] = str(beside(self.folder, file.cache_root))
         if file.patch is not None:
@@ -131,9 +148,17 @@ class _Layer:
             raise DefinitionError(f"{self.place}: model: there is no {shown(path)}")
         return model
 
-    def _python(self, python: str) -> str:
-        # Only looked for at the launch: a later layer may replace it, and it may be elsewhere.
-        return str(beside(self.folder, python)) if "/" in python else shutil.which(python) or python
+    def _program(self, program: str) -> str:
+        # Only looked for at the launch: a later layer may replace it.
+        return str(beside(self.folder, program)) if "/" in program else program
+
+    def _command(self, words: list[str]) -> list[str]:
+        """Only a word that plainly is a path is taken for one."""
+        paths = ("./", "../", "~/")
+        return [
+            self._program(word) if word.startswith(paths) or at == 0 else word
+            for at, word in enumerate(words)
+        ]
 
     def _use(self, key: str, reference: str) -> FileUse:
         path = beside(self.folder, reference)

@@ -10,6 +10,7 @@ from laneproof.definitions.task import Sampling, Task
 RetryPolicy = Literal["same", "reseed", "cold"]
 
 DEFAULT_REPEATS = 30
+DEFAULT_TRANSPORT_RETRIES = 3
 _RETRY_STRIDE = 1_000_003  # keeps a retry's seed away from those of other repeats
 
 
@@ -19,9 +20,15 @@ class Plan(Definition):
     retry_until_pass: int = Field(default=1, gt=0)
     """Attempts in all at one output."""
     retry_policy: RetryPolicy = "same"
+    transport_retries: int = Field(default=DEFAULT_TRANSPORT_RETRIES, ge=0)
+    concurrency: int = Field(default=1, gt=0, le=1024)
+    cold: bool = False
+    duration_s: float | None = Field(default=None, gt=0)
+    """Go on adding repeats until this much time has been measured."""
 
     def repeats(self, task: Task) -> int:
-        return self.repeat or max(DEFAULT_REPEATS, len(task.cases))
+        """In a soak run, the fewest."""
+        return self.repeat or max(1 if self.duration_s else DEFAULT_REPEATS, len(task.cases))
 
     def sampling(self, task: Task, repeat_index: int, attempt_index: int) -> Sampling:
         """Sampled repeats each get a seed of their own; under one seed they would be one trial."""
@@ -31,4 +38,4 @@ class Plan(Definition):
         return task.sampling.model_copy(update={"seed": (task.sampling.seed + offset) % (1 << 31)})
 
     def is_cold(self, attempt_index: int) -> bool:
-        return self.retry_policy == "cold" and attempt_index > 0
+        return self.cold or (self.retry_policy == "cold" and attempt_index > 0)

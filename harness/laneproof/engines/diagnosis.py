@@ -3,6 +3,7 @@
 import re
 
 from laneproof.errors import EngineError
+from laneproof.processes.keeper import SURVIVORS
 from laneproof.processes.log import Log
 
 _SIGNS = {
@@ -19,6 +20,13 @@ _SIGNS = {
         re.IGNORECASE,
     ),
 }
+
+
+def refuse_survivors(log: Log) -> None:
+    """A process stuck in a driver ignores SIGKILL, and keeps the GPU from the next lane."""
+    for line in log.last_lines():
+        if line.startswith(SURVIVORS):
+            raise EngineError(line, code="engine_survived")
 
 
 def engine_failure(message: str, log: Log, *, code: str = "engine_crash") -> EngineError:

@@ -10,12 +10,16 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from laneproof.definitions.files import read_bytes, shown
-from laneproof.definitions.lane import Lane
+from laneproof.definitions.lane import CACHE_VARIABLES, Lane
 from laneproof.errors import DefinitionError
 from laneproof.masking import Masker
 
 _SOURCING_DEADLINE_S = 120
-_CACHE_VARIABLES = {"embedded": "TORCHINDUCTOR_CACHE_DIR", "vllm": "VLLM_CACHE_ROOT"}
+_KEY_VARIABLES = {
+    "vllm-server": "VLLM_API_KEY",
+    "llama-server": "LLAMA_API_KEY",
+    "openai": "OPENAI_API_KEY",
+}
 _SHELL_STATE = ("_", "SHLVL", "PWD", "OLDPWD")
 _ENGINES_READ = re.compile(
     r"(VLLM|RAY|HF|LLAMA|GGML|CUDA|CUBLAS|NCCL|HIP|ROCM|ROCR|RCCL|ZE|SYCL|ONEAPI|UR|CCL|FI|IPEX|"
@@ -29,13 +33,32 @@ def lane_environment(lane: Lane) -> dict[str, str]:
         for file in step.env_files:
             env = _source(Path(file.path), env)
         env = {name: value for name, value in env.items() if name not in step.unset} | step.env
-    if lane.cache_root and lane.engine in _CACHE_VARIABLES:
-        env[_CACHE_VARIABLES[lane.engine]] = lane.cache_root
+    if lane.cache_root and lane.engine in CACHE_VARIABLES:
+        env[CACHE_VARIABLES[lane.engine]] = lane.cache_root
     return env
+
+
+def api_key(lane: Lane, env: Mapping[str, str]) -> str | None:
+    if lane.engine not in _KEY_VARIABLES:
+        return None
+    name = lane.api_key_env or _KEY_VARIABLES[lane.engine]
+    key = env.get(name, "").strip()
+    if lane.api_key_env and not key:
+        # Not quoted back: the likeliest mistake is to have written the key itself there.
+        raise DefinitionError(f"lane {lane.name}: the variable that api_key_env names is not set")
+    if not (key.isascii() and key.isprintable()):
+        raise DefinitionError(f"lane {lane.name}: {name} holds a character that no key can")
+    return key or None
+
+
+def masker_for(lane: Lane, env: Mapping[str, str]) -> Masker:
+    return Masker(env, lane.model_dump(), {"key": api_key(lane, env)})
 
 
 def relevant(lane: Lane, env: Mapping[str, str]) -> dict[str, str]:
     """What engines read and what the lane sets, even to the value that the shell already had."""
+    if lane.attaches:
+        return {}  # the server has an environment of its own, which cannot be seen from here
     named = {name for name, value in env.items() if os.environ.get(name) != value}
     for step in lane.environment:
         named |= step.env.keys()

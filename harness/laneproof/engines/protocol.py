@@ -28,6 +28,10 @@ class Request:
     grammar: Grammar | None = None
     cold: bool = False
     """Use nothing that an earlier request left in the prefix cache."""
+    overlap: bool = False
+    """Other requests may be in flight."""
+    echoed: bool = False
+    """Preflight found that this engine repeats the prefill, which is then not part of the text."""
 
 
 class Engine(Protocol):
@@ -38,6 +42,8 @@ class Engine(Protocol):
     """
 
     info: EngineInfo
+    pid: int | None
+    """The process whose descendants are the engine; None for somebody else's server."""
 
     def render(self, prompt: Prompt) -> Rendered: ...
 

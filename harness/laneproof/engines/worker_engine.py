@@ -1,7 +1,9 @@
 """The harness's side of an engine that runs in a worker process."""
 
+import contextlib
 import os
 import shutil
+import subprocess
 import sys
 from collections.abc import Mapping
 from pathlib import Path
@@ -22,16 +24,50 @@ from laneproof.worker import wire
 _BOOT = Path(worker.__file__).with_name("boot.py")
 
 
+def lane_python(lane: Lane, env: Mapping[str, str]) -> tuple[str, dict[str, str]]:
+    """The lane's Python, and `env` as activating it would leave it."""
+    path = env.get("PATH", os.defpath)
+    python = shutil.which(lane.python or sys.executable, path=path)
+    if python is None:
+        raise DefinitionError(f"lane {lane.name}: python: there is no program {lane.python}")
+    # Engines run their environment's own tools, such as ninja and ray.
+    return python, {**env, "PATH": os.pathsep.join([os.path.dirname(python), path])}
+
+
+def package_folder(python: str, package: str, env: Mapping[str, str] | None = None) -> Path | None:
+    """Where another Python has `package`, found without importing it."""
+    probe = f"import importlib.util as u; print(u.find_spec({package!r}).origin)"
+    try:
+        said = subprocess.run(
+            [python, "-c", probe], env=env, capture_output=True, text=True, timeout=60, check=True
+        )
+    except (OSError, subprocess.SubprocessError):
+        return None
+    return Path(said.stdout.splitlines()[-1]).parent
+
+
+def _start_worker(lane: Lane, env: Mapping[str, str], log: Log) -> Remote:
+    python, env = lane_python(lane, env)
+    return Remote([python, "-u", str(_BOOT)], env, log)
+
+
+def identify_vllm(lane: Lane, env: Mapping[str, str], log: Log) -> dict[str, Any]:
+    """The versions, build and weights that the lane's Python would serve."""
+    with contextlib.closing(_start_worker(lane, env, log)) as remote:
+        payload = {"model": lane.model, "options": lane.options}
+        try:
+            found: dict[str, Any] = remote.call("identify_vllm", payload, lane.deadlines.startup_s)
+        except RemoteError as error:
+            raise engine_failure(f"cannot identify the lane's vLLM: {error}", log) from None
+    return found
+
+
 class WorkerEngine:
     def __init__(self, lane: Lane, env: Mapping[str, str], log: Log) -> None:
+        assert lane.model is not None
         self._lane, self._log = lane, log
-        path = env.get("PATH", os.defpath)
-        python = shutil.which(lane.python or sys.executable, path=path)
-        if python is None:
-            raise DefinitionError(f"lane {lane.name}: python: there is no program {lane.python}")
-        # As activating it would: engines run their environment's own tools, such as ninja and ray.
-        env = {**env, "PATH": os.pathsep.join([os.path.dirname(python), path])}
-        self._remote = Remote([python, "-u", str(_BOOT)], env, log)
+        self._remote = _start_worker(lane, env, log)
+        self.pid: int | None = self._remote.tree.pid
         start = wire.Start(
             engine=lane.engine,
             model=lane.model,
@@ -72,6 +108,7 @@ class WorkerEngine:
             grammar_kind=request.grammar.kind if request.grammar else None,
             grammar=request.grammar.text if request.grammar else "",
             cold=request.cold,
+            overlap=request.overlap,
             **dict(request.sampling),
         )
         return wire.Completion(**self._call("generate", call, "attempt_s", "generating"))

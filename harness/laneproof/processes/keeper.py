@@ -18,6 +18,8 @@ from collections.abc import Callable
 
 import psutil
 
+SURVIVORS = "these processes of the engine survived SIGKILL: "
+
 _PR_SET_CHILD_SUBREAPER = 36
 _POLL_S = 0.02
 _STRAGGLER_GRACE_S = 3
@@ -54,9 +56,6 @@ class _Family:
         if not _wait(lambda: self.signal_all(signal.SIGKILL), _KILL_WAIT_S):
             left = [member.pid for member in psutil.Process().children(recursive=True)]
             print(f"{SURVIVORS}{left}", flush=True)
-
-
-SURVIVORS = "laneproof: these engine processes survived SIGKILL: "
 
 
 def _wait(done: Callable[[], bool], seconds: float) -> bool:

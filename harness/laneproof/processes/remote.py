@@ -36,6 +36,7 @@ class Remote:
         self._ids = itertools.count()
         self._waiting: dict[int, Future[Message | None]] = {}
         self._open = True
+        self._hang: str | None = None
         self._lock = threading.Lock()
         # A frozen child reads nothing, and the caller's deadline must run all the same.
         self._sender = ThreadPoolExecutor(1)
@@ -54,8 +55,10 @@ class Remote:
         try:
             reply = future.result(deadline_s)
         except TimeoutError:
+            self._hang, reply = f"gave no answer in {deadline_s:g} s", None
+        if reply is None and self._hang:  # which also ends the calls that were waiting beside it
             self.tree.stop()
-            raise RemoteError("hung", f"gave no answer in {deadline_s:g} s") from None
+            raise RemoteError("hung", self._hang)
         if reply is None:
             ending = self.tree.ending(_EXIT_WAIT_S) or "closed its channel"
             self.tree.stop()

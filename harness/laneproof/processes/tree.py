@@ -35,6 +35,7 @@ class ProcessTree:
             pass_fds=fds,
             start_new_session=True,
         )
+        self.pid = self._keeper.pid
         assert self._keeper.stdin is not None
         self._lifeline = self._keeper.stdin
         self._pump = threading.Thread(target=log.pump, args=(self._keeper.stdout,), daemon=True)

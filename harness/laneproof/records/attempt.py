@@ -59,6 +59,8 @@ class Sample(Record):
     stop: list[str] = []
     text: str
     """What was generated. The prefill is not part of it."""
+    reasoning: str = ""
+    """What a server filed apart from the answer."""
     token_ids: list[int] | None = None
     finish_reason: str | None
     saw_nan: bool = False
@@ -78,10 +80,16 @@ class Attempt(Sample):
     cold: bool = False
     started_at: float
     elapsed_s: float = Field(ge=0, allow_inf_nan=False)
+    """Includes `backoff_s`."""
+    backoff_s: float | None = None
+    """After a transport fault that was retried: the wait before the next try."""
+    first_token_s: float | None = None
     prompt_tokens: int | None = None
     generated_tokens: int | None = None
     normal_tokens: int | None = None
     cached_tokens: int | None = None
+    draft_tokens: int | None = None
+    accepted_draft_tokens: int | None = None
     validation: Validation
     error: Problem | None = None
 

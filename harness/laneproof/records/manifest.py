@@ -5,6 +5,7 @@ from typing import Any, Literal
 from laneproof.definitions.request import Definitions
 from laneproof.records.attempt import Problem
 from laneproof.records.base import FORMAT_VERSION, Record
+from laneproof.records.preflight import Preflight
 from laneproof.worker.wire import EngineInfo
 
 Ending = Literal["finished", "interrupted", "failed"]
@@ -29,6 +30,10 @@ class Launch(Record):
     startup_s: float | None = None
     fingerprint: str | None = None
     fingerprint_parts: dict[str, Any] = {}
+    preflight: Preflight | None = None
+    concurrency: int = 1
+    peak_memory_bytes: int | None = None
+    peak_gpu_memory_bytes: int | None = None
     ended_at: str | None = None
     ending: Ending | None = None
     """None while it runs, and for ever if the harness was killed."""

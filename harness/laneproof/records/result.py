@@ -6,11 +6,18 @@ from laneproof.definitions.plan import Plan
 from laneproof.definitions.task import HashLevel
 from laneproof.records.attempt import Problem
 from laneproof.records.base import FORMAT_VERSION, Record
+from laneproof.records.preflight import Preflight
 from laneproof.records.validation import Failure
 from laneproof.worker.wire import Mode, ResolvedMode
 
-Status = Literal["passed", "failed", "incomplete"]
+Status = Literal["passed", "failed", "refused", "incomplete"]
 Cache = Literal["warm", "cold", "unknown"]
+
+
+class Percentiles(Record):
+    p50: float
+    p90: float
+    p99: float
 
 
 class Metrics(Record):
@@ -25,6 +32,11 @@ class Metrics(Record):
     effective_wall_accepted_output_tok_s: float | None
     all_output_tok_s: float | None
     all_total_tok_s_counting_prompt_per_candidate: float | None
+    prefill_tok_s: float | None
+    decode_tok_s: float | None
+    latency_s: Percentiles | None
+    time_to_first_token_s: Percentiles | None
+    draft_acceptance_rate: float | None
     first_attempt_pass_rate: float | None
     first_attempt_pass_rate_lower_bound: float | None
     repeats_one_greedy_request: bool
@@ -34,12 +46,14 @@ class Metrics(Record):
     rejected_attempts: int
     first_attempt_passes: int
     engine_errors: int
+    transport_retries: int
     accepted_output_tokens: int | None
     all_attempt_tokens: int | None
     accepted_decode_elapsed_s: float
     all_attempt_decode_elapsed_s: float
     cache: Cache
     failure_counts: dict[str, int]
+    error_counts: dict[str, int]
     failing_requests: dict[int, list[int]]
 
 
@@ -67,6 +81,18 @@ class TaskResult(Record):
     metrics: Metrics
     stability: dict[HashLevel, Stability]
     examples: list[Example]
+    first_output: str | None
+    """What the model generated in its first repeat, if that was delivered."""
+
+
+class Window(Record):
+    """A stretch of a soak run."""
+
+    start_s: float
+    attempts: int
+    rejected_attempts: int
+    engine_errors: int
+    effective_wall_accepted_output_tok_s: float | None
 
 
 class Note(Record):
@@ -77,7 +103,7 @@ class Note(Record):
 class Runtime(Record):
     lane: str
     engine: str
-    model: str
+    model: str | None
     model_revision: str | None
     requested_mode: Mode | None
     resolved_mode: ResolvedMode
@@ -85,6 +111,10 @@ class Runtime(Record):
     unhonoured_options: dict[str, str]
     versions: dict[str, str]
     launches: int
+    concurrency: int
+    preflight: Preflight | None
+    peak_memory_bytes: int | None
+    peak_gpu_memory_bytes: int | None
     plan: Plan
 
 
@@ -100,4 +130,5 @@ class Result(Record):
     metrics: Metrics
     tasks: dict[str, TaskResult]
     runtime: Runtime
+    timeline: list[Window]
     notes: list[Note]

@@ -29,7 +29,7 @@ class ProgressDisplay(Observer):
             disable=not self._console.is_interactive,
         )
         self._job = self._bar.add_task("reading the definitions", total=None, tally="")
-        self._rejects, self._tokens, self._elapsed_s = 0, 0, 0.0
+        self._rejects, self._tokens, self._busy_s, self._busy_until = 0, 0, 0.0, 0.0
         self._last_plain = time.monotonic()
 
     def __enter__(self) -> Self:
@@ -48,14 +48,15 @@ class ProgressDisplay(Observer):
 
     def attempt(self, attempt: Attempt) -> None:
         if attempt.phase == "measured":
-            self._elapsed_s += attempt.elapsed_s
+            self._busy_s += max(min(attempt.elapsed_s, attempt.ended_at - self._busy_until), 0)
+            self._busy_until = max(self._busy_until, attempt.ended_at)
             self._rejects += attempt.outcome == "rejected"
             self._tokens += (attempt.tokens or 0) if attempt.outcome == "accepted" else 0
 
-    def progress(self, settled: int, total: int) -> None:
-        tally = f"{settled}/{total} repeats, {self._rejects} rejected"
-        if self._elapsed_s:
-            tally += f", {self._tokens / self._elapsed_s:.1f} tok/s"
+    def progress(self, settled: int, total: int | None) -> None:
+        tally = f"{settled}{f'/{total}' if total else ''} repeats, {self._rejects} rejected"
+        if self._tokens and self._busy_s:
+            tally += f", {self._tokens / self._busy_s:.1f} tok/s"
         self._bar.update(self._job, completed=settled, total=total, tally=tally)
         if (
             self._bar.disable

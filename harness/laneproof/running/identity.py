@@ -23,7 +23,7 @@ def fingerprint_parts(lane: Lane, env: Mapping[str, str], info: EngineInfo) -> d
     return {
         "engine": lane.engine,
         "mode": info.mode,
-        "model": info.weights_sha256 or lane.model,
+        "model": info.weights_sha256 or info.model or lane.model,
         "tokenizer": info.tokenizer_sha256,
         "build": info.build_sha256,
         "versions": info.versions,
@@ -31,6 +31,9 @@ def fingerprint_parts(lane: Lane, env: Mapping[str, str], info: EngineInfo) -> d
         "patch": f"{lane.patch.sha256}:{lane.patch.function}" if lane.patch else None,
         "stop_token_ids": lane.stop_token_ids,
         "options": {key: v for key, v in lane.options.items() if key not in info.unhonoured},
+        "command": lane.command,
+        "base_url": lane.base_url if lane.attaches else None,
+        "request": [lane.regex_field, lane.regex_syntax, lane.extra_body],
         "settings": info.settings,
         "environment": {
             name: value

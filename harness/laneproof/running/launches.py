@@ -8,18 +8,22 @@ from typing import Any
 import laneproof
 from laneproof.checks.judge_process import JudgeProcess
 from laneproof.definitions.request import Definitions
+from laneproof.engines.diagnosis import refuse_survivors
 from laneproof.engines.environment import relevant
 from laneproof.engines.launch import launch_engine
 from laneproof.engines.protocol import Engine
-from laneproof.errors import DefinitionError, LaneproofError, StoreError
+from laneproof.errors import DefinitionError, LaneproofError, PreflightError, StoreError
 from laneproof.hashing import sha256_json
 from laneproof.masking import Masker
 from laneproof.processes.log import Log
-from laneproof.records.attempt import Problem
+from laneproof.processes.memory import PeakMemory
+from laneproof.records.attempt import Attempt, Problem
 from laneproof.records.manifest import Launch, Manifest
 from laneproof.records.store import ENGINE_LOG, RunStore
+from laneproof.running.attempts import Attempts
 from laneproof.running.identity import differences, fingerprint_parts, hardware
 from laneproof.running.observer import Observer
+from laneproof.running.preflight import Needs, preflight
 from laneproof.running.repeats import Repeats, Work
 
 
@@ -45,13 +49,15 @@ class Launcher:
         )
 
     def run(self, work: Work, judge: JudgeProcess, observer: Observer) -> None:
+        log = Log(self._store.folder / ENGINE_LOG, self._masker)
         try:
             self._update()
-            with contextlib.closing(self._start(observer)) as engine:
-                judge.learn_special_tokens(engine.info.special_tokens)
-                index, record = self._launch.index, self._store.append
-                Repeats(self._definitions, index, engine, judge, record, observer).run(work)
+            with contextlib.closing(self._start(log, observer)) as engine:
+                observer.doing("preflight")
+                self._preflight(engine)
+                self._measure(engine, work, judge, observer)
                 observer.doing("stopping the engine")
+            refuse_survivors(log)
             self._update(ending="finished", ended_at=_now())
         except KeyboardInterrupt:
             with contextlib.suppress(StoreError):
@@ -60,11 +66,41 @@ class Launcher:
             with contextlib.suppress(StoreError):
                 self._update(ending="failed", ended_at=_now(), error=Problem.of(error))
 
-    def _start(self, observer: Observer) -> Engine:
+    def _preflight(self, engine: Engine) -> None:
+        lane, tasks = self._definitions.lane, self._definitions.tasks
+        needs = Needs(
+            grammars={task.grammar.kind for task in tasks if task.grammar},
+            prefill=any(task.prefill for task in tasks),
+            format="chat" if any(task.prompt_format == "chat" for task in tasks) else "raw",
+        )
+        found = preflight(lane, engine, needs, self._masker.text)
+        self._update(preflight=found)
+        if reasons := [f"{finding.check}: {finding.detail}" for finding in found.failures()]:
+            raise PreflightError(f"lane {lane.name} is refused. {'; '.join(reasons)}")
+
+    def _measure(self, engine: Engine, work: Work, judge: JudgeProcess, observer: Observer) -> None:
+        def record(attempt: Attempt) -> None:
+            self._store.append(attempt)
+            observer.attempt(attempt)
+
+        judge.learn_special_tokens(engine.info.special_tokens)
+        attempts = Attempts(self._definitions, self._launch, engine, judge, record)
+        peak = PeakMemory(engine.pid)
+        try:
+            with peak:
+                Repeats(attempts, work, observer).run()
+        finally:
+            figures = {
+                "peak_memory_bytes": peak.host_bytes,
+                "peak_gpu_memory_bytes": peak.gpu_bytes,
+            }
+            self._launch = self._launch.model_copy(update=figures)
+
+    def _start(self, log: Log, observer: Observer) -> Engine:
         lane = self._definitions.lane
-        log = Log(self._store.folder / ENGINE_LOG, self._masker)
         log.heading(f"launch {self._launch.index} of {lane.name}, {self._launch.started_at}")
-        observer.say(f"Lane {lane.name}: {lane.engine}, {self._masker.text(lane.model)}")
+        where = lane.base_url or lane.model or lane.command[0]
+        observer.say(self._masker.text(f"Lane {lane.name}: {lane.engine}, {where}"))
         observer.doing("starting the engine")
         clock = time.perf_counter()
         engine = launch_engine(lane, self._env, log)
@@ -74,7 +110,8 @@ class Launcher:
             engine.close()
             raise
         asked = f" ({lane.mode} was requested)" if lane.mode not in (None, engine.info.mode) else ""
-        observer.say(f"Ready in {self._launch.startup_s:.0f} s, mode {engine.info.mode}{asked}")
+        mode = engine.info.mode.replace("not_applicable", "not applicable")
+        observer.say(f"Ready in {self._launch.startup_s:.0f} s, mode {mode}{asked}")
         return engine
 
     def _identify(self, engine: Engine, startup_s: float) -> None:
@@ -88,6 +125,9 @@ class Launcher:
         self._update(
             engine=engine.info,
             startup_s=startup_s,
+            concurrency=self._definitions.plan.concurrency
+            if engine.info.capabilities.concurrent
+            else 1,
             fingerprint=sha256_json(parts),
             fingerprint_parts=parts,
         )

@@ -12,8 +12,8 @@ class Observer:
     def doing(self, activity: str) -> None:
         """What the run is now waiting for."""
 
-    def progress(self, settled: int, total: int) -> None:
-        """How many repeats are delivered or given up."""
+    def progress(self, settled: int, total: int | None) -> None:
+        """How many repeats are delivered or given up. A soak run has no total."""
 
     def attempt(self, attempt: Attempt) -> None:
         """Called once the attempt is on disk."""

@@ -1,163 +1,141 @@
-"""The repeat loop: generate, judge, record, and try again until the cap."""
+"""The repeat loop: which attempts a launch still owes, and in what order it makes them."""
 
-import dataclasses
 import itertools
-import time
-from collections.abc import Callable, Iterable
-from typing import Any
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 
 from laneproof.analysis.rows import Row, by_repeat, is_settled
-from laneproof.checks.judge_process import JudgeProcess
+from laneproof.analysis.soak import expected_repeats, time_left_s
 from laneproof.definitions.request import Definitions
-from laneproof.definitions.task import Task
-from laneproof.engines.protocol import Engine, Request
-from laneproof.errors import CheckError, DefinitionError, EngineError
-from laneproof.hashing import sha256_text
-from laneproof.records.attempt import Attempt, GrammarUse, Phase, Problem, Sample
-from laneproof.records.validation import Failure, FailureClass, Validation
+from laneproof.records.attempt import Attempt
+from laneproof.running.attempts import Abandoned, Attempts, Ready
 from laneproof.running.observer import Observer
-from laneproof.running.questions import Questions
-from laneproof.worker.wire import Completion
 
-Work = dict[str, dict[int, int]]
-"""For each task, its unsettled repeats and the attempts that each has used."""
+_ABANDON_WAIT_S = 15
+
+Job = tuple[Ready, int, int]
+"""A task, a repeat, and the attempts that the repeat has used."""
 
 
-def work_left(definitions: Definitions, attempts: Iterable[Attempt]) -> Work:
-    plan, done = definitions.plan, by_repeat(map(Row.of, attempts))
-    return {
-        task.name: {
-            index: len(done.get((task.name, index), []))
-            for index in range(plan.repeats(task))
-            if not is_settled(done.get((task.name, index), []), plan.retry_until_pass)
+@dataclass(frozen=True)
+class Work:
+    unsettled: dict[str, dict[int, int]]
+    """For each task, its open repeats and the attempts that each has used."""
+    expected: dict[str, int]
+    soak_s: float
+
+    @classmethod
+    def left(cls, definitions: Definitions, attempts: Iterable[Attempt]) -> "Work":
+        plan, rows = definitions.plan, [Row.of(attempt) for attempt in attempts]
+        done = by_repeat(rows)
+        expected = {task.name: expected_repeats(plan, task, rows) for task in definitions.tasks}
+        unsettled = {
+            name: {
+                index: len(done.get((name, index), []))
+                for index in range(count)
+                if not is_settled(done.get((name, index), []), plan.retry_until_pass)
+            }
+            for name, count in expected.items()
         }
-        for task in definitions.tasks
-    }
+        return cls(unsettled, expected, time_left_s(plan, rows))
+
+    def involves(self, task: str) -> bool:
+        return bool(self.soak_s or self.unsettled[task])
 
 
-@dataclasses.dataclass(frozen=True)
-class _Ready:
-    """A task that this engine is known to be able to run."""
-
-    task: Task
-    questions: Questions
-    grammar: GrammarUse | None
-
-
-@dataclasses.dataclass
 class Repeats:
-    """The work of one launch."""
+    def __init__(self, attempts: Attempts, work: Work, observer: Observer) -> None:
+        self._attempts, self._work, self._observer = attempts, work, observer
+        self._plan = attempts.definitions.plan
+        self._total = sum(work.expected.values())
+        self._settled = self._total - sum(map(len, work.unsettled.values()))
+        self._first_start, self._last_end = float("inf"), float("-inf")
+        self._lock = threading.RLock()
 
-    definitions: Definitions
-    launch: int
-    engine: Engine
-    judge: JudgeProcess
-    record: Callable[[Attempt], None]
-    observer: Observer
-
-    def __post_init__(self) -> None:
-        self._request_numbers = itertools.count(1)
-
-    def run(self, work: Work) -> None:
-        plan, tasks = self.definitions.plan, self.definitions.tasks
-        total = sum(map(plan.repeats, tasks))
-        settled = total - sum(map(len, work.values()))
+    def run(self) -> None:
         # All before any: the last task's grammar should not be refused an hour into the run.
-        for ready in [self._prepare(task) for task in tasks if work[task.name]]:
-            self.observer.doing(f"{ready.task.name}: warming up")
-            for index in range(plan.warmup_runs):
-                self._attempt(ready, "warmup", index, 0)
-            self.observer.doing(ready.task.name)
-            self.observer.progress(settled, total)
-            for index, used in work[ready.task.name].items():
-                self._repeat(ready, index, used)
-                settled += 1
-                self.observer.progress(settled, total)
+        self._observer.doing("compiling grammars")
+        tasks = [t for t in self._attempts.definitions.tasks if self._work.involves(t.name)]
+        readies = [self._attempts.prepare(task) for task in tasks]
+        if self._work.soak_s:
+            for ready in readies:
+                self._warm_up(ready)
+            self._observer.doing(f"soaking for {self._work.soak_s:.0f} s")
+            self._work_through(itertools.chain(*map(self._owed, readies), self._soak(readies)))
+            return
+        for ready in readies:
+            self._warm_up(ready)
+            self._observer.doing(ready.task.name)
+            self._work_through(self._owed(ready))
 
-    def _prepare(self, task: Task) -> _Ready:
-        questions = Questions(task, self.engine)
-        questions.ask("measured", 0)
-        if task.grammar is None:
-            return _Ready(task, questions, None)
-        if task.grammar.kind not in self.engine.info.capabilities.grammars:
-            raise DefinitionError(
-                f"task {task.name}: lane {self.definitions.lane.name} cannot enforce a "
-                f"{task.grammar.kind} grammar; choose another lane, or pass --no-grammar"
-            )
-        self.observer.doing(f"compiling the grammar {task.grammar.name}")
-        backend = self.engine.compile_grammar(task.grammar)
-        use = GrammarUse(name=task.grammar.name, sha256=task.grammar.sha256, backend=backend)
-        return _Ready(task, questions, use)
+    def _warm_up(self, ready: Ready) -> None:
+        self._observer.doing(f"{ready.task.name}: warming up")
+        for index in range(self._plan.warmup_runs):
+            self._attempts.make(ready, "warmup", index, 0)
 
-    def _repeat(self, ready: _Ready, repeat_index: int, used: int) -> None:
-        for attempt_index in range(used, self.definitions.plan.retry_until_pass):
-            if self._attempt(ready, "measured", repeat_index, attempt_index).outcome == "accepted":
+    def _owed(self, ready: Ready) -> Iterator[Job]:
+        return ((ready, i, used) for i, used in self._work.unsettled[ready.task.name].items())
+
+    def _soak(self, readies: list[Ready]) -> Iterator[Job]:
+        """The tasks in turn, until the attempts on record span the time asked for."""
+        for extra, ready in ((n, ready) for n in itertools.count() for ready in readies):
+            if self._last_end - self._first_start >= self._work.soak_s:
                 return
+            yield ready, self._work.expected[ready.task.name] + extra, 0
 
-    def _attempt(
-        self, ready: _Ready, phase: Phase, repeat_index: int, attempt_index: int
-    ) -> Attempt:
-        task, plan = ready.task, self.definitions.plan
-        question = ready.questions.ask(phase, repeat_index)
-        request = Request(
-            prompt=question.rendered,
-            max_tokens=task.max_tokens,
-            sampling=plan.sampling(task, repeat_index, attempt_index),
-            stop=task.stop,
-            grammar=task.grammar,
-            cold=plan.is_cold(attempt_index),
-        )
-        request_number = next(self._request_numbers)
-        completion, error = self._generate(request)
-        fields: dict[str, Any] = {
-            "task": task.name,
-            "case": question.case.id if question.case else None,
-            "marker": question.marker,
-            "prompt": question.rendered.prompt,
-            "thinking_open": question.rendered.thinking_open,
-            "grammar": ready.grammar,
-            "stop": task.stop,
-            **vars(completion),
-        }
-        sample = Sample(**fields)
-        validation, error = (unjudged(sample, error), error) if error else self._judge(sample)
-        attempt = Attempt(
-            **fields,
-            phase=phase,
-            repeat_index=repeat_index,
-            attempt_index=attempt_index,
-            launch=self.launch,
-            request_number=request_number,
-            prompt_token_ids=question.rendered.token_ids,
-            sampling=request.sampling,
-            max_tokens=request.max_tokens,
-            cold=request.cold,
-            validation=validation,
-            error=Problem.of(error) if error else None,
-        )
-        self.record(attempt)
-        self.observer.attempt(attempt)
-        if error:
-            raise error
-        return attempt
+    def _repeat(self, job: Job) -> None:
+        ready, repeat_index, used = job
+        for attempt_index in range(used, self._plan.retry_until_pass):
+            attempt = self._attempts.make(ready, "measured", repeat_index, attempt_index)
+            with self._lock:
+                self._first_start = min(self._first_start, attempt.started_at)
+                self._last_end = max(self._last_end, attempt.ended_at)
+            if attempt.outcome == "accepted":
+                break
+        with self._lock:
+            self._settled += 1
+            self._report()
 
-    def _generate(self, request: Request) -> tuple[Completion, EngineError | CheckError | None]:
-        started_at, clock = time.time(), time.perf_counter()
+    def _report(self) -> None:
+        self._observer.progress(self._settled, None if self._work.soak_s else self._total)
+
+    def _work_through(self, jobs: Iterator[Job]) -> None:
+        self._report()
+        if self._attempts.launch.concurrency == 1:
+            for job in jobs:
+                self._repeat(job)
+            return
+        errors: list[BaseException] = []
+
+        def work() -> None:
+            try:
+                while job := self._take(jobs):
+                    self._repeat(job)
+            except Abandoned:
+                pass
+            except BaseException as error:
+                errors.append(error)
+                self._attempts.stopping.set()
+
+        # Two threads a slot: while one judges and records, the other keeps the engine busy.
+        self._in_threads(work, 2 * self._attempts.launch.concurrency)
+        if errors:
+            raise errors[0]
+
+    def _take(self, jobs: Iterator[Job]) -> Job | None:
+        with self._lock:
+            return next(jobs, None)
+
+    def _in_threads(self, work: Callable[[], None], count: int) -> None:
+        threads = [threading.Thread(target=work, daemon=True) for _ in range(count)]
         try:
-            return self.engine.generate(request), None
-        except EngineError as error:
-            return Completion("", None, None, None, started_at, time.perf_counter() - clock), error
-
-    def _judge(self, sample: Sample) -> tuple[Validation, CheckError | None]:
-        try:
-            return self.judge.judge(sample), None
-        except CheckError as error:
-            return unjudged(sample, error), error
-
-
-def unjudged(sample: Sample, error: EngineError | CheckError) -> Validation:
-    """So that a script which reads only `validation.passed` never takes an error for a pass."""
-    text = sample.prompt.prefill + sample.text
-    class_: FailureClass = "engine" if isinstance(error, EngineError) else "behaviour"
-    failure = Failure(error.code, str(error), 0, class_)
-    return Validation(failures=[failure], sha256=sha256_text(text), chars=len(text))
+            for thread in threads:
+                thread.start()
+            for thread in threads:
+                thread.join()
+        except KeyboardInterrupt:
+            self._attempts.abandon()
+            for thread in filter(threading.Thread.is_alive, threads):
+                thread.join(_ABANDON_WAIT_S)
+            raise

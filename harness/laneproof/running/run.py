@@ -14,11 +14,11 @@ from laneproof.definitions.files import shown
 from laneproof.definitions.lane import Lane
 from laneproof.definitions.request import Definitions, RunRequest, resolve
 from laneproof.definitions.suite import Suite
-from laneproof.engines.environment import lane_environment
+from laneproof.engines.environment import lane_environment, masker_for
 from laneproof.errors import DefinitionError, StoreError
 from laneproof.hashing import sha256_json
 from laneproof.markers import marker_for
-from laneproof.masking import MASK, Masker
+from laneproof.masking import MASK
 from laneproof.records.attempt import Problem
 from laneproof.records.manifest import Manifest
 from laneproof.records.result import Result
@@ -29,7 +29,7 @@ from laneproof.running.launches import Launcher
 from laneproof.running.observer import Observer
 from laneproof.running.publishing import publish, refuse_taken
 from laneproof.running.questions import prompt_of
-from laneproof.running.repeats import work_left
+from laneproof.running.repeats import Work
 
 
 def run(
@@ -95,7 +95,7 @@ class _Setup:
             for case in task.every_case():
                 prompt_of(task, case, marker_for(task.name, 0))
         self.env = lane_environment(self.definitions.lane)
-        self.masker = Masker(self.env, self.definitions.lane.model_dump())
+        self.masker = masker_for(self.definitions.lane, self.env)
 
     def stored_request(self) -> dict[str, object]:
         given = self.request.given()
@@ -112,8 +112,8 @@ class _Setup:
         self, store: RunStore, manifest: Manifest, judge: JudgeProcess, observer: Observer
     ) -> Result:
         observer.say(f"Run folder: {shown(store.folder)}")
-        work = work_left(self.definitions, store.attempts())
-        if any(work.values()):
+        work = Work.left(self.definitions, store.attempts())
+        if any(map(work.involves, work.expected)):
             launcher = Launcher(store, manifest, self.definitions, self.env, self.masker)
             launcher.run(work, judge, observer)
             manifest = launcher.manifest

@@ -17,6 +17,8 @@ import threading
 import time
 import traceback
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from functools import partial
 from typing import Any
 
 Message = dict[str, Any]
@@ -61,20 +63,42 @@ class Channel:
             return b""
 
 
-def serve(channel: Channel, handle: Callable[[str, Any], object]) -> None:
-    """Answer calls on this thread, one at a time, until the harness hangs up."""
+def serve(
+    channel: Channel, handle: Callable[[str, Any], object], step: Callable[[], bool] = lambda: False
+) -> None:
+    """Answer calls on this thread until the harness hangs up.
+
+    `handle` may return a Future. `step` is then called between calls, for as long as it says that
+    there is more to do.
+    """
     faulthandler.enable()
     calls: queue.SimpleQueue[Message | None] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(channel, calls), daemon=True).start()
-    while call := calls.get():
-        try:
-            reply = {"result": handle(call["op"], call["payload"])}
-        except Refusal as refusal:
-            reply = {"error": {"refused": True, "message": str(refusal)}}
-        except Exception as error:
-            traceback.print_exc()
-            reply = {"error": {"refused": False, "message": f"{type(error).__name__}: {error}"}}
-        channel.send({"id": call["id"], **reply})
+    busy = False
+    while True:
+        if busy and calls.empty():
+            busy = step()
+        elif call := calls.get():
+            busy |= _answer(channel, call["id"], partial(handle, call["op"], call["payload"]))
+        else:
+            return
+
+
+def _answer(channel: Channel, call_id: int, work: Callable[[], object]) -> bool:
+    """True if the answer is still to come."""
+    try:
+        result = work()
+        if isinstance(result, Future):
+            result.add_done_callback(lambda done: _answer(channel, call_id, done.result))
+            return True
+        reply = {"result": result}
+    except Refusal as refusal:
+        reply = {"error": {"refused": True, "message": str(refusal)}}
+    except Exception as error:
+        traceback.print_exc()
+        reply = {"error": {"refused": False, "message": f"{type(error).__name__}: {error}"}}
+    channel.send({"id": call_id, **reply})
+    return False
 
 
 def _listen(channel: Channel, calls: queue.SimpleQueue[Message | None]) -> None:

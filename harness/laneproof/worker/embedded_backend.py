@@ -17,7 +17,7 @@ import transformers
 from . import provenance
 from .channel import Refusal
 from .embedded_choice import Chooser, GrammarCompiler
-from .tokens import Tokens
+from .tokens import Tokens, cut_after_stop
 from .wire import (
     Capabilities,
     Completion,
@@ -107,13 +107,16 @@ class EmbeddedBackend:
                 if name not in _OPTIONS and _ALWAYS.get(name) != value
             },
             versions=provenance.versions(),
-            build_sha256=provenance.build_sha256(transformers),
+            build_sha256=provenance.build_sha256("transformers"),
             tokenizer_sha256=self.tokens.sha256(),
             special_tokens=self.tokens.special(),
             context_length=self._context_length,
             devices=[torch.cuda.get_device_name(self._device) if on_cuda else self._device.type],
             **provenance.model_identity(self._spec.model, options.get("revision"), None),
         )
+
+    def step(self) -> bool:
+        return False
 
     def compile_grammar(self, kind: GrammarKind, grammar: str) -> str:
         self._grammars.compile(kind, grammar)
@@ -129,17 +132,18 @@ class EmbeddedBackend:
         started_at, clock = time.time(), time.perf_counter()
         chooser = Chooser(request, mask, self._device)
         ids: list[int] = []
-        finish_reason = "length"
+        finish_reason, first_token_s = "length", None
         # A token is at least a byte, so a stop string lies within this many of the last ones.
         window = max((len(stop.encode()) for stop in request.stop), default=0)
         for token in self._decode(prompt, chooser, budget):
             ids.append(token)
+            first_token_s = first_token_s or time.perf_counter() - clock
             tail = self.tokens.decode_after(prompt, ids[-window:]) if window else ""
             if token in self._end_tokens or any(stop in tail for stop in request.stop):
                 finish_reason = "stop"
                 break
         spoken = ids[:-1] if ids and ids[-1] in self._end_tokens else ids
-        text = _cut_after_stop(self.tokens.decode_after(prompt, spoken), request.stop)
+        text = cut_after_stop(self.tokens.decode_after(prompt, spoken), request.stop)
         elapsed_s = time.perf_counter() - clock
         return Completion(
             text=text,
@@ -148,6 +152,7 @@ class EmbeddedBackend:
             finish_reason=finish_reason,
             started_at=started_at,
             elapsed_s=elapsed_s,
+            first_token_s=first_token_s,
             prompt_tokens=len(prompt),
             normal_tokens=len(self.tokens.encode(text)),
             cached_tokens=0,
@@ -197,7 +202,3 @@ def _load(spec: Start, device: Any) -> tuple[Any, Any]:
     model = transformers.AutoModelForCausalLM.from_pretrained(spec.model, dtype=dtype, **passed)
     passed.pop("attn_implementation", None)
     return model.to(device).eval(), transformers.AutoTokenizer.from_pretrained(spec.model, **passed)
-
-
-def _cut_after_stop(text: str, stops: list[str]) -> str:
-    return text[: min((text.find(s) + len(s) for s in stops if s in text), default=len(text))]

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from concurrent.futures import Future
 from typing import Any, Protocol
 
+from . import provenance
 from .channel import Channel, serve
 from .tokens import Tokens
 from .wire import Completion, EngineInfo, Generate, GrammarKind, Score, Start, TokenScore
@@ -16,7 +18,8 @@ class Backend(Protocol):
 
     def describe(self) -> EngineInfo: ...
     def compile_grammar(self, kind: GrammarKind, grammar: str) -> str | None: ...
-    def generate(self, request: Generate) -> Completion: ...
+    def generate(self, request: Generate) -> Completion | Future[Completion]: ...
+    def step(self) -> bool: ...
     def score(self, request: Score) -> list[TokenScore]: ...
 
 
@@ -46,6 +49,8 @@ class _Router:
             case "start":
                 self.backend = _start(Start(**payload))
                 return self.backend.describe()
+            case "identify_vllm":
+                return provenance.of_vllm(**payload)
             case "template":
                 return self.backend.tokens.template(**payload)
             case "encode":
@@ -60,4 +65,5 @@ class _Router:
 
 
 def main(fd: int) -> None:
-    serve(Channel.inherited(fd), _Router())
+    router = _Router()
+    serve(Channel.inherited(fd), router, lambda: router.backend.step())

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import glob
 import hashlib
+import importlib.util
 import platform
 import re
 from collections.abc import Iterable
 from importlib import metadata
 from pathlib import Path
-from types import ModuleType
+from typing import Any
 
 _RELEVANT_PACKAGE = re.compile(
     r"vllm|torch|triton|transformers|tokenizers|xgrammar|llguidance|outlines|kernel|flash|ccl|"
@@ -20,6 +22,15 @@ _BLOCK = 1 << 16
 _SAMPLED_BLOCKS = 512
 
 
+def of_vllm(model: str, options: dict[str, Any]) -> dict[str, Any]:
+    """The fields of `EngineInfo` that can be read from files, without importing vLLM."""
+    return {
+        "versions": versions(),
+        "build_sha256": build_sha256("vllm"),
+        **model_identity(model, options.get("revision"), options.get("download_dir")),
+    }
+
+
 def versions() -> dict[str, str]:
     found = {"python": platform.python_version()}
     for package in metadata.distributions():
@@ -29,10 +40,13 @@ def versions() -> dict[str, str]:
     return dict(sorted(found.items()))
 
 
-def build_sha256(package: ModuleType) -> str:
+def build_sha256(package: str) -> str | None:
     """Changes with any edit to the installed package, which its version does not."""
-    root = Path(str(package.__file__)).parent
-    return _sha256_files(root, (p for p in root.rglob("*") if "__pycache__" not in p.parts))
+    spec = importlib.util.find_spec(package)
+    if spec is None or spec.origin is None:
+        return None
+    root = Path(spec.origin).parent
+    return sha256_files(root, (p for p in root.rglob("*") if "__pycache__" not in p.parts))
 
 
 def model_identity(model: str, revision: str | None, cache: str | None) -> dict[str, str | None]:
@@ -52,11 +66,13 @@ def model_identity(model: str, revision: str | None, cache: str | None) -> dict[
 
 def weights_sha256(path: Path) -> str:
     if path.is_file():
-        return _sha256_files(path.parent, [path])
-    return _sha256_files(path, (p for p in path.iterdir() if p.suffix in _MODEL_SUFFIXES))
+        # A large GGUF is split into parts, and named by the first: NAME-00001-of-00003.gguf.
+        parts = re.sub(r"-\d{5}(?=-of-\d{5}\.gguf$)", "-*", glob.escape(path.name))
+        return sha256_files(path.parent, path.parent.glob(parts))
+    return sha256_files(path, (p for p in path.iterdir() if p.suffix in _MODEL_SUFFIXES))
 
 
-def _sha256_files(root: Path, paths: Iterable[Path]) -> str:
+def sha256_files(root: Path, paths: Iterable[Path]) -> str:
     digest = hashlib.sha256()
     for path in sorted(p for p in paths if p.is_file()):
         size = path.stat().st_size

@@ -1,4 +1,4 @@
-"""A Hugging Face tokenizer, as both worker engines need it."""
+"""Between text and tokens, the same way for every engine."""
 
 from __future__ import annotations
 
@@ -9,7 +9,17 @@ from typing import Any
 from .channel import Refusal
 
 
+def with_one_bos(bos: list[int], ids: list[int]) -> list[int]:
+    return ids if ids[:1] == bos else bos + ids
+
+
+def cut_after_stop(text: str, stops: list[str]) -> str:
+    return text[: min((text.find(s) + len(s) for s in stops if s in text), default=len(text))]
+
+
 class Tokens:
+    """A Hugging Face tokenizer, as both worker engines need it."""
+
     def __init__(self, tokenizer: Any, chat_template: str | None = None) -> None:
         self._tokenizer = tokenizer
         self._template = {"chat_template": chat_template} if chat_template else {}
@@ -32,7 +42,7 @@ class Tokens:
     def encode(self, text: str, bos: bool = False) -> list[int]:
         """With `bos`, begin as the tokenizer would, unless the text does so already."""
         ids = list(self._tokenizer.encode(text, add_special_tokens=False))
-        return self._bos + ids if bos and ids[:1] != self._bos else ids
+        return with_one_bos(self._bos if bos else [], ids)
 
     def decode(self, ids: list[int]) -> str:
         return str(

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import difflib
 import inspect
 import time
 import uuid
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
 
@@ -49,14 +52,15 @@ class VllmBackend:
     def __init__(self, spec: Start) -> None:
         self._spec = spec
         _refuse_unknown(spec.options)
-        self._arguments = vllm_settings.arguments_for(spec.mode, spec.options)
+        arguments = vllm_settings.arguments_for(spec.mode, spec.options)
         # Ray's workers could not import the probe, and vLLM takes only one extension.
         self._probed = "worker_extension_cls" not in spec.options and not any(
             spec.options.get(name) == "ray"
             for name in ("distributed_executor_backend", "data_parallel_backend")
         )
         probe = {"worker_extension_cls": f"{__name__}.RankProbe"} if self._probed else {}
-        self._llm = vllm.LLM(model=spec.model, **self._arguments, **probe)
+        self._llm = vllm.LLM(model=spec.model, **arguments, **probe)
+        self._in_flight: dict[str, tuple[Future[Completion], Callable[[Any], Completion]]] = {}
         self._config = self._llm.llm_engine.vllm_config
         self.tokens = Tokens(self._llm.get_tokenizer(), _chat_template(spec.options))
 
@@ -64,26 +68,21 @@ class VllmBackend:
         options = self._spec.options
         ranks = self._llm.collective_rpc("laneproof_rank_report") if self._probed else []
         mode, evidence = vllm_settings.resolved_mode(self._config, ranks)
-        unhonoured = vllm_settings.unhonoured(options, self._config)
-        if self._spec.patch:
-            unhonoured["patch"] = "only the embedded engine takes a patch"
+        files = provenance.of_vllm(self._spec.model, options)
+        files["versions"]["vllm"] = vllm.__version__
         return EngineInfo(
             mode=mode,
             mode_evidence=evidence,
             capabilities=Capabilities(
-                grammars=["regex", "json_schema"], token_ids=True, score=True, concurrent=False
+                grammars=["regex", "json_schema"], token_ids=True, score=True, concurrent=True
             ),
             settings=vllm_settings.resolved(self._config),
-            unhonoured=unhonoured,
-            versions={**provenance.versions(), "vllm": vllm.__version__},
-            build_sha256=provenance.build_sha256(vllm),
+            unhonoured=vllm_settings.unhonoured(options, self._config),
             tokenizer_sha256=self.tokens.sha256(),
             special_tokens=self.tokens.special(),
             context_length=self._config.model_config.max_model_len,
             devices=[rank["device"] for rank in ranks],
-            **provenance.model_identity(
-                self._spec.model, options.get("revision"), options.get("download_dir")
-            ),
+            **files,
         )
 
     def compile_grammar(self, kind: GrammarKind, grammar: str) -> str | None:
@@ -97,14 +96,36 @@ class VllmBackend:
         backend: str | None = getattr(params.structured_outputs, "_backend", None)
         return backend
 
-    def generate(self, request: Generate) -> Completion:
+    def generate(self, request: Generate) -> Completion | Future[Completion]:
         prompt: dict[str, Any] = {"prompt_token_ids": request.prompt_token_ids}
         if request.cold:
             prompt["cache_salt"] = uuid.uuid4().hex
         params = self._params(request)
         started_at, clock = time.time(), time.perf_counter()
-        output = self._run(prompt, params)
-        elapsed_s = time.perf_counter() - clock
+
+        def finish(output: Any) -> Completion:
+            return self._completion(request, output, started_at, time.perf_counter() - clock)
+
+        if not request.overlap:
+            return finish(self._run(prompt, params))
+        with _refusals():
+            (queued,) = self._llm.enqueue([prompt], params, use_tqdm=False)
+        future: Future[Completion] = Future()
+        # vLLM adds a random suffix to its counter here, and takes it off again in the output.
+        self._in_flight[queued.partition("-")[0]] = future, finish
+        return future
+
+    def step(self) -> bool:
+        """An error here ends the worker, and with it every request in flight."""
+        for output in self._llm.llm_engine.step():
+            if output.finished:
+                future, finish = self._in_flight.pop(output.request_id)
+                future.set_result(finish(output))
+        return bool(self._in_flight)
+
+    def _completion(
+        self, request: Generate, output: Any, started_at: float, elapsed_s: float
+    ) -> Completion:
         choice = output.outputs[0]
         if choice.finish_reason in ("abort", "error"):
             raise RuntimeError(f'vLLM ended the request with "{choice.finish_reason}"')
@@ -119,6 +140,8 @@ class VllmBackend:
             finish_reason=choice.finish_reason,
             started_at=started_at,
             elapsed_s=elapsed_s,
+            # Only with the option disable_log_stats = false.
+            first_token_s=getattr(output.metrics, "first_token_latency", None),
             prompt_tokens=len(request.prompt_token_ids),
             normal_tokens=len(self.tokens.encode(text)),
             cached_tokens=output.num_cached_tokens,
@@ -128,11 +151,10 @@ class VllmBackend:
         params = vllm.SamplingParams(max_tokens=1, prompt_logprobs=request.top_k, detokenize=False)
         prompt = {"prompt_token_ids": request.prompt_token_ids + request.token_ids}
         positions = self._run(prompt, params).prompt_logprobs[len(request.prompt_token_ids) :]
-        scores = []
-        for token, entries in zip(request.token_ids, positions, strict=True):
-            rivals = sorted(((i, e.logprob) for i, e in entries.items()), key=lambda r: -r[1])
-            scores.append(TokenScore(entries[token].logprob, rivals[: request.top_k]))
-        return scores
+        return [
+            TokenScore.among({i: e.logprob for i, e in entries.items()}, token, request.top_k)
+            for token, entries in zip(request.token_ids, positions, strict=True)
+        ]
 
     def _params(self, request: Generate) -> Any:
         grammar = None
@@ -156,10 +178,19 @@ class VllmBackend:
         )
 
     def _run(self, prompt: dict[str, Any], params: Any) -> Any:
-        try:
+        assert not self._in_flight, (
+            "`generate` would swallow the outputs of the overlapping requests"
+        )
+        with _refusals():
             return self._llm.generate([prompt], params, use_tqdm=False)[0]
-        except (ValueError, VLLMValidationError) as error:  # one class in 0.20.1, two later
-            raise Refusal(f"vLLM refuses the request: {error}") from error
+
+
+@contextlib.contextmanager
+def _refusals() -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, VLLMValidationError) as error:  # one class in 0.20.1, two later
+        raise Refusal(f"vLLM refuses the request: {error}") from error
 
 
 def _refuse_unknown(options: dict[str, Any]) -> None:

@@ -87,14 +87,14 @@ def unhonoured(options: dict[str, Any], config: Any) -> dict[str, str]:
     for name, wanted in options.items():
         if name in _TABLES and isinstance(wanted, dict):
             for key, value in wanted.items():
-                actual = getattr(getattr(config, name), key, _MISSING)
+                actual = getattr(getattr(config, name, None), key, _MISSING)
                 if actual is _MISSING:
                     found[f"{name}.{key}"] = "this vLLM does not keep such a setting"
                 elif _overridden(value, actual):
                     found[f"{name}.{key}"] = f"vLLM used {_plain(actual)} instead of {value}"
         elif name not in _REWRITTEN:
             for section in _FLAT_SECTIONS:
-                actual = getattr(getattr(config, section), _RENAMED.get(name, name), _MISSING)
+                actual = getattr(getattr(config, section, None), _RENAMED.get(name, name), _MISSING)
                 if actual is not _MISSING:
                     if _overridden(wanted, actual):
                         found[name] = f"vLLM used {_plain(actual)} instead of {wanted}"
@@ -116,6 +116,6 @@ def _plain(value: object) -> object:
         return value.name
     if isinstance(value, (list, tuple)):
         return [_plain(item) for item in value]
-    if value is None or isinstance(value, (bool, int, float, str)):
+    if value is None or isinstance(value, (bool, int, float)):
         return value
     return str(value).removeprefix("torch.")

@@ -35,6 +35,8 @@ class EngineInfo:
     mode: ResolvedMode
     mode_evidence: str
     capabilities: Capabilities
+    model: str | None = None
+    """As a server names it."""
     settings: dict[str, Any] = field(default_factory=dict)
     unhonoured: dict[str, str] = field(default_factory=dict)
     """Each option that the engine ignored or changed, with what it did instead."""
@@ -56,6 +58,7 @@ class Generate:
     grammar_kind: GrammarKind | None = None
     grammar: str = ""
     cold: bool = False
+    overlap: bool = False
     temperature: float = 0.0
     top_p: float = 1.0
     top_k: int = 0
@@ -74,10 +77,15 @@ class Completion:
     finish_reason: str | None
     started_at: float
     elapsed_s: float
+    first_token_s: float | None = None
+    reasoning: str = ""
+    """What a server filed apart from the answer."""
     prompt_tokens: int | None = None
     normal_tokens: int | None = None
     """The length of `text` as the tokenizer would write it, however it was spelled."""
     cached_tokens: int | None = None
+    draft_tokens: int | None = None
+    accepted_draft_tokens: int | None = None
     saw_nan: bool = False
 
 
@@ -94,3 +102,7 @@ class TokenScore:
 
     logprob: float
     top: list[tuple[int, float]]
+
+    @classmethod
+    def among(cls, logprobs: dict[int, float], token: int, top_k: int) -> TokenScore:
+        return cls(logprobs[token], sorted(logprobs.items(), key=lambda pair: -pair[1])[:top_k])

@@ -4,6 +4,7 @@ The folder named by SCRIPTED holds `script.json`. Requests are numbered from 1 a
 logged to `requests.jsonl`; every process started is logged to `pids`.
 """
 
+import itertools
 import json
 import os
 import signal
@@ -48,6 +49,12 @@ def act(step):
         raise VLLMValidationError(step["refuse"])
 
 
+def preflight_answer(grammar):
+    if not grammar or SCRIPT.get("ignores_grammars"):
+        return " G, H, I, J"
+    return "qz7-kkxw" if grammar.regex else '{"qz7": "kxw"}'
+
+
 class LLM:
     def __init__(self, model, **options):
         log("pids", os.getpid())
@@ -70,7 +77,8 @@ class LLM:
         )
         self.tokenizer = Tokenizer(SCRIPT.get("generation_prompt", "[assistant]"))
         self.seen = set()
-        self.pending = []
+        self.queued = []
+        self.numbers = itertools.count()
 
     def get_tokenizer(self):
         return self.tokenizer
@@ -83,10 +91,24 @@ class LLM:
     def generate(self, prompts, params, use_tqdm):
         return [self.answer(prompts[0], params)]
 
+    def enqueue(self, prompts, params, use_tqdm):
+        number = str(next(self.numbers))
+        self.queued.append((number, prompts[0], params))
+        return [f"{number}-suffix"]
+
+    def step(self):
+        """Finishes the newest request, so that answers come out of order."""
+        time.sleep(0.02)
+        log("batches.jsonl", len(self.queued))
+        number, prompt, params = self.queued.pop()
+        return [Bag(**vars(self.answer(prompt, params)), finished=True, request_id=number)]
+
     def answer(self, prompt, params):
         asked = self.tokenizer.decode(prompt["prompt_token_ids"])
         if asked == "Hello":  # the worker's way to have a grammar compiled
             step = {"text": "", **SCRIPT.get("grammar", {})}
+        elif "Recite the alphabet" in asked:
+            step = {"text": preflight_answer(params.structured_outputs)}
         else:
             step = self.next_step(asked, prompt, params)
         act(step)
@@ -102,7 +124,7 @@ class LLM:
             finish_reason=step.get("finish_reason", "length" if cut_off else "stop"),
             stop_reason=None,
         )
-        return Bag(outputs=[choice], num_cached_tokens=16 if warm else 0)
+        return Bag(outputs=[choice], num_cached_tokens=16 if warm else 0, metrics=None)
 
     def next_step(self, asked, prompt, params):
         grammar = params.structured_outputs and vars(params.structured_outputs)

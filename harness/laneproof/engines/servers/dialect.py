@@ -1,0 +1,85 @@
+"""What the three dialects share."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from laneproof.definitions.lane import Lane
+from laneproof.definitions.lane_file import merged
+from laneproof.engines.protocol import Rendered, Request
+from laneproof.engines.servers.endpoint import Endpoint, Reply
+from laneproof.engines.servers.events import E, Wire, parse
+from laneproof.errors import DefinitionError, EngineError, suggestion
+from laneproof.records.attempt import Prompt
+from laneproof.worker.wire import Completion, EngineInfo, TokenScore
+
+T = TypeVar("T")
+
+
+class Tokenized(Wire):
+    tokens: list[int]
+
+
+class ListedModel(Wire):
+    id: str
+    root: str | None = None
+    max_model_len: int | None = None
+
+
+class _Models(Wire):
+    data: list[ListedModel]
+
+
+class Dialect(ABC):
+    greeting = Prompt(user="Hello", format="raw")
+    """A prompt that this server is known to take."""
+
+    def __init__(self, lane: Lane, endpoint: Endpoint) -> None:
+        self.lane, self.endpoint = lane, endpoint
+
+    @abstractmethod
+    def meet(self) -> EngineInfo:
+        """Learn what the server is, and have it really generate: /health can outlast a hang."""
+
+    @abstractmethod
+    def render(self, prompt: Prompt) -> Rendered: ...
+
+    @abstractmethod
+    def generate(self, request: Request) -> Completion: ...
+
+    def score(self, prompt_ids: list[int], token_ids: list[int], top_k: int) -> list[TokenScore]:
+        raise DefinitionError(f"lane {self.lane.name}: {self.lane.engine} cannot score a prompt")
+
+    def ask(self, model: type[E], path: str, body: object = None) -> E:
+        reply = self.endpoint.send(path, body)
+        if reply.fault:
+            raise reply.fault
+        return parse(model, bytes(reply.body))
+
+    def complete(self, path: str, body: dict[str, Any], request: Request) -> Reply:
+        tokens = request.max_tokens + len(request.prompt.token_ids or ())
+        return self.endpoint.send(path, merged(body, self.lane.extra_body), tokens)
+
+    def template_fields(self) -> dict[str, Any]:
+        """The lane's extra fields that concern the chat template and not the generation."""
+        return {k: v for k, v in self.lane.extra_body.items() if k.startswith("chat_template")}
+
+    def served_model(self) -> ListedModel:
+        """The lane's model as the server lists it, or the only one that it serves."""
+        listed, wanted = self.ask(_Models, "/v1/models").data, self.lane.model
+        for model in listed:
+            if wanted and wanted in (model.id, model.root):
+                return model
+        if len(listed) == 1 and not (wanted and self.lane.attaches):
+            return listed[0]
+        problem = f'does not serve "{wanted}"' if wanted else "needs the lane to name a model"
+        hint = suggestion(wanted or "", [model.id for model in listed])
+        raise DefinitionError(f"lane {self.lane.name}: the server {problem}{hint}")
+
+
+def if_known(question: Callable[[], T]) -> T | None:
+    """For what a server need not tell."""
+    try:
+        return question()
+    except (DefinitionError, EngineError):
+        return None

@@ -1,0 +1,173 @@
+"""HTTP with deadlines and a size limit, and with nothing on the clock but the server.
+
+While a reply arrives, its bytes are only stamped and kept. Parsing comes afterwards.
+"""
+
+import contextlib
+import http.client
+import json
+import socket
+import ssl
+import time
+from dataclasses import dataclass, field
+from typing import Any
+from urllib.parse import urlsplit
+
+from laneproof.definitions.lane import Deadlines
+from laneproof.engines.servers import faults
+from laneproof.errors import EngineError, TransientError
+
+_CONNECT_DEADLINE_S = 10
+_BASE_REPLY_BYTES = 16 << 20
+_BYTES_PER_TOKEN = 4096  # an event a token, with twenty rivals' log-probabilities
+_DONE = (b"\ndata: [DONE]", b"\ndata:[DONE]")
+
+
+@dataclass
+class Reply:
+    started_at: float
+    is_stream: bool = False
+    body: bytearray = field(default_factory=bytearray)
+    arrivals: list[tuple[int, float]] = field(default_factory=list)
+    """The length of the body after each read, and the seconds since the request was sent."""
+    elapsed_s: float = 0.0
+    fault: EngineError | None = None
+    """Why the body stops where it does. What did arrive may say more."""
+
+
+class Endpoint:
+    def __init__(self, base_url: str, api_key: str | None, deadlines: Deadlines) -> None:
+        self._url = url = urlsplit(base_url)
+        path = url.path.rstrip("/")
+        self._root = path.removesuffix("/v1")
+        self._api = path or "/v1"
+        self._tls = ssl.create_default_context() if url.scheme == "https" else None
+        self._headers = {"Content-Type": "application/json", "Connection": "close"}
+        if api_key:
+            self._headers["Authorization"] = f"Bearer {api_key}"
+        self.deadlines = deadlines
+        self._in_flight: set[socket.socket] = set()
+        self._aborted = False
+
+    def json(self, path: str, body: object = None) -> Any:
+        reply = self.send(path, body)
+        if reply.fault:
+            raise reply.fault
+        try:
+            return json.loads(reply.body)
+        except (ValueError, RecursionError):
+            raise faults.malformed(
+                f"something other than JSON at {path}", bytes(reply.body)
+            ) from None
+
+    def send(self, path: str, body: object = None, tokens: int = 0) -> Reply:
+        """POST `body`, or GET without one. A path under /v1 goes under the base URL's own."""
+        path = self._api + path[3:] if path.startswith("/v1/") else self._root + path
+        url = f"{self._url.scheme}://{self._url.netloc}{path}"
+        if self._url.query:
+            path += f"{'&' if '?' in path else '?'}{self._url.query}"
+        payload = None if body is None else json.dumps(body).encode()
+        # A connection each, made before the clock starts: a kept one may have been closed unseen.
+        with contextlib.closing(self._connect(url)) as connection:
+            sock = connection.sock
+            self._in_flight.add(sock)
+            try:
+                if self._aborted:
+                    raise EngineError("the engine has been closed")
+                return self._exchange(connection, url, path, payload, tokens)
+            finally:
+                self._in_flight.discard(sock)
+
+    def _connect(self, url: str) -> http.client.HTTPConnection:
+        host, port = self._url.hostname or "", self._url.port
+        connection = (
+            http.client.HTTPSConnection(host, port, timeout=_CONNECT_DEADLINE_S, context=self._tls)
+            if self._tls
+            else http.client.HTTPConnection(host, port, timeout=_CONNECT_DEADLINE_S)
+        )
+        try:
+            connection.connect()
+        except OSError as error:
+            connection.close()
+            message = f"cannot connect to {url}: {error.strerror or error}"
+            raise TransientError(message, code="connection_failed") from None
+        connection.sock.settimeout(self.deadlines.attempt_s)
+        return connection
+
+    def _exchange(
+        self,
+        connection: http.client.HTTPConnection,
+        url: str,
+        path: str,
+        payload: bytes | None,
+        tokens: int,
+    ) -> Reply:
+        sock = connection.sock
+        reply, clock = Reply(time.time()), time.perf_counter()
+        try:
+            connection.request("GET" if payload is None else "POST", path, payload, self._headers)
+            response = connection.getresponse()
+        except TimeoutError:
+            raise self._hang(url) from None
+        except (OSError, http.client.HTTPException) as error:
+            message = f"{url} hung up without an answer: {error!r}"
+            raise TransientError(message, code="connection_failed") from None
+        with response:
+            try:
+                self._read(
+                    response, sock, reply, clock, _BASE_REPLY_BYTES + tokens * _BYTES_PER_TOKEN
+                )
+            except TimeoutError:
+                reply.fault = self._silence(url, time.perf_counter() - clock)
+            except (OSError, http.client.HTTPException):
+                reply.fault = faults.cut_short()
+        reply.elapsed_s = time.perf_counter() - clock
+        reply.is_stream = "json" not in response.getheader("Content-Type", "")
+        if response.status != 200:
+            retry_after = response.getheader("Retry-After")
+            raise faults.from_status(url, response.status, bytes(reply.body[:4096]), retry_after)
+        return reply
+
+    def _read(
+        self,
+        response: http.client.HTTPResponse,
+        sock: socket.socket,
+        reply: Reply,
+        clock: float,
+        limit: int,
+    ) -> None:
+        body, arrivals = reply.body, reply.arrivals
+        attempt_s, stall_s = self.deadlines.attempt_s, self.deadlines.stall_s
+        while chunk := response.read1(1 << 16):
+            now = time.perf_counter() - clock
+            if now >= attempt_s:
+                raise TimeoutError
+            if not arrivals or now > attempt_s - stall_s:
+                sock.settimeout(min(stall_s, attempt_s - now))
+            body += chunk
+            arrivals.append((len(body), now))
+            if len(body) > limit:
+                message = f"the reply grew past {limit >> 20} MB"
+                reply.fault = EngineError(message, code="reply_too_large")
+                return
+            if b"[DONE]" in chunk and body.rstrip().endswith(_DONE):
+                return  # some servers hold the connection open afterwards
+        if response.length:
+            raise http.client.IncompleteRead(b"")
+
+    def _silence(self, url: str, after_s: float) -> EngineError:
+        if after_s >= self.deadlines.attempt_s:
+            return self._hang(url)
+        message = f"the stream stalled for {self.deadlines.stall_s:g} s (deadlines.stall_s)"
+        return TransientError(message, code="stream_stalled")
+
+    def _hang(self, url: str) -> EngineError:
+        message = f"{url} gave no whole answer in {self.deadlines.attempt_s:g} s"
+        return EngineError(message, code="engine_hang")
+
+    def abort(self) -> None:
+        """Make every request fail at once, those in flight too."""
+        self._aborted = True
+        for sock in self._in_flight.copy():
+            with contextlib.suppress(OSError):
+                sock.shutdown(socket.SHUT_RDWR)

@@ -1,0 +1,104 @@
+"""A reply as typed, timed events."""
+
+import bisect
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from pydantic import BaseModel, ConfigDict, NonNegativeInt, ValidationError
+
+from laneproof.engines.servers import faults
+from laneproof.engines.servers.endpoint import Reply
+
+_LINE = re.compile(rb"([^\r\n]*)(?:\r\n|\n|\r)")
+
+
+class Wire(BaseModel):
+    """A server's JSON. What laneproof reads must have its type; the rest is passed over."""
+
+    model_config = ConfigDict(strict=True, defer_build=True)
+
+
+class Timings(Wire):
+    """llama.cpp's, on its own endpoint and on its OpenAI ones."""
+
+    cache_n: NonNegativeInt | None = None
+    draft_n: NonNegativeInt | None = None
+    draft_n_accepted: NonNegativeInt | None = None
+
+
+E = TypeVar("E", bound=Wire)
+
+
+@dataclass
+class Events(Generic[E]):
+    timed: list[tuple[float | None, E]]
+    """With the seconds since the request, unless the server answered in one piece."""
+    done: bool
+
+
+def read_events(reply: Reply, model: type[E]) -> Events[E]:
+    """Raises the fault that best explains the reply, if it has one."""
+    if reply.fault and (reply.fault.code == "reply_too_large" or not reply.is_stream):
+        raise reply.fault
+    events = Events[E]([], done=not reply.is_stream)
+    for at, data in _sse(reply) if reply.is_stream else [(None, bytes(reply.body))]:
+        if data.strip() == b"[DONE]":
+            events.done = True
+            return events
+        if faults.is_error(data):
+            raise faults.in_stream(data)
+        events.timed.append((at, parse(model, data)))
+    if reply.fault:
+        raise reply.fault
+    return events
+
+
+def parse(model: type[E], data: bytes) -> E:
+    try:
+        return model.model_validate_json(data)
+    except ValidationError as error:
+        first = error.errors()[0]
+        where = ".".join(map(str, first["loc"]))
+        reason = f"a bad {where} ({first['msg']})" if where else "an event that cannot be read"
+        raise faults.malformed(reason, data) from None
+
+
+def _sse(reply: Reply) -> Iterator[tuple[float | None, bytes]]:
+    body = bytes(reply.body)
+    # Unfinished, a last event is a cut stream's rag. Only the end mark needs no blank line.
+    body = body.rstrip() + b"\n\n" if body.rstrip().endswith(b"[DONE]") else body
+    body = body[: max(body.rfind(b"\n"), body.rfind(b"\r")) + 1]
+    data: list[bytes] = []
+    failed, end = False, 0
+    for match in _LINE.finditer(body):
+        name, _, value = match[1].partition(b":")
+        if name in (b"data", b"error"):
+            data.append(value.removeprefix(b" "))
+            failed, end = failed or name == b"error", match.end(1)
+        elif name == b"event":
+            failed = value.strip() == b"error"
+        elif name not in (b"", b"id", b"retry"):
+            # The standard says to ignore such a line, but it may be what is left of a token.
+            raise faults.malformed("a line that is no part of an event", match[1])
+        elif not match[1] and data:
+            if failed:
+                raise faults.in_stream(b"\n".join(data))
+            yield reply.arrivals[bisect.bisect_left(reply.arrivals, (end,))][1], b"\n".join(data)
+            data = []
+
+
+def holds_nan(logprobs: Any) -> bool:
+    """Servers write NaN as NaN, or as a null where a log-probability belongs."""
+    if isinstance(logprobs, dict):
+        return logprobs.get("logprob", 0) is None or any(map(holds_nan, logprobs.values()))
+    if isinstance(logprobs, list):
+        return any(map(holds_nan, logprobs))
+    return isinstance(logprobs, float) and math.isnan(logprobs)
+
+
+def whole_ids(ids: list[int], reported: int | None) -> list[int] | None:
+    """Ids with some missing are worse than none: they would be hashed and audited as whole."""
+    return ids if ids and reported in (None, len(ids)) else None

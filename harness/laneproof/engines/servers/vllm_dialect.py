@@ -1,0 +1,192 @@
+"""vLLM's server, given token ids so that the prompt is exactly ours."""
+
+import re
+import threading
+import uuid
+from dataclasses import replace
+from functools import cache, lru_cache
+from types import SimpleNamespace
+from typing import Any
+
+from laneproof.definitions.lane import Lane
+from laneproof.engines.prompts import Messages, prompt_text
+from laneproof.engines.protocol import Rendered, Request
+from laneproof.engines.servers.dialect import Dialect, Tokenized, if_known
+from laneproof.engines.servers.endpoint import Endpoint
+from laneproof.engines.servers.events import Wire
+from laneproof.engines.servers.openai_stream import STREAMING, read_answer
+from laneproof.records.attempt import Prompt
+from laneproof.worker import vllm_settings
+from laneproof.worker.tokens import with_one_bos
+from laneproof.worker.wire import Capabilities, Completion, EngineInfo, TokenScore
+
+_COMPILE_MODES = {0: "NONE", 1: "STOCK_TORCH_COMPILE", 2: "DYNAMO_TRACE_ONCE", 3: "VLLM_COMPILE"}
+_CUDAGRAPH_MODES = {
+    "0": "NONE",
+    "1": "PIECEWISE",
+    "2": "FULL",
+    "[2, 0]": "FULL_DECODE_ONLY",
+    "[2, 1]": "FULL_AND_PIECEWISE",
+}
+_DRAFT_COUNTERS = re.compile(
+    rb"^vllm:spec_decode_num_(draft|accepted)_tokens_total(?:\{.*\})? (\S+)$", re.MULTILINE
+)
+
+
+class _Detokenized(Wire):
+    prompt: str
+
+
+class _Version(Wire):
+    version: str
+
+
+class _ServerInfo(Wire):
+    vllm_config: dict[str, Any]
+
+
+class _Logprob(Wire):
+    logprob: float
+
+
+class _Scored(Wire):
+    prompt_logprobs: list[dict[int, _Logprob] | None]
+
+
+class _Scores(Wire):
+    choices: list[_Scored]
+
+
+class VllmDialect(Dialect):
+    def __init__(self, lane: Lane, endpoint: Endpoint) -> None:
+        super().__init__(lane, endpoint)
+        self._model = ""
+        self._bos: list[int] = []
+        self._drafts: tuple[int, int] | None = None
+        self._counting = threading.Lock()
+        self._token_text = cache(lambda token: self._decode([token]))
+        self._normal_tokens = lru_cache(256)(lambda text: len(self._encode(text)))
+
+    def meet(self) -> EngineInfo:
+        model = self.served_model()
+        self._model = model.id
+        plain, begun = self._encode("a"), self._encode("a", special=True)
+        self._bos = begun[:1] if begun[:1] != plain[:1] else []
+        self.generate(Request(self.render(self.greeting), max_tokens=1))
+        self._drafts = self._draft_totals()
+        version = if_known(lambda: self.ask(_Version, "/version").version)
+        info = EngineInfo(
+            mode="unknown",
+            mode_evidence="the server has no /server_info; start it with VLLM_SERVER_DEV_MODE=1",
+            capabilities=Capabilities(
+                grammars=["regex", "json_schema"], token_ids=True, score=True, concurrent=True
+            ),
+            model=model.root or model.id,
+            versions={"vllm": version} if version else {},
+            context_length=model.max_model_len,
+        )
+        told = if_known(lambda: self.ask(_ServerInfo, "/server_info?config_format=json"))
+        if told is None:
+            return info
+        config = _as_config(told.vllm_config)
+        mode, evidence = vllm_settings.resolved_mode(config, [])
+        return replace(
+            info,
+            mode=mode,
+            mode_evidence=evidence,
+            settings=vllm_settings.resolved(config),
+            unhonoured=vllm_settings.unhonoured(self.lane.options, config),
+        )
+
+    def render(self, prompt: Prompt) -> Rendered:
+        text, thinking_open = prompt_text(prompt, self._template)
+        ids = with_one_bos(self._bos if prompt.format == "raw" else [], self._encode(text))
+        return Rendered(prompt, text, ids, thinking_open)
+
+    def generate(self, request: Request) -> Completion:
+        body: dict[str, Any] = {
+            "model": self._model,
+            "prompt": request.prompt.token_ids,
+            "max_tokens": request.max_tokens,
+            **dict(request.sampling),
+            "stop": request.stop,
+            "stop_token_ids": self.lane.stop_token_ids,
+            "include_stop_str_in_output": True,
+            "skip_special_tokens": False,
+            "spaces_between_special_tokens": False,
+            "return_token_ids": True,
+            **STREAMING,
+        }
+        if grammar := request.grammar:
+            field = "regex" if grammar.kind == "regex" else "json"
+            body["structured_outputs"] = {field: grammar.text}
+        if request.cold:
+            body["cache_salt"] = uuid.uuid4().hex
+        answer = read_answer(self.complete("/v1/completions", body, request))
+        done = answer.completion
+        text = done.text
+        if done.finish_reason == "stop" and answer.stop_string is None and done.token_ids:
+            # Keeping stop strings keeps the end token's text as well.
+            text = text.removesuffix(self._token_text(done.token_ids[-1]))
+        drafted, accepted = self._new_drafts()
+        return replace(
+            done,
+            text=text,
+            normal_tokens=if_known(lambda: self._normal_tokens(text)),
+            draft_tokens=drafted,
+            accepted_draft_tokens=accepted,
+        )
+
+    def score(self, prompt_ids: list[int], token_ids: list[int], top_k: int) -> list[TokenScore]:
+        body = {"model": self._model, "prompt": prompt_ids + token_ids, "max_tokens": 1}
+        (scored,) = self.ask(_Scores, "/v1/completions", {**body, "prompt_logprobs": top_k}).choices
+        return [
+            TokenScore.among(
+                {i: entry.logprob for i, entry in (entries or {}).items()}, token, top_k
+            )
+            for token, entries in zip(
+                token_ids, scored.prompt_logprobs[len(prompt_ids) :], strict=True
+            )
+        ]
+
+    def _template(self, messages: Messages) -> str:
+        body = {"model": self._model, "messages": messages, "add_generation_prompt": True}
+        return self._decode(self.ask(Tokenized, "/tokenize", body | self.template_fields()).tokens)
+
+    def _encode(self, text: str, special: bool = False) -> list[int]:
+        body = {"model": self._model, "prompt": text, "add_special_tokens": special}
+        return self.ask(Tokenized, "/tokenize", body).tokens
+
+    def _decode(self, ids: list[int]) -> str:
+        return self.ask(_Detokenized, "/detokenize", {"model": self._model, "tokens": ids}).prompt
+
+    def _draft_totals(self) -> tuple[int, int] | None:
+        reply = if_known(lambda: self.endpoint.send("/metrics"))
+        counters = _DRAFT_COUNTERS.findall(reply.body) if reply else []
+        drafted, accepted = (
+            sum(int(float(count)) for kind, count in counters if kind == wanted)
+            for wanted in (b"draft", b"accepted")
+        )
+        return (drafted, accepted) if counters else None
+
+    def _new_drafts(self) -> tuple[int | None, int | None]:
+        """vLLM counts drafts by server, so under concurrency only these figures' sums are right."""
+        with self._counting:
+            before = self._drafts
+            now = self._draft_totals() if before else None
+            if not (before and now):
+                return None, None
+            self._drafts = now
+            return now[0] - before[0], now[1] - before[1]
+
+
+def _as_config(tables: dict[str, Any]) -> SimpleNamespace:
+    """The server's JSON, in the shape that the offline engine's config has."""
+    compilation = dict(tables.get("compilation_config") or {})
+    mode, cudagraph = compilation.get("mode"), compilation.get("cudagraph_mode")
+    compilation["mode"] = _COMPILE_MODES.get(mode) if isinstance(mode, int) else mode
+    compilation["cudagraph_mode"] = _CUDAGRAPH_MODES.get(str(cudagraph))
+    tables = {**tables, "compilation_config": compilation}
+    return SimpleNamespace(
+        **{name: SimpleNamespace(**t) for name, t in tables.items() if isinstance(t, dict)}
+    )

@@ -1,0 +1,82 @@
+"""The most memory that a tree of processes held, sampled while it runs."""
+
+import contextlib
+import re
+import threading
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Self
+
+import psutil
+import pynvml
+
+_INTERVAL_S = 2
+# The kernel's DRM accounting: "vram" for Intel's xe and for AMD, "local" for Intel's i915.
+_DRM_CLIENT = re.compile(r"^drm-(?:pdev|client-id):\s*(\S+)", re.MULTILINE)
+_DRM_MEMORY = re.compile(r"^drm-resident-(?:vram|local)\d*:\s*(\d+) ?(KiB|MiB|)$", re.MULTILINE)
+_UNITS = {"": 1, "KiB": 1 << 10, "MiB": 1 << 20}
+
+
+class PeakMemory:
+    """Watches the descendants of `pid`. A figure that cannot be read stays None."""
+
+    def __init__(self, pid: int | None) -> None:
+        self.host_bytes: int | None = None
+        self.gpu_bytes: int | None = None
+        self._pid = pid
+        self._done = threading.Event()
+        self._watcher = threading.Thread(target=self._watch, daemon=True)
+
+    def __enter__(self) -> Self:
+        self._watcher.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._done.set()
+        self._watcher.join(_INTERVAL_S)
+
+    def _watch(self) -> None:
+        if self._pid is None:
+            return
+        with contextlib.suppress(pynvml.NVMLError):
+            pynvml.nvmlInit()
+        self._sample()
+        while not self._done.wait(_INTERVAL_S):
+            self._sample()
+        self._sample()
+
+    def _sample(self) -> None:
+        with contextlib.suppress(psutil.Error):
+            family = psutil.Process(self._pid).children(recursive=True)
+            pids = {member.pid for member in family}
+            host = sum(member.memory_info().rss for member in family)
+            gpu = _nvidia_bytes(pids) + drm_bytes(_gpu_handles(pids))
+            self.host_bytes = max(host, self.host_bytes or 0) or None
+            self.gpu_bytes = max(gpu, self.gpu_bytes or 0) or None
+
+
+def _nvidia_bytes(pids: set[int]) -> int:
+    try:
+        devices = map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount()))
+        users = [
+            u for device in devices for u in pynvml.nvmlDeviceGetComputeRunningProcesses(device)
+        ]
+    except pynvml.NVMLError:
+        return 0
+    return sum(user.usedGpuMemory or 0 for user in users if user.pid in pids)
+
+
+def _gpu_handles(pids: set[int]) -> list[str]:
+    infos = []
+    for pid in pids if Path("/dev/dri").exists() else ():
+        for link in Path(f"/proc/{pid}/fd").glob("*"):
+            with contextlib.suppress(OSError):
+                if link.readlink().is_relative_to("/dev/dri"):
+                    infos.append(Path(f"/proc/{pid}/fdinfo/{link.name}").read_text())
+    return infos
+
+
+def drm_bytes(fdinfos: Iterable[str]) -> int:
+    """A client counts once, however many descriptors and processes share it."""
+    clients = {tuple(_DRM_CLIENT.findall(info)): _DRM_MEMORY.findall(info) for info in fdinfos}
+    return sum(int(size) * _UNITS[unit] for regions in clients.values() for size, unit in regions)

@@ -1,0 +1,51 @@
+"""Launching a lane only to put it through the whole of preflight."""
+
+import contextlib
+from pathlib import Path
+
+from laneproof.definitions.files import shown
+from laneproof.definitions.lane_file import load_lane
+from laneproof.definitions.request import RunRequest
+from laneproof.definitions.suite import Suite
+from laneproof.definitions.task import PromptFormat
+from laneproof.engines.diagnosis import refuse_survivors
+from laneproof.engines.environment import lane_environment, masker_for
+from laneproof.engines.launch import launch_engine
+from laneproof.engines.protocol import Engine
+from laneproof.errors import DefinitionError
+from laneproof.processes.log import Log
+from laneproof.records import disk
+from laneproof.records.attempt import Prompt
+from laneproof.records.preflight import Examination
+from laneproof.records.store import new_run_id
+from laneproof.running.observer import Observer
+from laneproof.running.preflight import Needs, preflight
+
+
+def examine(request: RunRequest, observer: Observer) -> Examination:
+    lane = load_lane(Suite.at(request.suite), request.lane, request.lane_flags)
+    env = lane_environment(lane)
+    path = Path("runs", f"{new_run_id(lane.name)}-doctor.log").absolute()
+    if not lane.attaches:
+        with disk.writing(path):
+            path.parent.mkdir(exist_ok=True)
+        observer.say(f"Engine log: {shown(path)}")
+    log = Log(path, masker_for(lane, env))
+    observer.doing("starting the engine")
+    with contextlib.closing(launch_engine(lane, env, log)) as engine:
+        observer.doing("preflight")
+        prompt_format = request.task_flags.prompt_format or _format_it_takes(engine)
+        needs = Needs(engine.info.capabilities.grammars, prefill=True, format=prompt_format)
+        found = preflight(lane, engine, needs, log.mask)
+    refuse_survivors(log)
+    return Examination(
+        lane=lane.name, requested_mode=lane.mode, engine=engine.info, preflight=found
+    )
+
+
+def _format_it_takes(engine: Engine) -> PromptFormat:
+    try:
+        engine.render(Prompt(user="Hello"))
+    except DefinitionError:
+        return "raw"
+    return "chat"
