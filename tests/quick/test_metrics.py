@@ -80,7 +80,8 @@ def test_overlapping_requests_count_once_in_wall_time():
 
 
 def test_an_unknown_count_gives_no_rate_rather_than_a_low_one():
-    m = metrics([Row("accepted", 1.0, 10), Row("accepted", 1.0, None, repeat_index=1)], 2)
+    uncounted = Row("accepted", 1.0, None, repeat_index=1, started_at=5)
+    m = metrics([Row("accepted", 1.0, 10), uncounted], 2)
     assert m.effective_accepted_output_tok_s is None
     assert m.seconds_per_accepted_output == 1
 

@@ -5,17 +5,13 @@ import json
 
 import pytest
 
+from support.workspace import LAB_COMMAND
+
 SKELETON_TAIL = (
     "</p><ul><li>GPUs ready</li><li>Model loaded</li><li>Benchmarks passing</li></ul>"
     "</section></main><footer>Updated: Ready</footer></body></html>"
 )
 PAGE = "All systems operational." + SKELETON_TAIL
-LAB_COMMAND = """
-    --mode graph --prompt-format chat --assistant-prefill skeleton_open --task skeleton_status_html
-    --warmup-runs 1 --repeat 30 --retry-until-pass 5 --out OUT/result.json --sites-dir OUT/sites
-    --max-tokens 96 --max-model-len 4096 --max-num-batched-tokens 512 --enable-prefix-caching
-    --structured-skeleton-regex
-"""
 
 
 def note_codes(result):
@@ -30,7 +26,7 @@ def test_the_labs_bare_command_runs_the_default_lane(workspace):
     )
     workspace.write("suite.toml", 'default_lane = "scripted"')
 
-    done = workspace.laneproof("run", *LAB_COMMAND.split(), "--json")
+    done = workspace.laneproof("run", *LAB_COMMAND, "--json")
 
     assert done.status == 0, done.stderr
     result = workspace.read_json("OUT/result.json")

@@ -12,6 +12,12 @@ import psutil
 
 FAKE_VLLM = Path(__file__).with_name("fake_vllm")
 COMMAND = [sys.executable, "-m", "laneproof"]
+LAB_COMMAND = """
+    --mode graph --prompt-format chat --assistant-prefill skeleton_open --task skeleton_status_html
+    --warmup-runs 1 --repeat 30 --retry-until-pass 5 --out OUT/result.json --sites-dir OUT/sites
+    --max-tokens 96 --max-model-len 4096 --max-num-batched-tokens 512 --enable-prefix-caching
+    --structured-skeleton-regex
+""".split()  # noqa: SIM905
 
 
 @dataclass

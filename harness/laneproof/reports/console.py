@@ -1,10 +1,15 @@
 """Terminal output in which no user's or model's text can act as markup or as an escape."""
 
+from collections.abc import Iterable
+
 from rich.console import Console
 from rich.text import Text
 
 from laneproof.printable import visible
 from laneproof.records.attempt import Problem
+
+Fact = tuple[str, str]
+"""A label and a line. An empty label continues the fact above."""
 
 
 def console(*, stderr: bool = False) -> Console:
@@ -18,6 +23,11 @@ def line(*parts: str | tuple[str, str]) -> Text:
         words, style = (part, None) if isinstance(part, str) else part
         text.append(visible(words, keep="\n"), style)
     return text
+
+
+def show_facts(out: Console, facts: Iterable[Fact], indent: int = 2) -> None:
+    for label, text in facts:
+        out.print(line((f"{' ' * indent}{label:<10} ", "dim"), text))
 
 
 def show_problem(out: Console, problem: Problem) -> None:

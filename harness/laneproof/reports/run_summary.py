@@ -8,68 +8,111 @@ from rich.console import Console
 
 from laneproof.analysis.statistics import CONFIDENCE
 from laneproof.definitions.files import shown
-from laneproof.printable import plural
-from laneproof.records.result import Metrics, Result, TaskResult
-from laneproof.reports.console import line
+from laneproof.printable import plural, quote
+from laneproof.records.result import Metrics, Result, Runtime, TaskResult, Window
+from laneproof.reports.console import Fact, line, show_facts
 
-_STYLES = {"passed": "bold green", "failed": "bold red", "incomplete": "bold yellow"}
+_STYLES = {
+    "passed": "bold green",
+    "failed": "bold red",
+    "refused": "bold red",
+    "incomplete": "bold yellow",
+}
 _MOST_LISTED = 12
-
-Fact = tuple[str, str]
+_GIB = 1 << 30
 
 
 def show_result(out: Console, result: Result) -> None:
     runtime, overall = result.runtime, result.metrics
     word = "INTERRUPTED" if result.interrupted else result.status.upper()
-    out.print(line((word, _STYLES[result.status]), f"  {runtime.lane}  ", _headline(overall)))
-    mode = runtime.resolved_mode.replace("not_applicable", "not applicable")
-    _show(out, [("lane", f"{runtime.engine}, mode {mode}, {runtime.model}")])
+    headline = _headline(overall, runtime.concurrency)
+    out.print(line((word, _STYLES[result.status]), f"  {runtime.lane}  {headline}"))
+    show_facts(out, [("lane", describe_lane(runtime))])
+    figures = [*_figures(overall), *_memory(runtime)]
     if len(result.tasks) == 1:
         ((name, task),) = result.tasks.items()
-        _show(out, [("task", name), *_figures(overall), *_findings(task)])
-    else:
-        _show(out, list(_figures(overall)))
-        width = max(map(len, result.tasks))
-        for name, task in result.tasks.items():
-            status = (f"{task.status:<10}", _STYLES[task.status])
-            out.print(line("  ", status, f" {name:<{width}}  {_headline(task.metrics)}"))
-            _show(out, [f for f in _findings(task) if f[0] != "hashes" or _varied(task)], indent=13)
+        show_facts(out, [("task", name), *figures, *_findings(task)])
+    elif overall.all_attempt_decode_elapsed_s:
+        show_facts(out, figures)
+        _show_tasks(out, result)
+    show_facts(out, _timeline(result.timeline))
     for note in result.notes:
         out.print(line(("  note       ", "yellow"), note.message))
     folder = shlex.quote(shown(Path(result.run_dir)))
-    _show(out, [("evidence", folder)])
-    if result.status == "incomplete":
-        _show(out, [("continue", f"laneproof run --resume {folder}")])
+    show_facts(out, [("evidence", folder)])
+    if result.status == "incomplete" and not (result.error and result.error.source == "definition"):
+        show_facts(out, [("continue", f"laneproof run --resume {folder}")])
 
 
-def _show(out: Console, facts: list[Fact], indent: int = 2) -> None:
-    for label, text in facts:
-        out.print(line((f"{' ' * indent}{label:<10} ", "dim"), text))
+def describe_lane(runtime: Runtime) -> str:
+    mode = None if runtime.resolved_mode == "not_applicable" else f"mode {runtime.resolved_mode}"
+    return ", ".join(filter(None, [runtime.engine, mode, runtime.model]))
 
 
-def _headline(m: Metrics) -> str:
+def _show_tasks(out: Console, result: Result) -> None:
+    width = max(map(len, result.tasks))
+    for name, task in result.tasks.items():
+        status = (f"{task.status:<10}", _STYLES[task.status])
+        headline = _headline(task.metrics, result.runtime.concurrency)
+        out.print(line("  ", status, f" {name:<{width}}  {headline}"))
+        show_facts(out, [f for f in _findings(task) if f[0] != "hashes" or _varied(task)], 13)
+
+
+def _headline(m: Metrics, concurrency: int) -> str:
     delivered = f"{m.accepted_outputs}/{m.expected_outputs} delivered"
     if m.effective_accepted_output_tok_s is None:
         return delivered
-    return f"{delivered}, {m.effective_accepted_output_tok_s:.1f} effective tok/s"
+    if concurrency == 1:
+        return f"{delivered}, {m.effective_accepted_output_tok_s:.1f} effective tok/s"
+    return (
+        f"{delivered}, {m.effective_wall_accepted_output_tok_s:.1f} effective tok/s by the wall "
+        f"clock, {concurrency} in flight ({m.effective_accepted_output_tok_s:.1f} a request)"
+    )
+
+
+def _known(*figures: tuple[float | None, str]) -> list[str]:
+    return [template.format(value) for value, template in figures if value]
 
 
 def _figures(m: Metrics) -> Iterator[Fact]:
     if not m.judged_repeats:
         return
-    speeds = [
+    speeds = _known(
         (m.seconds_per_accepted_output, "{:.3g} s an output"),
         (m.effective_accepted_normal_tok_s, "{:.1f} tok/s in normally tokenized text"),
         (m.all_output_tok_s, "{:.1f} raw"),
-    ]
-    known = [template.format(value) for value, template in speeds if value]
-    yield "speed", ", ".join([*known, f"cache {m.cache}"])
+    )
+    yield "speed", ", ".join([*speeds, f"cache {m.cache}"])
+    latency, first_token = m.latency_s, m.time_to_first_token_s
+    timings = _known(
+        (latency.p50 if latency else None, "median {:.3g} s"),
+        (latency.p99 if latency else None, "p99 {:.3g} s"),
+        (first_token.p50 if first_token else None, "first token {:.3g} s"),
+        (m.prefill_tok_s, "prefill {:.0f} tok/s"),
+        (m.decode_tok_s, "decode {:.1f} tok/s"),
+        (m.draft_acceptance_rate, "{:.0%} of drafts accepted"),
+    )
+    yield "latency", ", ".join(timings)
     first = f"{m.first_attempt_passes}/{m.judged_repeats}"
     if bound := m.first_attempt_pass_rate_lower_bound:
-        first += f", at least {int(bound * 1000 + 0.5) / 10}% with {CONFIDENCE:.0%} confidence"
+        first += f", at least {bound:.1%} with {CONFIDENCE:.0%} confidence"
     yield "first try", first
     if m.repeats_one_greedy_request and m.judged_repeats > 1:
         yield "", "the repeats are one greedy request, which tests only repeatability"
+
+
+def _memory(runtime: Runtime) -> Iterator[Fact]:
+    host, gpu = runtime.peak_memory_bytes or 0, runtime.peak_gpu_memory_bytes or 0
+    if peaks := _known((host / _GIB, "{:.2f} GiB at most"), (gpu / _GIB, "{:.2f} GiB on GPUs")):
+        yield "memory", ", ".join(peaks)
+
+
+def _timeline(windows: list[Window]) -> Iterator[Fact]:
+    for index, window in enumerate(windows):
+        rate = _known((window.effective_wall_accepted_output_tok_s, "{:.1f} tok/s"))
+        failed = window.rejected_attempts + window.engine_errors
+        said = ", ".join([f"{failed} of {plural(window.attempts, 'attempt')} failed", *rate])
+        yield "" if index else "over time", f"from {window.start_s:>7.1f} s  {said}"
 
 
 def _varied(task: TaskResult) -> bool:
@@ -77,6 +120,8 @@ def _varied(task: TaskResult) -> bool:
 
 
 def _findings(task: TaskResult) -> Iterator[Fact]:
+    if task.first_output is not None:
+        yield "output", quote(task.first_output, 72)
     compared = {name: level for name, level in task.stability.items() if level.compared}
     if _varied(task):
         yield (

@@ -106,7 +106,8 @@ class LLM:
     def answer(self, prompt, params):
         asked = self.tokenizer.decode(prompt["prompt_token_ids"])
         if asked == "Hello":  # the worker's way to have a grammar compiled
-            step = {"text": "", **SCRIPT.get("grammar", {})}
+            is_preflight = "qz7" in str(params.structured_outputs)
+            step = {"text": "", **({} if is_preflight else SCRIPT.get("grammar", {}))}
         elif "Recite the alphabet" in asked:
             step = {"text": preflight_answer(params.structured_outputs)}
         else:

@@ -1,0 +1,40 @@
+"""An engine that is missing fails these tests; it does not skip them."""
+
+import subprocess
+
+import pytest
+
+from support.engines import LLAMA_BIN, SMALL_MODEL, run_script, serving
+
+
+@pytest.fixture(scope="session")
+def models(tmp_path_factory):
+    return tmp_path_factory.mktemp("models")
+
+
+@pytest.fixture(scope="session")
+def tiny_minimax(models):
+    run_script("write_tiny_minimax.py", SMALL_MODEL, models / "tiny-minimax")
+    return models / "tiny-minimax"
+
+
+@pytest.fixture(scope="session")
+def gguf(models):
+    """The small model as a GGUF of some type, such as Q8_0."""
+    run_script("write_gguf.py", SMALL_MODEL, models / "small-F16.gguf")
+
+    def of_type(kind):
+        path = models / f"small-{kind}.gguf"
+        if not path.exists():
+            command = [LLAMA_BIN / "llama-quantize", models / "small-F16.gguf", path, kind]
+            subprocess.run(command, check=True, capture_output=True)
+        return path
+
+    return of_type
+
+
+@pytest.fixture(scope="session")
+def llama_server(models, gguf):
+    command = [LLAMA_BIN / "llama-server", "--model", gguf("Q8_0"), "--parallel", "4"]
+    with serving([*command, "--ctx-size", "8192"], models / "llama-server.log") as url:
+        yield url

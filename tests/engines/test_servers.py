@@ -1,0 +1,115 @@
+"""The three dialects, on real llama.cpp and real vLLM, started by laneproof and attached to."""
+
+import json
+import tomllib
+
+import psutil
+import pytest
+
+from support.engines import LLAMA_BIN, ROOT, SMALL_MODEL, VLLM_PYTHON, answers, serving
+
+TASKS = ["--task", "skeleton_status_html", "--task", "port_json"]
+
+
+@pytest.fixture(scope="module")
+def vllm_server(models):
+    command = [VLLM_PYTHON, "-m", "vllm.entrypoints.openai.api_server", "--model", SMALL_MODEL]
+    command += ["--dtype", "float32", "--max-model-len", "2048", "--enforce-eager"]
+    env = tomllib.loads((ROOT / "lanes/small-vllm.toml").read_text())["env"]
+    with serving(command, models / "vllm-server.log", env) as url:
+        yield url
+
+
+def write_lane(workspace, **settings):
+    lines = (f"{key} = {json.dumps(str(value))}\n" for key, value in settings.items())
+    return workspace.write("mine.toml", "".join(lines))
+
+
+def deliver(workspace, lane, *flags, concurrency=1):
+    """Both tasks, one output of each for every request in flight."""
+    counts = ["--repeat", concurrency, "--concurrency", concurrency, "--warmup-runs", 0]
+    done = workspace.laneproof(
+        "run", "--lane", lane, *TASKS, *counts, *flags, "--run-dir", "run", "--json"
+    )
+    assert done.status == 0, done.stdout + done.stderr
+    assert done.json["metrics"]["first_attempt_passes"] == 2 * concurrency
+    pages = [a for a in workspace.attempts() if a["task"] == "skeleton_status_html"]
+    assert all(a["text"].endswith("</html>") and "DOCTYPE" not in a["text"] for a in pages)
+    assert all(0 < a["first_token_s"] < a["elapsed_s"] for a in pages)
+    assert max(a["started_at"] for a in pages) < min(a["ended_at"] for a in pages)
+    return done.json
+
+
+def finding(result, check):
+    return next(f for f in result["preflight"]["findings"] if f["check"] == check)
+
+
+def processes_with(word):
+    commands = (process.info["cmdline"] or [] for process in psutil.process_iter(["cmdline"]))
+    return [command for command in commands if word in command]
+
+
+def test_the_example_lane_starts_and_stops_llama_server(workspace, gguf):
+    model = workspace.folder / "own.gguf"
+    model.symlink_to(gguf("Q8_0"))
+    lane = write_lane(workspace, extends="llama-server", program=LLAMA_BIN / "llama-server")
+
+    result = deliver(workspace, lane, "--model", model, "--max-num-seqs", 4, concurrency=4)
+
+    assert result["runtime"]["peak_memory_bytes"] > model.stat().st_size
+    assert "--cache-type-k q8_0" in (workspace.folder / "run/engine.log").read_text()
+    assert processes_with(str(model)) == []
+
+
+def test_the_example_lane_starts_and_stops_vllms_server(workspace):
+    name = f"started-in-{workspace.folder.parent.name}"
+    flags = ["--python", VLLM_PYTHON, "--mode", "eager", "--option", f"served_model_name={name}"]
+
+    result = deliver(workspace, "vllm-server", *flags, "--cold", concurrency=4)
+
+    assert (result["runtime"]["resolved_mode"], result["metrics"]["cache"]) == ("eager", "cold")
+    assert processes_with(name) == []
+
+
+@pytest.mark.parametrize("concurrency", [1, 4])
+def test_a_running_llama_server_is_used_and_left_running(workspace, llama_server, concurrency):
+    lane = write_lane(workspace, engine="llama-server", base_url=llama_server)
+    deliver(workspace, lane, concurrency=concurrency)
+    assert all(attempt["token_ids"] for attempt in workspace.attempts())
+    assert answers(f"{llama_server}/health")
+
+
+def test_a_running_vllm_server_is_used_and_its_mode_is_not_guessed(workspace, vllm_server):
+    lane = write_lane(workspace, engine="vllm-server", base_url=vllm_server)
+    result = deliver(workspace, lane, concurrency=4)
+    assert (result["runtime"]["resolved_mode"], result["metrics"]["cache"]) == ("unknown",) * 2
+    assert answers(f"{vllm_server}/health")
+
+
+def test_the_openai_dialect_on_vllm(workspace, vllm_server):
+    field = "structured_outputs.regex"
+    lane = write_lane(workspace, engine="openai", base_url=vllm_server, regex_field=field)
+    assert deliver(workspace, lane)["runtime"]["preflight"]["echoes_prefill"] is False
+
+
+def test_the_openai_dialect_on_llama_cpp_finds_and_removes_the_echo(workspace, llama_server):
+    regex = {"regex_field": "grammar", "regex_syntax": "gbnf"}
+    lane = write_lane(workspace, engine="openai", base_url=llama_server, **regex)
+    assert deliver(workspace, lane)["runtime"]["preflight"]["echoes_prefill"] is True
+
+
+@pytest.mark.parametrize(
+    ("server", "field"),
+    [("llama_server", "structured_outputs.regex"), ("vllm_server", "guided_regex")],
+)
+def test_a_grammar_field_that_is_ignored_gets_the_lane_refused(workspace, request, server, field):
+    url = request.getfixturevalue(server)
+    lane = write_lane(workspace, engine="openai", base_url=url, regex_field=field)
+
+    examined = workspace.laneproof("doctor", lane, "--json")
+    done = workspace.laneproof("run", "--lane", lane, *TASKS, "--run-dir", "run", "--json")
+
+    assert (examined.status, finding(examined.json, "regex")["status"]) == (1, "failed")
+    assert (done.status, done.json["status"]) == (1, "refused")
+    assert "the grammar is ignored" in done.stderr
+    assert workspace.attempts() == []
