@@ -37,10 +37,8 @@ TARGET = 0.01
 
 
 def default_folders() -> list[Path]:
-    """This environment's packages, its standard library, and the system's documentation."""
-    paths = sysconfig.get_paths()
-    folders = map(Path, (paths["purelib"], paths["stdlib"], "/usr/share/doc"))
-    return [folder for folder in folders if folder.is_dir()]
+    """This environment's packages, and its Python's standard library."""
+    return [Path(sysconfig.get_path(name)) for name in ("purelib", "stdlib")]
 
 
 def candidates(folders: list[Path], format: Format) -> list[Path]:

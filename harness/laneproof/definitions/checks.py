@@ -55,7 +55,7 @@ class CheckSettings(Definition):
     """Sentences in a row that differ only in a counter."""
     max_doubled_words: NonNegativeInt = 2
     min_distinct_words: PositiveInt = 9
-    """Among 32 words of prose in a row."""
+    """Among 32 words of prose in a row. Words that only recycle phrases need twice as many."""
 
     @field_validator("off")
     @classmethod

@@ -63,3 +63,15 @@ def test_time_grows_with_the_text_and_no_faster(failures, unit):
         return time.process_time() - started
 
     assert cost(50_000) < 30 * max(cost(5_000), 0.005)  # quadratic would be 100 times
+
+
+@pytest.mark.parametrize("piece", ["{} hello hello hello ", "w{} ........................ B "])
+def test_many_repeats_do_not_each_read_a_long_prompt_again(failures, piece):
+    def cost(pieces):
+        text = "".join(piece.format(n) for n in range(pieces))
+        prompt = "Say hello 20 times. " + "The mill stands by the river. " * pieces
+        started = time.process_time()
+        failures(text, prompt=prompt)
+        return time.process_time() - started
+
+    assert cost(2_000) < 30 * max(cost(200), 0.005)

@@ -48,6 +48,7 @@ def test_nul_is_the_engines_fault_and_is_placed_in_the_raw_text(failures, text, 
         ("The Ġgate Ġcloses", "tokenizer_marker"),
         ("It closes.ĊĊThen we go.", "tokenizer_marker"),
         ("One<0x0A>Two", "tokenizer_marker"),
+        ("It is ⁇ fine.", "tokenizer_marker"),
         ("They are play ##ing.", "tokenizer_marker"),
     ],
 )
@@ -71,6 +72,7 @@ def test_markers_in_place_of_all_spaces_are_the_engines_fault(failures, text):
         "Ġorġ u Ċensu marru l-Ġgantija.",
         "## Heading\n\n#define JOIN(a, b) a ## b",
         "5 µm, 5 μm, 10 kΩ, 10 \u2126, 2πr, Δt, α = 0.05, sinθ, μmol, ∑ ℝ 𝑥 ≤ ∞ ™ €",
+        "y = r cosθsinφ",
         "Use <s>old</s> new prices.",
         "f <|> g, x |> f, tool [ARGS]",
         "ChatML ends a turn with `<|im_end|>`.",
@@ -89,12 +91,20 @@ def test_references_that_browsers_understand_pass(failures):
     """<|im_end|> <|endoftext|> <|eot_id|> <|reserved_special_token_7|> <s> </s> [INST] <<SYS>>
     <start_of_turn> <unused17> <pad> <eos> <unk> [TOOL_CALLS] [control_12] <｜end▁of▁sentence｜>
     <｜Assistant｜> ]~b] [e~[ ]~!b[ <|channel|> <|return|> <turn|> [PAD] [gMASK] <extra_id_0>
-    <minimax:tool_call>""".split(),  # noqa: SIM905
+    <minimax:tool_call> <EOS_TOKEN> <PAD>""".split(),  # noqa: SIM905
 )
 def test_a_well_known_special_token_is_a_leak_unless_the_prompt_names_it(failures, token):
     text = f"Stock is low.{token} Order more."
     assert ("special_token", 13) in [(f.code, f.position) for f in failures(text)]
     assert failures(text, prompt=f"Where does {token} go?") == []
+
+
+def test_a_special_token_that_was_cut_short_is_a_leak(codes):
+    assert codes("Stock is low.<|im_end") == {"special_token"}
+
+
+def test_a_run_of_a_special_token_is_a_leak_though_the_prompt_names_it(codes):
+    assert codes("It fills." + "<pad>" * 8, prompt="What is <pad>?") == {"special_token"}
 
 
 def test_s_around_the_whole_output_is_no_element(codes):
@@ -121,6 +131,8 @@ def test_the_models_own_special_tokens_are_leaks(codes):
         ("open και shut", 5),
         (r'{"a": "\n\u5c71"}', 9),
         ("page ٣", 5),
+        ("open，then shut", 4),
+        ("bay 1２", 5),
         ("a 𐌀 b", 2),
     ],
 )

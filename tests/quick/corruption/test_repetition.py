@@ -66,12 +66,17 @@ CORRUPT = {
         "closing braces": '{"a": 1' + "}" * 90,
         "fences": "Here:\n" + "```\n" * 40,
         "combining marks": "e" + "\u0301" * 40,
+        "nothing but a symbol": "#" * 31,
+        "nothing but a digit": "3" * 31,
+        "a symbol that draws no line": "The boiler is " + "@" * 50,
+        "a string of such": json.dumps({"note": "$" * 40}),
         "base64 without end": "data:image/png;base64,iVBORw0KGgo" + "A" * 500,
     },
     "word_loop": {
         "three": page("<p>All whiskey whiskey whiskey</p>"),
         "in JSON": '{"answer": "42", "unit": " whiskey whiskey whiskey whiskey2"}',
         "an article": "Open the the the valve.",
+        "one letter": "It is a a a a a a mill.",
         "capitals": "Harbour harbour HARBOUR is closed.",
         "accented": "Le café café café café est ouvert.",
         "after a label": "Status: ready ready ready ready",
@@ -94,6 +99,8 @@ CORRUPT = {
         "a statement": "import sys\n" + "import os\n" * 12,
         "in a string": json.dumps({"text": "Go on. " + "The tide is high.\n" * 6}),
         "array items": json.dumps({"tags": ["oak", *["ash", "fir"] * 20]}),
+        "three array items in turn": json.dumps(["rye", "oat", "bran"] * 12),
+        "second thoughts": "Wait, no. " * 10,
         "records": json.dumps([{"name": "Ada", "letter": "A"}] * 20),
         "paragraphs": page("<p>The depot is open every day.</p>" * 5),
         "list items": page("<ul>" + "<li>Ready</li>" * 60 + "</ul>"),
@@ -117,6 +124,7 @@ CORRUPT = {
     },
     "drifting_loop": {
         "digits": "It is " + shuffled(["3", "3", "3", "33", "30", "03"], 50),
+        "marks and a few words": shuffled([",", ",", ".", ".", "the", "of", "a"], 40),
         "digits and a word": "Totals " + shuffled(["1", "1", "1", "11", "crate", "0"], 50),
         "phrases": shuffled(["the pump is on", "and the tank is full", "so it is on"], 18, ", "),
         "a phrase that swells and shrinks": "".join(
@@ -145,6 +153,7 @@ HEALTHY = {
     "rules": "Title\n" + "=" * 80 + "\n\nText.\n\n" + "- " * 40 + "\n\n" + "*" * 120 + "\nEnd.",
     "an underline of quotes": "Opening hours\n'''''''''''''\n\nEight to five.",
     "a banner": "!!!!!!!!!!!!!!!!!\n!! Mind the gap !!\n!!!!!!!!!!!!!!!!!",
+    "a Lisp banner": ";" * 60 + "\n;; Setup\n" + ";" * 60,
     "a comment rule": "x = 1\n# Helpers " + "-" * 68,
     "a heading between dashes": "Done.\n" + "-" * 30 + " Summary " + "-" * 30,
     "leaders": "Preface " + "." * 50 + " 3\nRoutes" + " ." * 25 + " 11",
@@ -195,6 +204,9 @@ HEALTHY = {
     "hashes": f"0x{'0' * 64} and {'f' * 64} and 0b{'1' * 32}",
     "fractions": f"1/3 is 0.{'3' * 40} and 1/7 is 0.{'142857' * 6}.",
     "base64": json.dumps({"wav": base64.b64encode(b"RIFF$\x08WAVEfmt" + bytes(600)).decode()}),
+    "base64 of white": base64.b64encode(b"BM6\x04(header)" + b"\xff" * 150 + b"end").decode(),
+    "wrapped base64": base64.encodebytes(bytes(range(99)) + bytes(300) + b"trailer").decode(),
+    "escaped bytes": "key = b'" + r"\x00" * 32 + "'",
     "DNA": "The repeat is ATG" + "CAG" * 18 + "TAA.",
     "emoji": "⭐⭐⭐⭐⭐ 🎉🎉🎉 " + "👨‍👩‍👧‍👦" * 4 + " " + "🟩" * 20 + " 🇳🇴🏳️‍🌈",
     "only stars": "★★★★★★★★★★",
@@ -260,12 +272,36 @@ def test_one_loop_is_one_failure(failures):
         ("hello " * 10, "Say hello ten times."),
         ("I will not run in the hall.\n" * 20, 'Write "I will not run in the hall." 20 times.'),
         (" ".join(map(str, range(1, 301))), "Count from 1 to 300."),
+        ("The mill is old.\n" * 20, "Print 20 lines that say: The mill is old."),
+        ("7" * 40, "Print the digit 7 forty times."),
+        (str([1] * 300), "Give a 300-element list of ones."),
+        ("1" + "0" * 80, "Write 10 to the power 80 in full."),
         ("It says tora tora tora.", "Copy this: It says tora tora tora."),
     ],
 )
 def test_repetition_passes_only_where_the_prompt_asks_for_it(codes, text, prompt):
     assert codes(text, prompt=prompt) == set()
     assert codes(text, prompt="Say something.")
+
+
+@pytest.mark.parametrize(
+    ("text", "prompt"),
+    [
+        ("Open the the the the mill.", "Write 50 lines about the mill."),
+        ("Flour costs " + "7" * 36, "List 40 items that a mill sells."),
+        ("The mill is old. " * 12, "Give 30 rows of data on the mill, which is old."),
+        ("It is the the the answer.", "What is the value of 12 times 12?"),
+        ("It is the the the answer.", "Why is the cache ten times faster than the disk?"),
+        ("It is the the the answer.", "Say another word ten times."),
+        ("3" * 31, f"Add these: {list(range(50))}"),
+    ],
+)
+def test_a_count_of_something_else_excuses_no_loop(codes, text, prompt):
+    assert codes(text, prompt=prompt)
+
+
+def test_a_language_that_doubles_words_does_not_stutter(failures):
+    assert failures("धीरे धीरे चलो, अलग अलग लोग कभी कभी आते हैं।", prompt="Reply in Hindi.") == []
 
 
 def test_more_copies_than_asked_for_are_a_loop(codes):

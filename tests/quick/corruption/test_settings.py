@@ -1,3 +1,4 @@
+import random
 import re
 from pathlib import Path
 
@@ -57,9 +58,16 @@ def test_a_threshold_is_the_most_that_passes(codes, setting, text, just_enough):
 
 
 def test_the_variety_that_prose_needs_can_be_lowered(codes):
+    six_words = ["so", "it", "is", "rather", "good", "and"]
+    text = " ".join(random.Random(0).sample(six_words * 6, 32))
+    assert "drifting_loop" in codes(text, checks={"min_distinct_words": 7})
+    assert "drifting_loop" not in codes(text, checks={"min_distinct_words": 6})
+
+
+def test_prose_that_recycles_its_phrases_needs_twice_the_variety(codes):
     text = "So " + " ".join("it is " + "very " * int(n) + "good and" for n in "0121002")
-    assert codes(text) == {"drifting_loop"}
-    assert codes(text, checks={"min_distinct_words": 4}) == set()
+    assert codes(text, checks={"min_distinct_words": 4}) == {"drifting_loop"}
+    assert codes(text, checks={"min_distinct_words": 3}) == set()
 
 
 def test_a_task_can_name_every_check():

@@ -61,4 +61,4 @@ def _only_counts(values: list[int], slots: int) -> bool:
 def _is_asked_for(scan: Scan, values: list[int], copies: int) -> bool:
     """The prompt names how far to count. A last copy that differs is not part of the repeat."""
     ends = {values[-1], values[-1] + 1, copies, copies + 1}
-    return not ends.isdisjoint(map(int, _NUMBER.findall(scan.output.prompt.replace(",", ""))))
+    return not ends.isdisjoint(scan.asked.numbers)

@@ -7,11 +7,12 @@ from laneproof.checks.corruption.scan import Finding, Scan
 from laneproof.printable import quote
 
 _SPACE_MARKER = re.compile(r"[▁Ġ](?=[A-Za-z])(?<![A-ZĠĊĦŻ]Ġ)")
-_ASCII_MARKER = re.compile(
+_PLAIN_MARKER = re.compile(
     r"<0x[0-9A-F]{2}>"  # byte fallback
     r"|\[UNK_BYTE_0x"  # llama.cpp
     r"|##(?<=[A-Za-z0-9] ##)[a-z]+"  # WordPiece
     r"|@@(?<=[a-z]@@) [a-z]+"  # subword-nmt
+    r"| ⁇ "  # SentencePiece's unknown piece
 )
 # SentencePiece's marker is also the lowest bar of a sparkline, where it touches no word.
 _SENTENCEPIECE = re.compile(r"▁(?<![▂-█]▁)[^\W_]+|▁(?<=[^\W\d_]▁)(?![▁-█])")
@@ -44,7 +45,7 @@ def tokenizer_marker(scan: Scan) -> Iterator[Finding]:
 
 def _markers(scan: Scan) -> Iterator[re.Match[str]]:
     text = scan.text
-    yield from _ASCII_MARKER.finditer(text)
+    yield from _PLAIN_MARKER.finditer(text)
     if "▁" in text and "▁" not in scan.given:
         yield from _SENTENCEPIECE.finditer(text)
     if ("Ġ" in text or "Ċ" in text) and "Ġ" not in scan.given:

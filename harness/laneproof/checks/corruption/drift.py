@@ -5,13 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from laneproof.checks.corruption.scan import Finding, Scan
-from laneproof.checks.corruption.surroundings import (
-    in_brackets,
-    in_css_value,
-    in_grid,
-    is_asked_for,
-    only_values,
-)
+from laneproof.checks.corruption.surroundings import in_brackets, in_css_value, in_grid, only_values
 from laneproof.checks.corruption.vocabulary import EXCLAIMED, is_value
 from laneproof.printable import quote
 
@@ -70,7 +64,7 @@ def _is_data(scan: Scan, window: list[str], start: int, end: int) -> bool:
     if len(set(map(len, body))) == 1 and (len(body[0]) <= 2 or commonest < 0.75):
         return True
     is_drawing = sum(not any(map(str.isalnum, word)) for word in body) > len(body) / 3
-    if is_drawing or text.count("  ") >= len(body) / 2:
+    if (is_drawing and " , " not in text) or text.count("  ") >= len(body) / 2:
         return True
     is_list = text.count(",") >= len(body) - 1
     if only_values(" ".join(body)):
@@ -83,7 +77,7 @@ def _is_meant(scan: Scan, window: list[str]) -> bool:
     if EXCLAIMED.issuperset(window[3:-3]) and len(window) == _WINDOWS[0]:
         return True
     word, copies = Counter(window).most_common(1)[0]
-    return is_asked_for(scan, word, copies)
+    return scan.asked.allows(word, copies)
 
 
 def _few_sentences(scan: Scan) -> Finding | None:

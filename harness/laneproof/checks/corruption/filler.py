@@ -42,10 +42,9 @@ def punctuation_filler(scan: Scan) -> Iterator[Finding]:
 def _is_filler(scan: Scan, start: int, end: int) -> bool:
     text, most = scan.text, scan.settings.max_marks
     marks = _count(text[start:end])
-    if start <= len(scan.prefill) + 2 and not text[len(scan.prefill) : start].strip():
-        # Nothing else was said. "!" is token 0 in many vocabularies, which NaN logits select.
-        if not scan.after(end).strip() and (marks > most or set(text[start:end]) == {"!"}):
-            return True
+    # "!" is token 0 in many vocabularies, which NaN logits select.
+    if scan.is_whole_answer(start, end) and (marks > most or set(text[start:end]) == {"!"}):
+        return True
     if text[start - 1 : start].isalnum() and _PADDED_WORDS.match(text, start):
         return True
     if marks <= most:
@@ -63,11 +62,15 @@ def _count(marks: str) -> int:
 
 
 def _is_layout(scan: Scan, start: int, end: int) -> bool:
-    """The underline of a heading, the border of a banner, or the empty fields of a CSV row."""
+    """A heading's underline, the border of a banner or comment, or a CSV row's empty fields."""
     left, right = scan.line_around(start, end)
     mark, beside = scan.text[start], scan.lines_beside(start, end)
     if not (left + right).strip():
-        return any(abs(len(line) - (end - start)) <= 2 and line.strip(mark) for line in beside)
+        return any(
+            abs(len(line) - (end - start)) <= 2 or (mark == ";" and line.startswith(mark))
+            for line in beside
+            if line.strip(mark)
+        )
     fields = (left + scan.text[start:end] + right).count(mark)
     return mark in ",;" and any(line.count(mark) == fields for line in beside)
 

@@ -41,8 +41,8 @@ _ASKED = re.compile(
     rf"\b(?:in|into|to|use|using) (?:(?:simplified|traditional|\w+al|modern) )?({_LANGUAGE})\b"
     rf"|\b({_LANGUAGE})(?=\s*+(?:[^\w\s]|\Z)|\n| (?:and|or|for|only|please|with|about|alphabet"
     r"|answer|character|edition|equivalent|greeting|haiku|idiom|label|language|letter|locale|name"
-    r"|numeral|page|paragraph|phrase|poem|proverb|quote|reply|saying|script|sentence|speaker|story"
-    r"|summary|term|text|title|translation|version|word)s?\b)"
+    r"|message|numeral|page|paragraph|phrase|poem|proverb|quote|reply|saying|script|sentence"
+    r"|speaker|story|summary|term|text|title|translation|version|word)s?\b)"
 )
 
 

@@ -13,6 +13,8 @@ _WELL_KNOWN = re.compile(
     r"""
       <(?: [|｜][^\s<>|｜]{1,64}[|｜]>                 # ChatML, Llama 3, Phi, DeepSeek, gpt-oss
          | \|[a-z_]{3,32}> | [a-z_]{3,32}\|>          # Gemma's newer pairs
+         | \|[a-z_]{3,32}\|?\Z                        # cut short by a stop string
+         | (?:BOS|EOS|PAD|UNK)(?:_TOKEN)?>            # Command R, and many small models
          | </?SYS>>                                   # Llama 2
          | /?(?: s | bos | eos | pad | unk | mask | sep | cls | sop | eop
                | (?:unused|extra_id_|reserved_|SPECIAL_|dummy)\d+
@@ -51,7 +53,9 @@ def special_token(scan: Scan) -> Iterator[Finding]:
     for start, end in sorted(spans):
         token = text[start:end]
         meant = token.strip("</>") in elements or token.replace("/", "") in named
-        if not meant and not scan.is_quoted(start, end):
+        if text.startswith(3 * token, start):  # no mention, even of a token that the prompt names
+            yield Finding(start, start + 3 * len(token), f"a run of {quote(token)}")
+        elif not meant and not scan.is_quoted(start, end):
             yield Finding(start, end, f"the special token {quote(token)}")
 
 

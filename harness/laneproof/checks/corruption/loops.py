@@ -6,21 +6,20 @@ from collections.abc import Callable, Iterator
 
 from laneproof.checks.corruption.repeats import Repeat
 from laneproof.checks.corruption.scan import Finding, Scan
-from laneproof.checks.corruption.surroundings import (
-    in_brackets,
-    in_css_value,
-    in_grid,
-    is_asked_for,
-)
+from laneproof.checks.corruption.surroundings import in_brackets, in_css_value, in_grid
 from laneproof.checks.corruption.units import Unit
 from laneproof.checks.corruption.vocabulary import EXCLAIMED
 from laneproof.printable import quote
 
 _DRAWING = re.compile(r"[ -/:-@\[-`{-~\xa0¯·•–—―…‾═-╿\u2190-\u21ff\u2500-\u25ff\u2800-\u28ff]+")
+_NO_RULE = frozenset("@$&:\\`")  # they may shade a picture, but draw no line beside words
 _DIGITS = re.compile(r"\d+|[0-9a-f]*\d[0-9a-f]*|[fFxX]|[ACGT]{2,}")  # also hex, masks and DNA
 _BASE64 = re.compile(r"[A-Za-z0-9+/]*+={0,2}")
+_ENCODED_UNIT = re.compile(r"[A-Za-z0-9]+|/")
+_ESCAPED_BYTE = re.compile(r"\\x[0-9a-fA-F]{2}")
 _NOT_ZERO = re.compile(r"[1-9]|true", re.IGNORECASE)
 _LONG_ANSWER = 120
+_WRAPPED_AT = 76  # MIME's base64 has the longest lines
 _LONGEST_BLANK_DATA = 4096
 
 
@@ -44,20 +43,28 @@ def _excessive(
 ) -> Iterator[Finding]:
     for repeat in repeats:
         if repeat.copies > allowance(scan, repeat):
-            unit = Unit.of(repeat.unit).text.strip()
-            if not is_asked_for(scan, unit, repeat.copies):
-                message = f"{quote(unit, 40)} comes {repeat.copies} times in a row"
+            unit = Unit.of(repeat.unit).text
+            if not scan.asked.allows(unit, repeat.copies):
+                message = f"{quote(unit.strip(), 40)} comes {repeat.copies} times in a row"
                 yield Finding(repeat.start, repeat.end, message)
 
 
 def _character_allowance(scan: Scan, repeat: Repeat) -> float:
-    settings, unit = scan.settings, repeat.unit
-    if not unit.isalnum():
-        return _symbol_allowance(scan, repeat)
+    settings = scan.settings
     if repeat.length <= settings.max_character_repeats:
         return math.inf
     if _in_encoded_data(scan, repeat):
-        return _LONGEST_BLANK_DATA / len(unit)
+        return _LONGEST_BLANK_DATA / len(repeat.unit)
+    # A dead engine repeats one token, and which one depends on the vocabulary.
+    if scan.is_whole_answer(repeat.start, repeat.end):
+        return min(settings.max_item_repeats, _allowance_by_kind(scan, repeat))
+    return _allowance_by_kind(scan, repeat)
+
+
+def _allowance_by_kind(scan: Scan, repeat: Repeat) -> float:
+    settings, unit = scan.settings, repeat.unit
+    if not unit.isalnum():
+        return _symbol_allowance(scan, repeat)
     if _DIGITS.fullmatch(unit):
         in_fraction = re.search(r"\d\.\d*\Z", scan.before(repeat.start)[-20:])
         is_padding = unit not in tuple("23456789")
@@ -77,15 +84,19 @@ def _symbol_allowance(scan: Scan, repeat: Repeat) -> float:
         return 2 * settings.max_item_repeats if unit != "," else settings.max_value_repeats
     left, right = scan.line_around(repeat.start, repeat.end)
     among_words = any(map(str.isalpha, left + right))
+    if among_words and _NO_RULE.issuperset(unit):
+        return settings.max_item_repeats
     return settings.max_rule_length / len(unit) / (2.5 if among_words else 1)
 
 
 def _in_encoded_data(scan: Scan, repeat: Repeat) -> bool:
     """Blank bytes make long runs in base64 and hex. The run must end, and the data go on."""
     before, after = scan.before(repeat.start), scan.after(repeat.end)
-    left, right = _BASE64.findall(before[::-1])[0], _BASE64.findall(after)[0]
-    if not repeat.unit.isascii() or not after:
+    if not (_ENCODED_UNIT.fullmatch(repeat.unit) and after):
         return False
+    if repeat.length <= _WRAPPED_AT:
+        before, after = before.replace("\n", ""), after.replace("\n", "")
+    left, right = _BASE64.findall(before[::-1])[0], _BASE64.findall(after)[0]
     rest = left + right
     looks_encoded = len(rest) >= 16 and not rest.isdigit() and not rest[1:].islower()
     is_hex = len(rest) >= 8 and left.endswith("x0")
@@ -96,6 +107,8 @@ def _in_encoded_data(scan: Scan, repeat: Repeat) -> bool:
 def _phrase_allowance(scan: Scan, repeat: Repeat) -> float:
     settings, unit = scan.settings, Unit.of(repeat.unit)
     phrases, items = settings.max_phrase_repeats, settings.max_item_repeats
+    if _ESCAPED_BYTE.search(2 * repeat.unit) and len(repeat.unit) == 4:
+        return settings.max_value_repeats
     if not unit.words:
         return _value_allowance(scan, repeat, unit)
     if unit.has_syntax or ("," in unit.text and in_brackets(scan, repeat.start)):
@@ -104,7 +117,7 @@ def _phrase_allowance(scan: Scan, repeat: Repeat) -> float:
         return items
     if len(unit.words) == 1 or EXCLAIMED.issuperset(map(str.lower, unit.words)):
         is_natural = "\n" in unit.text or unit.words[0].lower() in EXCLAIMED or len(unit.text) < 3
-        return items / 2 if is_natural else 2 * phrases
+        return items / 2 if is_natural and len(unit.words) == 1 else 2 * phrases
     is_line = "\n" in unit.text
     if len(unit.words) >= (12 if is_line else 5):  # a song may say a short line three times
         return phrases - 1
@@ -121,7 +134,7 @@ def _item_allowance(unit: Unit, phrases: int, items: int) -> float:
     if unit.is_sentence or len(unit.words) > 6:
         return phrases + 2
     is_label = unit.longest_clause == len(unit.words)
-    return items if is_label else items / 2
+    return items if is_label else items / min(max(len(unit.words), 2), 3)
 
 
 def _value_allowance(scan: Scan, repeat: Repeat, unit: Unit) -> float:

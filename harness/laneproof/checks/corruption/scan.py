@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple, Self
 
+from laneproof.checks.corruption.asking import Asked
 from laneproof.checks.corruption.decoding import decoded
 from laneproof.checks.corruption.doubles import Double, doubles_in
 from laneproof.checks.corruption.repeats import Repeat, repeats_in, runs_in
@@ -55,6 +56,10 @@ class Scan:
         return "\n".join(dict.fromkeys([prompt, decoded(prompt, "text").text, self.prefill]))
 
     @cached_property
+    def asked(self) -> Asked:
+        return Asked(self.output.prompt)
+
+    @cached_property
     def repeats(self) -> list[Repeat]:
         return [*runs_in(self.text), *repeats_in(self.text, least_copies=3)]
 
@@ -70,6 +75,16 @@ class Scan:
         if span not in self._copied:
             self._copied[span] = bool(span) and span in self.given
         return self._copied[span]
+
+    def is_whole_answer(self, start: int, end: int) -> bool:
+        """The model wrote nothing else."""
+        first, last = self._written
+        return start <= first and end >= last
+
+    @cached_property
+    def _written(self) -> tuple[int, int]:
+        continuation = self.text[len(self.prefill) :]
+        return len(self.text) - len(continuation.lstrip()), len(self.text.rstrip())
 
     def is_quoted(self, start: int, end: int) -> bool:
         """Set as inline code: the model is talking about it."""

@@ -13,10 +13,14 @@ from laneproof.definitions.checks import SCRIPTS
 from laneproof.printable import quote
 
 # Unknown is the script of private and unassigned characters, which have a check of their own.
-_NOT_LATIN = regex.compile(r"[^\p{sc=Latin}\p{sc=Common}\p{sc=Inherited}\p{sc=Unknown}]+")
+_SHARED = r"\p{sc=Latin}\p{sc=Common}\p{sc=Inherited}\p{sc=Unknown}"
+# Unicode files these under Common, but only Chinese and Japanese use them.
+_HAN_MARKS = "、。，：；！？ー０１２３４５６７８９"
+_NOT_LATIN = regex.compile(rf"(?:[^{_SHARED}]|[{_HAN_MARKS}])++")
 _KANA = {"Hiragana", "Katakana"}
 # Without omicron and the capitals that look Latin: no formula uses them.
 _GREEK_SYMBOLS = re.compile("[α-ξπρσ-ωΓΔΘΛΞΠΣΦΨΩϑϕϖϱϵ\u2126]{1,2}")
+_FUNCTIONS = ("sin", "cos", "tan")
 _LETTERS = re.compile("[a-z]*")
 
 
@@ -46,6 +50,8 @@ def _is_symbol(text: str, start: int, end: int) -> bool:
     """Greek as in 2πr, kΩ, μmol or sinθ, rather than spliced into a word."""
     if not _GREEK_SYMBOLS.fullmatch(text, start, end):
         return False
+    if text.endswith(_FUNCTIONS, 0, start) and text.startswith(_FUNCTIONS, end):
+        return True
     left, right = _letters(text[max(start - 5, 0) : start][::-1]), _letters(text[end : end + 5])
     return left + right <= 4 and (left + right <= 2 or not (left and right))
 
@@ -56,6 +62,8 @@ def _letters(text: str) -> int:
 
 @lru_cache(maxsize=1 << 14)
 def _script_of(char: str) -> str:
+    if char in _HAN_MARKS:
+        return "Han"
     found = _any_script().match(char)
     return (found and found.lastgroup) or "Other"
 

@@ -5,13 +5,15 @@ from collections.abc import Iterator
 
 from laneproof.checks.corruption.doubles import Double
 from laneproof.checks.corruption.scan import Finding, Scan
-from laneproof.checks.corruption.surroundings import in_css_value, is_asked_for
+from laneproof.checks.corruption.surroundings import in_css_value
 from laneproof.checks.corruption.vocabulary import DOUBLED, EXCLAIMED, VALUES
 from laneproof.printable import quote
 
 _NO_WORD = re.compile(r".|[a-f]{2}|x+")  # a variable, a byte in hex, a placeholder
 _CODE_BEFORE = tuple("-./_$@#0123456789")
 _CODE_AFTER = re.compile(r"[(=_]|[-./:]\w")
+_ONE_LETTER_WORD = re.compile(r" [aI] [a-z]{2}")
+_INDIC = re.compile("[\u0900-\u0dff]")  # these languages double words by grammar
 _NEARBY = 80
 
 
@@ -19,12 +21,12 @@ def word_loop(scan: Scan) -> Iterator[Finding]:
     for double in scan.doubles:
         word, copies = double.said, double.copies
         if copies > scan.settings.max_word_repeats and not (
-            _is_value(word)
+            (_is_value(word) and not _is_one_letter_word(scan, double))
             or word in EXCLAIMED
             or _in_identifier(scan, double)
             or in_css_value(scan, double.start)
             or _in_columns(scan, double)
-            or is_asked_for(scan, word, copies)
+            or scan.asked.allows(word, copies)
         ):
             yield Finding(double.start, double.end, f"{quote(word)} comes {copies} times in a row")
 
@@ -50,6 +52,11 @@ def _is_value(word: str) -> bool:
     return word in VALUES or bool(_NO_WORD.fullmatch(word))
 
 
+def _is_one_letter_word(scan: Scan, double: Double) -> bool:
+    """Where a sentence goes on after them, "a" and "I" are no variables."""
+    return bool(_ONE_LETTER_WORD.match(scan.text, double.end - 2))
+
+
 def _in_identifier(scan: Scan, double: Double) -> bool:
     """Such as base64, or a DNA sequence."""
     text = scan.text[double.start : double.end]
@@ -68,7 +75,11 @@ def _in_columns(scan: Scan, double: Double) -> bool:
 
 
 def _is_slip(scan: Scan, double: Double) -> bool:
-    if _is_value(double.said) or DOUBLED.issuperset(double.said.split()):
+    if (
+        _is_value(double.said)
+        or DOUBLED.issuperset(double.said.split())
+        or _INDIC.match(double.said)
+    ):
         return False
     text = scan.text[double.start : double.end]
     first, last = text[: len(double.said)], text[-len(double.said) :]

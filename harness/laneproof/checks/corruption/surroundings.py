@@ -7,13 +7,6 @@ from laneproof.checks.corruption.vocabulary import is_value
 
 _FIELD = re.compile(r"[\w.%+#-]+")
 _CSS_PROPERTY = re.compile(r"\b(?:grid|border|background|transition|animation)[a-z-]*\s*:")
-_TIMES = re.compile(r"\b(\w++)(?= (?:\w++ )?(?:times|copies|lines|rows|items|entries)\b)")
-_NUMBER_WORDS = {
-    word: number
-    for number, word in enumerate(
-        "zero one two three four five six seven eight nine ten eleven twelve".split()  # noqa: SIM905
-    )
-} | {"fifteen": 15, "twenty": 20, "thirty": 30, "forty": 40, "fifty": 50, "hundred": 100}
 
 
 def in_brackets(scan: Scan, start: int) -> bool:
@@ -42,14 +35,3 @@ def in_css_value(scan: Scan, start: int) -> bool:
 
 def only_values(text: str) -> bool:
     return all(map(is_value, _FIELD.findall(text)))
-
-
-def is_asked_for(scan: Scan, unit: str, copies: int) -> bool:
-    """The prompt holds the unit's words, and says "ten times" or the like."""
-    most = max(map(_number, _TIMES.findall(scan.output.prompt.lower())), default=0)
-    words = re.findall(r"[^\W\d_]+", re.sub(r"<[^<>]*>", " ", unit).lower())
-    return copies <= most and all(word in scan.output.prompt.lower() for word in words)
-
-
-def _number(word: str) -> int:
-    return int(word[:9]) if word.isdecimal() else _NUMBER_WORDS.get(word, 0)
