@@ -60,7 +60,8 @@ def _explain(model: type[BaseModel], data: object, problem: ErrorDetails) -> str
             return f'"{key}" is required'
         case "literal_error":
             choices = problem["ctx"]["expected"].split("'")[1::2]
-            return f"{key}: {quote(str(given))} is not allowed{suggestion(str(given), choices)}"
+            hint = suggestion(str(given).lower(), choices)
+            return f"{key}: {quote(str(given))} is not allowed{hint}"
         case "value_error":
             return ": ".join(filter(None, [key, str(problem["ctx"]["error"])]))
         case "model_type" | "dict_type":

@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -137,7 +138,8 @@ class _Table:
         here, names = f"{self.place}, line {header.line}", self._names(header)
         if missing := self.needed.difference(names):
             slot = min(missing)
-            hint = suggestion(slot, {*filter(None, names), *RESERVED} - self.needed)
+            close = get_close_matches(slot, {*names, *RESERVED} - self.needed, n=1)
+            hint = suggestion(slot, close) or f"; it reads {quote(', '.join(header.cells))}"
             raise DefinitionError(f"{here}: the header has no column for {{{{{slot}}}}}{hint}")
         seen: set[str] = set()
         for name in filter(None, names):
@@ -165,9 +167,12 @@ class _Table:
         """Not the csv module, which cannot say whether the spaces around a value were quoted."""
         end = re.escape(separator)
         cell = re.compile(rf' *+(?:"((?:[^"]++|"")*+)" *+|(?!")([^{end}\n]*+))({end}|\n|\Z)')
+        empty_rows = re.compile(rf"(?:[ {end}]*+\n)++")  # a spreadsheet may export a million
         declared = _DECLARED_SEPARATOR.match(self.text)
         at, line = declared.end() if declared else 0, 1
         while at < len(self.text):
+            if empty := empty_rows.match(self.text, at):
+                at, line = empty.end(), line + empty[0].count("\n")
             row, start, more = _Row(line, []), at, True
             while more:
                 if not (found := cell.match(self.text, at)):

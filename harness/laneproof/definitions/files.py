@@ -24,9 +24,12 @@ _MARKS = [
     (codecs.BOM_UTF16_BE, "utf-16"),
 ]
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_KEY = r"""[ \t]*+(?:[\w-]++|"[^"\n]*+"|'[^'\n]*+')[ \t]*+"""
+_DEEP_KEY = re.compile(rf"(?:^|[\[{{,])(?:{_KEY}\.){{{MAX_NESTING}}}", re.MULTILINE)
 _USUAL_CAUSES = {
     "[“”‘’]": "curly quotes should be straight ones",
     "[\xa0\u200b\ufeff]": "the line holds a no-break or invisible space; type it again",
+    "^```": "remove the Markdown fence",
     r"^\s*(//|/\*)": "that is not a comment here",
     r"\b(True|False|TRUE|FALSE)\b": "true and false are in lower case",
 }
@@ -58,7 +61,8 @@ def read_bytes(path: Path) -> bytes:
         with path.open("rb") as file:
             return read_stream(file, shown(path))
     except OSError as error:
-        raise DefinitionError(f"{shown(path)}: cannot be read: {error.strerror}") from None
+        hint = "" if os.path.lexists(path) else near_miss(path)
+        raise DefinitionError(f"{shown(path)}: cannot be read: {error.strerror}{hint}") from None
 
 
 def read_stream(stream: BinaryIO, place: str) -> bytes:
@@ -110,7 +114,7 @@ def read_line(path: Path) -> str:
 def read_toml(path: Path) -> dict[str, Any]:
     text = read_text(path)
     # tomllib takes quadratic time and memory over a dotted key, before any depth can be seen.
-    if re.search(rf"^[ \t\[]*+(?:[\w-]++\.){{{MAX_NESTING}}}", text, re.MULTILINE):
+    if _DEEP_KEY.search(text):
         raise _too_deep(shown(path))
     try:
         data = tomllib.loads(text)
@@ -131,8 +135,10 @@ def parse_json(text: str, place: str) -> Any:
         data = json.loads(text, object_pairs_hook=_unique_keys, parse_constant=_no_constant)
     except json.JSONDecodeError as error:
         at = f"line {error.lineno}, " if "\n" in text else ""
+        comma = text[: error.pos].rstrip().endswith(",") and text.startswith(("}", "]"), error.pos)
+        reason = "a comma after the last item" if comma else error.msg.removesuffix(" at")
         raise DefinitionError(
-            f"{place}: not valid JSON: {error.msg.removesuffix(' at')} "
+            f"{place}: not valid JSON: {reason} "
             f"(at {at}column {error.colno}){_about_line(text, error.lineno)}"
         ) from None
     except ValueError as error:

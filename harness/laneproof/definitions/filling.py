@@ -107,7 +107,10 @@ def value_of(slot: Slot, values: Mapping[str, Any], place: str) -> Any:
     value = values[name]
     match conversion:
         case "json" if isinstance(value, str):
-            return parse_json(value, f"{place}: {slot[0]}")
+            try:
+                return parse_json(value, f"{place}: {slot[0]}")
+            except DefinitionError as error:
+                raise DefinitionError(f"{error}; write a number plainly, as 1350.5") from None
         case "text":
             return _as_text(value)
         case "regex":

@@ -1,6 +1,8 @@
 """Whether a user's JSON Schema or regular expression can be used, and safely."""
 
 import re
+from collections.abc import Collection
+from difflib import get_close_matches
 from typing import Any
 
 import regex
@@ -80,6 +82,7 @@ def _schema_problem(schema: Any) -> str | None:
         cause = error.context[0] if error.context else error
         return f"not a valid JSON Schema at {cause.json_path}: {cause.message[:200]}"
     root = specification_with(dialect, default=DRAFT202012).create_resource(schema)
+    keywords = draft.VALIDATORS
     empty: Registry[Any] = Registry()
     pending = [(root, empty.resolver_with_root(root))]
     while pending:
@@ -89,9 +92,20 @@ def _schema_problem(schema: Any) -> str | None:
             for pattern in filter(None, [part.get("pattern"), *part.get("patternProperties", ())]):
                 if problem := pattern_problem(pattern):
                     return f"pattern {quote(pattern)}: {problem}"
-            if problem := _reference_problem(part, resolver):
+            if problem := _misspelling(part, keywords) or _reference_problem(part, resolver):
                 return problem
         pending += [(sub, resolver.in_subresource(sub)) for sub in resource.subresources()]
+    return None
+
+
+def _misspelling(part: dict[str, Any], keywords: Collection[str]) -> str | None:
+    """JSON Schema ignores an unknown keyword, so a misspelt one would let anything pass."""
+    spellings = {keyword.lower(): keyword for keyword in keywords}
+    for key in part:
+        if key in keywords or key.startswith("x-"):
+            continue
+        if close := get_close_matches(key.lower(), spellings, n=1, cutoff=0.85):
+            return f'unknown keyword {quote(key)} (did you mean "{spellings[close[0]]}"?)'
     return None
 
 

@@ -93,8 +93,7 @@ def _resolve(suite: Suite, file: TaskFile, path: Path) -> Task:
             found = suite.find("prefill", file.prefill, path)
         except DefinitionError as error:
             raise DefinitionError(f"{error}; for the text itself, use prefill_text") from None
-        if not (prefill := read_line(found)):
-            raise DefinitionError(f"{shown(found)}: the prefill is empty")
+        prefill = _read_prefill(found)
     grammar = load_grammar(suite.find("grammar", file.grammar, path)) if file.grammar else None
     settings = {name: getattr(file, name) for name in TaskSettings.model_fields}
     if grammar and grammar.kind == "json_schema" and "format" not in file.model_fields_set:
@@ -107,6 +106,18 @@ def _resolve(suite: Suite, file: TaskFile, path: Path) -> Task:
     task = Task(**settings, name=path.stem, prefill=prefill, grammar=grammar, validators=validators)
     _refuse(shown(path), slot_problems(task, has_cases=file.cases != []))
     return task.model_copy(update={"cases": _cases(task, file, path)})
+
+
+def _read_prefill(path: Path) -> str:
+    prefill = read_line(path)
+    if not prefill:
+        raise DefinitionError(f"{shown(path)}: the prefill is empty")
+    if not prefill.rpartition("\n")[2].strip():
+        raise DefinitionError(
+            f"{shown(path)}: the prefill ends in a blank line; remove it or, if the model is meant "
+            "to see it, write the prefill as the task's prefill_text"
+        )
+    return prefill
 
 
 def _cases(task: Task, file: TaskFile, path: Path) -> list[Case]:
@@ -142,7 +153,7 @@ def _with_flags(suite: Suite, task: Task, flags: TaskFlags) -> Task:
     changes = flags.model_dump(exclude_none=True, exclude={"sampling", "pins"})
     if flags.prefill is not None:
         named = flags.prefill != NONE
-        changes["prefill"] = read_line(suite.find("prefill", flags.prefill)) if named else ""
+        changes["prefill"] = _read_prefill(suite.find("prefill", flags.prefill)) if named else ""
     if flags.grammar is not None:
         named = flags.grammar != NONE
         changes["grammar"] = load_grammar(suite.find("grammar", flags.grammar)) if named else None

@@ -49,10 +49,10 @@ def find_validator(suite: Suite, use: str, within: Path) -> ValidatorEntry:
         if file
         else suite.seen_from(within).files("validator")
     )
-    known: list[str] = []
-    for _, neighbours in itertools.groupby(paths, lambda path: path.parent):
-        entries = list(validators_in(list(neighbours)))
-        found = [entry for entry in entries if entry.function == function]
+    # Only these are parsed, so that a file which is being edited stops no other file's tasks.
+    mentioning = [path for path in paths if function in read_text(path)]
+    for _, neighbours in itertools.groupby(mentioning, lambda path: path.parent):
+        found = [entry for entry in validators_in(list(neighbours)) if entry.function == function]
         if len({entry.path for entry in found}) > 1:
             raise DefinitionError(
                 f'{shown(within)}: validator "{function}" is in both {shown(found[0].path)} and '
@@ -60,12 +60,11 @@ def find_validator(suite: Suite, use: str, within: Path) -> ValidatorEntry:
             )
         if found:
             return found[0]
-        known += (entry.function for entry in entries)
-    undecorated = [path for path in paths if f"def {function}(" in read_text(path)]
+    undecorated = [path for path in mentioning if f"def {function}(" in read_text(path)]
     hint = (
         f" (in {shown(undecorated[0])} it lacks @validator)"
         if undecorated
-        else suggestion(function, known)
+        else suggestion(function, (entry.function for entry in validators_in(paths)))
     )
     raise DefinitionError(f'{shown(within)}: unknown validator "{function}"{hint}')
 

@@ -92,7 +92,7 @@ def test_whatever_the_csv_module_quotes_comes_back_exactly(tmp_path_factory, row
         ('city,people\n"Bern,1\nChur,2\n', "line 2: a quote is not closed"),
         ("city,people,City\nBern,1,Chur\n", 'line 1: two columns are named "city"'),
         ("T\ncity,peple\nBern,1\n", "line 2: the header has no column for {{people}} (did you m"),
-        ("Bern,1\nChur,2\n", "line 1: the header has no column for {{city}}"),
+        ("Bern,1\nChur,2\n", "line 1: the header has no column for {{city}}; it reads"),
         ("city,people\nBern,1\n,3\n", "line 3: {{city}} has no value"),
         ("city;people\nBern;1,5\n", "line 2: {{people|json}}: not valid JSON"),
         ("Bern,1\ncity,people\nChur,2\n", "line 1: looks like a case, but stands above the header"),

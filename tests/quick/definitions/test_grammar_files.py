@@ -30,7 +30,9 @@ def test_a_name_that_fits_two_grammars_must_be_written_whole(load, refusal):
         ("regex", "a+\n\n", "a pattern is one line"),
         ("regex", "a+ \n", "the pattern ends in white space"),
         ("regex", "(a", "not a valid regular expression"),
-        ("json", '{\n"type": "object",\n}', "not valid JSON"),
+        ("json", '{\n"type": "object",\n}', "not valid JSON: a comma after the last item"),
+        ("json", '{"items": {"maxlength": 4}}', 'unknown keyword "maxlength" (did you mean "maxL'),
+        ("json", '{"requird": ["a"]}', 'unknown keyword "requird" (did you mean "required"?)'),
         ("json", '{"type": "objet"}', "not a valid JSON Schema at $.type: 'objet' is not one of"),
         ("json", '{"maxLength": "40"}', "not a valid JSON Schema at $.maxLength"),
         ("json", "[" * 200 + "]" * 200, "nested deeper than the limit of 100 levels"),
@@ -95,6 +97,7 @@ def test_a_schema_that_would_break_a_check_is_refused(schema, message):
     "schema",
     [
         {"properties": {"pattern": {"const": {"pattern": "("}}}},
+        {"properties": {"item": {"example": 1, "x-required": True}}, "minContains": 1},
         {"properties": {"next": {"$ref": "#"}}, "pattern": r"\p{L}+"},
         json.loads('{"items": ' * 40 + "true" + "}" * 40),
     ],

@@ -37,6 +37,7 @@ def test_every_file_of_a_task_reads_the_same_however_it_was_saved(load, encoding
         ("temperature = 1", 'unknown key "temperature" (it belongs under [sampling])'),
         ("[sampling]\nstop = []", 'unknown key "sampling.stop" (it belongs above the first'),
         ('format = "jsno"', 'format: "jsno" is not allowed (did you mean "json"?)'),
+        ('format = "HTML"', 'format: "HTML" is not allowed (did you mean "html"?)'),
         ('max_tokens = "5"', 'max_tokens: should be of type integer, not the text "5" (drop the'),
         ("max_tokens = 0", "max_tokens: should be greater than 0, not 0"),
         ("cases = 3", "cases: should be of type list, not 3"),
@@ -66,6 +67,8 @@ def test_a_mistake_names_the_file_the_key_and_a_way_out(refusal, lines, message)
         ('prompt = "Hi\0"', "line 1: holds NUL"),
         ("a = " + "[" * 5000, "nested deeper than the limit"),
         ("a." * 200_000 + "a = 1", "nested deeper than the limit"),
+        ("'a' . " * 200_000 + "a = 1", "nested deeper than the limit"),
+        ("x = {" + "a." * 200_000 + "a = 1}", "nested deeper than the limit"),
         ("#" * (17 << 20), "larger than the limit of 16 MB"),
     ],
     ids=lambda text: text[:20],
@@ -78,9 +81,14 @@ def test_a_pin_given_by_a_flag_is_held_to_the_same_rules(refusal):
     assert "parsed" in refusal('prompt = "Hi"', flags=TaskFlags(pins={"parsed": HASH}))
 
 
-def test_an_empty_prefill_file_is_refused(refusal):
-    message = refusal('prompt = "Hi"\nprefill = "p"', {"tasks/prefills/p.txt": "\n"})
-    assert message == "tasks/prefills/p.txt: the prefill is empty"
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [("\n", "is empty"), ("<p>\n\n", "ends in a blank line"), ("<p>\n  \n", "ends in a blank")],
+)
+def test_a_prefill_file_that_is_empty_or_ends_in_a_blank_line_is_refused(refusal, text, cause):
+    files, message = {"tasks/prefills/p.txt": text}, f"tasks/prefills/p.txt: the prefill {cause}"
+    assert refusal('prompt = "Hi"\nprefill = "p"', files).startswith(message)
+    assert refusal('prompt = "Hi"', files, TaskFlags(prefill="p")).startswith(message)
 
 
 @pytest.mark.parametrize(
@@ -144,6 +152,11 @@ def test_a_stored_task_holds_no_folder(load, workspace):
 def test_a_validator_that_cannot_be_used_says_why(refusal, files, message):
     placed = {f"validators/{name}": text for name, text in files.items()}
     assert message in refusal(f'prompt = "Hi"\n{USE}', placed)
+
+
+def test_a_broken_validator_file_stops_only_the_tasks_that_use_it(load):
+    files = {"validators/own.py": OWN, "validators/draft.py": "import laneproof\ndef ("}
+    assert load(f'prompt = "Hi"\n{USE}', files).validators[0].file.name == "own.py"
 
 
 def test_a_format_brings_its_validators_once(load):
