@@ -1,5 +1,6 @@
 """What a run comes to when its attempts are judged again, and how that differs from before."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -7,6 +8,7 @@ from dataclasses import replace
 from pydantic import JsonValue
 
 from laneproof.analysis.rows import Row
+from laneproof.analysis.soak import time_left_s
 from laneproof.analysis.summary import Repeat, result_of
 from laneproof.printable import plural
 from laneproof.records.attempt import Attempt, Outcome, Phase
@@ -58,13 +60,24 @@ def revise(
     # A repeat stopped at its accepted attempt. If that falls, there is no retry to wait for.
     closed = {(r.task, r.repeat_index) for r in old_rows if r.measured and r.outcome == "accepted"}
     before = result_of(manifest, old_rows, run_dir)
-    after = result_of(today, counted, run_dir, closed)
+    after = result_of(_with_time_served(today, new_rows), counted, run_dir, closed)
     changes = Changes(
         attempts_judged=sum(row.judged for row in new_rows),
         attempts=flips,
         figures=list(_changed_figures(before, after)),
     )
-    return after.model_copy(update={"notes": [*_about(surplus), *after.notes]}), changes
+    notes = [*_about(surplus), *after.notes]
+    return after.model_copy(update={"runtime": before.runtime, "notes": notes}), changes
+
+
+def _with_time_served(manifest: Manifest, rows: list[Row]) -> Manifest:
+    """A soak run that lasted its time owes none, even if its last retry is now left out."""
+    plan = manifest.definitions.plan
+    if plan.duration_s is None or time_left_s(plan, rows):
+        return manifest
+    served = plan.model_copy(update={"duration_s": math.ulp(0)})  # at 0 it would be no soak run
+    definitions = manifest.definitions.model_copy(update={"plan": served})
+    return manifest.model_copy(update={"definitions": definitions})
 
 
 def _flip(old: Attempt, new: Attempt) -> Flip:

@@ -29,7 +29,9 @@ _EXITS = {"passed": Exit.PASSED, "failed": Exit.FAILED, "inconclusive": Exit.INC
 @click.option("--prompt", help="What was asked. Its scripts and special tokens are allowed.")
 @click.option("--model", metavar="MODEL", help="Also apply the task's pins for this model.")
 @click.option(
-    "--finish-reason", metavar="REASON", help="Why generation ended, as length.  [default: stop]"
+    "--finish-reason",
+    metavar="REASON",
+    help="Why generation ended: stop, or length if the budget ran out.  [default: stop]",
 )
 @click.option(
     "--allow-script",
@@ -44,6 +46,8 @@ def check(files: tuple[str, ...], as_json: bool, **flags: Any) -> Exit:
     """Judge each FILE as a model's output, with no engine. - is standard input."""
     if (flags["task"] is None) == (flags["format"] is None):
         raise click.UsageError("give either --task or --format")
+    if flags["format"] and (flags["case"] or flags["model"] or flags["no_grammar"]):
+        raise click.UsageError("--case, --model and --no-grammar go with --task")
     if files.count("-") > 1:
         raise click.UsageError("standard input can be read only once")
 

@@ -25,9 +25,10 @@ _FIGURES = {
 def show_recheck(out: Console, recheck: Recheck) -> None:
     show_result(out, recheck)
     changes = recheck.changes
-    word = ("CHANGED", "bold yellow") if changes.attempts or changes.figures else ("SAME", "bold")
+    changed = changes.attempts or changes.figures
+    word = ("CHANGED", "bold yellow") if changed else ("UNCHANGED", "bold")
     judged = plural(changes.attempts_judged, "attempt")
-    out.print(line("\n", word, f"  {len(changes.attempts)} of {judged} flipped"))
+    out.print(line("\n", word, f"  {judged} judged again, {len(changes.attempts)} flipped"))
     kinds: defaultdict[tuple[object, ...], list[Flip]] = defaultdict(list)
     for flip in changes.attempts:
         codes = frozenset(f.code for f in flip.failures_after or flip.failures_before)

@@ -1,8 +1,7 @@
 """Judging files as outputs of a task, with no engine."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Literal
+from dataclasses import dataclass
 
 from pydantic import Field
 
@@ -22,13 +21,10 @@ from laneproof.records.base import FORMAT_VERSION, Record
 from laneproof.records.result import Note
 from laneproof.records.validation import Failure, FailureClass
 from laneproof.running.questions import prompt_of
+from laneproof.running.readings import Verdict, judge_file
 from laneproof.running.saved_output import SavedOutput
 
-Verdict = Literal["passed", "failed", "inconclusive"]
-
 _CONTEXT_CHARS = 36
-_AGAINST_GRAMMAR = {"outside_grammar", "stopped_early"}
-_GRAMMAR_ALONE = "/grammar"  # a name that no task's file can have
 
 
 @dataclass(frozen=True)
@@ -78,25 +74,26 @@ class CheckResult(Record):
 
 def check(files: Sequence[str], request: CheckRequest) -> CheckResult:
     task = _task(request)
+    blank = _sample(task, request)
     failures: list[FileFailure] = []
     notes = list(_about_pins(task, request.model))
     verdicts: list[Verdict] = []
     problem = None
-    sample = _sample(task, request)
-    bare = task.model_copy(update={"name": _GRAMMAR_ALONE, "validators": [], "pins": []})
-    with JudgeProcess([task, bare], request.model) as judge:
+    with JudgeProcess([task], request.model) as judge:
         for saved in map(SavedOutput.read, files):
             try:
-                found, said = _judge_file(judge, sample, saved)
+                reading = judge_file(judge, blank, saved)
             except CheckError as error:
                 named = CheckError(f"{saved.name}: {error}", code=error.code, log=error.log)
                 problem = Problem.of(named)
                 break
-            failures += (
-                _located(failure, saved) for failure in sorted(found, key=lambda f: f.position)
+            verdicts.append(reading.verdict)
+            in_order = sorted(reading.failures, key=lambda failure: failure.position)
+            failures += (_located(failure, saved) for failure in in_order)
+            notes += (
+                Note(code=code, message=f"{visible(saved.name)}: {message}")
+                for code, message in reading.notes.items()
             )
-            notes += said
-            verdicts.append(_verdict(found))
     verdicts += ["inconclusive"] * (len(files) - len(verdicts))
     status: Verdict = "passed" if set(verdicts) == {"passed"} else "inconclusive"
     if "failed" in verdicts and not problem:
@@ -162,56 +159,6 @@ def _sample(task: Task, request: CheckRequest) -> Sample:
     )
 
 
-def _judge_file(
-    judge: JudgeProcess, blank: Sample, saved: SavedOutput
-) -> tuple[list[Failure], list[Note]]:
-    failures, notes = _judge_text(judge, blank, saved.text)
-    codes = {failure.code for failure in failures}
-    if saved.line_end and codes & {*_AGAINST_GRAMMAR, "pin_mismatch"}:
-        # A run saves outputs as they are, so a line end that the task demands is the model's.
-        kept = _judge_text(judge, blank, saved.text + saved.line_end)
-        if _verdict(kept[0]) != "failed":
-            failures, notes = kept
-    if failures and "\r\n" in saved.text:
-        notes["crlf"] = "its lines end in CRLF, which was judged as the model's"
-    said = [Note(code=code, message=f"{visible(saved.name)}: {m}") for code, m in notes.items()]
-    return [*saved.damage, *failures], said
-
-
-def _judge_text(
-    judge: JudgeProcess, blank: Sample, text: str
-) -> tuple[list[Failure], dict[str, str]]:
-    """Failures with positions in `text`, and notes by code."""
-    prefill, notes = blank.prompt.prefill, {}
-    sample = blank.model_copy(update={"text": text.removeprefix(prefill)})
-    if not text.startswith(prefill):
-        if _matches_grammar(judge, sample):
-            notes["prefill_added"] = "read as a continuation, with the task's prefill before it"
-        else:
-            prompt = blank.prompt.model_copy(update={"prefill": ""})
-            sample = sample.model_copy(update={"prompt": prompt, "grammar": None})
-            notes["prefill_missing"] = "does not begin with the task's prefill" + (
-                ", so checks and validators judged it, but not the grammar" if blank.grammar else ""
-            )
-    validation = judge.judge(sample)
-    # What was judged ends where the file does, but may have gained a prefill or lost reasoning.
-    shift = len(text) - validation.chars
-    return [replace(f, position=f.position + shift) for f in validation.failures], notes
-
-
-def _matches_grammar(judge: JudgeProcess, sample: Sample) -> bool:
-    if sample.grammar is None:
-        return False
-    failures = judge.judge(sample.model_copy(update={"task": _GRAMMAR_ALONE})).failures
-    return _AGAINST_GRAMMAR.isdisjoint(failure.code for failure in failures)
-
-
-def _verdict(failures: list[Failure]) -> Verdict:
-    if any(failure.code != "pin_unchecked" for failure in failures):
-        return "failed"
-    return "inconclusive" if failures else "passed"
-
-
 def _located(failure: Failure, saved: SavedOutput) -> FileFailure:
     at = min(max(failure.position, 0), len(saved.text))
     line, column = saved.line_and_column(at)
@@ -220,7 +167,7 @@ def _located(failure: Failure, saved: SavedOutput) -> FileFailure:
         code=failure.code,
         class_=failure.class_,
         message=failure.message,
-        position=at,
+        position=at + (line - 1 if saved.crlf else 0),
         line=line,
         column=column,
         context=(

@@ -21,9 +21,10 @@ FILES = {
 def init(folder: Path) -> None:
     """Nothing is written if any file is in the way, for half a suite would not work."""
     if taken := [name for name in FILES if os.path.lexists(folder / name)]:
+        others = f" and {len(taken) - 1} more of the files" if taken[1:] else ""
         raise DefinitionError(
-            f"{shown(folder)}: already holds {', '.join(taken)}, and nothing is ever overwritten; "
-            "name another folder"
+            f"{shown(folder)}: already holds {taken[0]}{others}; nothing is ever overwritten, "
+            "so name another folder"
         )
     try:
         for name in FILES:

@@ -17,8 +17,9 @@ STANDARD_INPUT = "-"
 class SavedOutput:
     name: str
     text: str
-    line_end: str
-    """The final one, which is not part of `text`."""
+    """Without the final line end, and with LF where every line ended in CRLF."""
+    verbatim: str
+    crlf: bool
     damage: list[Failure]
 
     @classmethod
@@ -32,16 +33,18 @@ class SavedOutput:
         # Never guess at unmarked UTF-16: it looks just like a lane that emits NULs.
         encoding = marked_encoding(data) or "utf-8"
         data = data.removeprefix(codecs.BOM_UTF8)
+        whole = data.decode(encoding, "replace")
+        text = re.sub(r"\r?\n\Z", "", whole)
+        crlf = "\n" in text and whole.count("\r\n") == whole.count("\n")
         damage = []
         try:
-            whole = data.decode(encoding)
+            data.decode(encoding)
         except UnicodeDecodeError as error:
-            whole = data.decode(encoding, "replace")
             message = f"byte 0x{data[error.start]:02x} is not valid {encoding.upper()}"
-            at = len(data[: error.start].decode(encoding, "replace"))
+            before = data[: error.start].decode(encoding, "replace")
+            at = len(before) - (before.count("\r\n") if crlf else 0)
             damage.append(Failure("invalid_encoding", message, at, "engine"))
-        text = re.sub(r"\r?\n\Z", "", whole)
-        return cls(name, text, whole[len(text) :], damage)
+        return cls(name, text.replace("\r\n", "\n") if crlf else text, whole, crlf, damage)
 
     def line_and_column(self, position: int) -> tuple[int, int]:
         """Both from 1, as editors count."""

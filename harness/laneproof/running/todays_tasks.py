@@ -17,6 +17,8 @@ from laneproof.records.manifest import Manifest
 JUDGES = ("format", "validators", "checks", "check_deadline_s", "pins")
 """The parts of a task that are today's. All the rest went into generation, and is the run's."""
 
+_FILE_FLAGS = ("prefill", "grammar")
+
 
 @dataclass(frozen=True)
 class TodaysTask:
@@ -68,7 +70,7 @@ def _by_stored_name(given: Sequence[str], names: list[str]) -> dict[str, str]:
 
 def _today(stored: Task, suite: Suite, reference: str, request: RunRequest) -> TodaysTask:
     # The files that these two flags named may be gone, and their contents are on record anyway.
-    flags = request.task_flags.model_copy(update={"prefill": None, "grammar": None})
+    flags = request.task_flags.model_copy(update=dict.fromkeys(_FILE_FLAGS))
     today, path = load_task(suite, reference, flags), suite.find("task", reference)
     cases = {case.id: case for case in today.cases}
     changes = {name: getattr(today, name) for name in JUDGES}
@@ -81,11 +83,8 @@ def _today(stored: Task, suite: Suite, reference: str, request: RunRequest) -> T
                 f"{shown(path)}: its validators need {{{{{min(missing)}}}}}, for which the run "
                 f"holds no value{f' in case {case.id}' if case else ''}; start a new run"
             )
-    parts = [
-        "prompt",
-        "system_prompt",
-        *(["prefill"] if request.task_flags.prefill is None else []),
-    ]
+    parts = ["prompt", "system_prompt"]
+    parts += (part for part in _FILE_FLAGS if getattr(request.task_flags, part) is None)
     different = [part for part in parts if getattr(stored, part) != getattr(today, part)]
     return TodaysTask(task, path, [*different, *_changed_cases(stored.cases, cases)])
 

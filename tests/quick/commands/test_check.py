@@ -47,7 +47,8 @@ def places(result, code):
         ("café\n".encode("utf-8-sig"), "café"),
         ("café\r\n".encode("utf-16"), "café"),
         (b"a\n\n", "a\n"),
-        (b"a\r\nb\r", "a\r\nb\r"),
+        (b"a\r\nb\r\n", "a\nb"),
+        (b"a\r\nb\nc\r", "a\r\nb\nc\r"),
         (b"o\0k\0", "o\0k\0"),
         (b"\xef\xbb\xbf\xef\xbb\xbfa", "\ufeffa"),
     ],
@@ -73,15 +74,31 @@ def test_the_flags_say_what_the_file_cannot(judged):
     assert places(judged({"cut": "It was"}, finish_reason="length"), "truncated")
 
 
-def test_a_file_may_be_whole_or_a_continuation_or_neither(judged, workspace):
+def test_a_file_is_held_to_the_grammar_with_or_without_its_prefill(judged, workspace):
     workspace.write("grammars/body.regex", "[a-z ]+")
-    files = {"whole": "Dear Ada,\nhello", "rest": "hello", "off": "Dear Ada,\nhi 5", "other": "Hi!"}
+    files = {"whole": "Dear Ada,\nhello", "rest": "hello", "off": "Dear Ada,\nhi 5", "cut": "hi 5"}
     result = judged(files, LETTER)
-    assert statuses(result) == dict.fromkeys(files, "passed") | {"off": "failed"}
-    assert places(result, "outside_grammar") == [("off", 13, 2, 4)]
+    assert statuses(result) == dict.fromkeys(files, "passed") | {"off": "failed", "cut": "failed"}
+    assert places(result, "outside_grammar") == [("off", 13, 2, 4), ("cut", 3, 1, 4)]
     notes = [(note.code, note.message.split(":")[0]) for note in result.notes]
-    assert notes == [("prefill_added", "rest"), ("prefill_missing", "other")]
+    assert notes == [("prefill_added", "rest"), ("prefill_added", "cut")]
     assert judged({"off": files["off"]}, LETTER, no_grammar=True).passed
+
+
+def test_an_answer_with_another_opening_passes_only_without_the_grammar(judged, workspace):
+    workspace.write("grammars/g.regex", r"[0-9]\}")
+    toml = """prompt = "Go."\nformat = "json"\nprefill_text = '{"a": '\ngrammar = "g"\n"""
+    files = {"other": '{"b": 1}', "rest": "1}", "broken": '{"b": }'}
+    expected = {"other": "inconclusive", "rest": "passed", "broken": "failed"}
+    assert statuses(judged(files, toml)) == expected
+    assert statuses(judged(files, toml, no_grammar=True)) == expected | {"other": "passed"}
+
+
+def test_a_file_saved_on_windows_gets_the_same_verdict_at_its_own_positions(judged, workspace):
+    workspace.write("grammars/body.regex", "[a-z ]+")
+    result = judged({"good": "Dear Ada,\r\nhello\r\n", "off": "Dear Ada,\r\nhi 5\r\n"}, LETTER)
+    assert statuses(result) == {"good": "passed", "off": "failed"}
+    assert places(result, "outside_grammar") == [("off", 14, 2, 4)]
 
 
 def test_positions_are_the_files_own_when_a_prefill_was_put_before_it(judged, workspace):
@@ -89,9 +106,11 @@ def test_positions_are_the_files_own_when_a_prefill_was_put_before_it(judged, wo
     assert places(judged({"rest": "ab\0"}, LETTER), "nul_character") == [("rest", 2, 1, 3)]
 
 
-def test_a_final_line_end_that_the_grammar_demands_is_the_models(judged, workspace):
-    workspace.write("grammars/g.regex", r"done\n")
-    result = judged({"with": "done\n", "without": "done"}, 'prompt = "Go."\ngrammar = "g"')
+@pytest.mark.parametrize(("pattern", "text"), [(r"done\n", "done\n"), (r"a\r\nb", "a\r\nb")])
+def test_a_line_end_that_the_grammar_demands_is_the_models(judged, workspace, pattern, text):
+    workspace.write("grammars/g.regex", pattern)
+    files = {"with": text, "without": "\n".join(text.split())}
+    result = judged(files, 'prompt = "Go."\ngrammar = "g"')
     assert statuses(result) == {"with": "passed", "without": "failed"}
 
 
@@ -123,36 +142,53 @@ def test_a_pin_on_tokens_is_never_a_pass(judged):
     assert [note.code for note in result.notes] == ["pins_of_other_models"]
 
 
-@pytest.mark.parametrize(("text", "code"), [("raise", "check_error"), ("hang", "check_timeout")])
-def test_a_validator_that_raises_or_hangs_is_inconclusive(workspace, text, code):
+def test_a_validator_that_raises_is_inconclusive_whatever_came_before(workspace, laneproof):
     workspace.write("validators/moody.py", MOODY)
-    workspace.write("t.toml", 'prompt = "Hi"\ncheck_deadline_s = 3\nvalidators = [{use = "moody"}]')
+    workspace.write("t.toml", 'prompt = "Hi"\nvalidators = [{use = "moody"}]')
     workspace.write("a", "fine")
-    workspace.write("b", text)
-    done = workspace.laneproof("check", "a", "b", "--task", "t.toml", "--json")
-    assert (done.status, done.json["passed"], done.json["error"]["code"]) == (3, False, code)
-    assert "b: " in done.stderr
-    assert "validator moody" in done.stderr
+    workspace.write("b", "raise")
+    done = laneproof("check", "a", "b", "--task", "t.toml", "--json")
+    assert (done.status, done.json["passed"]) == (3, False)
+    assert [file["status"] for file in done.json["files"]] == ["passed", "inconclusive"]
+    assert "b: validator moody" in done.stderr
 
 
-def test_standard_input_is_judged_and_reported_as_json(workspace):
+def test_a_validator_that_hangs_is_inconclusive(workspace):
+    workspace.write("validators/moody.py", MOODY)
+    workspace.write("t.toml", 'prompt = "Hi"\ncheck_deadline_s = 1\nvalidators = [{use = "moody"}]')
+    workspace.write("a", "hang")
+    done = workspace.laneproof("check", "a", "--task", "t.toml", "--json")
+    assert (done.status, done.json["error"]["code"]) == (3, "check_timeout")
+
+
+def test_standard_input_is_judged_and_reported_as_json(workspace, laneproof, monkeypatch):
     with workspace.write("in", "ok\n\0").open() as stdin:
-        done = workspace.laneproof("check", "-", "--format", "text", "--json", stdin=stdin)
+        monkeypatch.setattr("sys.stdin", stdin)
+        done = laneproof("check", "-", "--format", "text", "--json")
     (failure,) = done.json["failures"]
     expected = {"file": "-", "code": "nul_character", "class": "engine", "line": 2, "column": 1}
     assert (done.status, done.json["passed"]) == (1, False)
     assert expected.items() <= failure.items()
 
 
-def test_a_person_sees_the_verdict_then_the_place_with_nothing_invisible(workspace):
+def test_a_person_sees_the_verdict_then_the_place_with_nothing_invisible(workspace, laneproof):
     workspace.write("out.txt", "fine\n[b]\x1b[2J\0 end")
-    done = workspace.laneproof("check", "out.txt", "--format", "text")
+    done = laneproof("check", "out.txt", "--format", "text")
     assert done.stdout.startswith("FAILED  out.txt")
     assert "out.txt:2:8  nul_character" in done.stdout
     assert "    | [b]\\x1b[2J\\x00 end\n    |           ^\n" in done.stdout
 
 
-@pytest.mark.parametrize("arguments", [["f"], ["missing", "--format", "text"]])
-def test_bad_usage_is_not_a_verdict(workspace, arguments):
-    done = workspace.laneproof("check", *arguments, "--json")
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["out.txt"], "either --task or --format"),
+        (["uot.txt", "--format", "text"], 'did you mean "out.txt"'),
+        (["out.txt", "--format", "text", "--case", "a"], "go with --task"),
+    ],
+)
+def test_bad_usage_is_not_a_verdict(workspace, laneproof, arguments, message):
+    workspace.write("out.txt", "fine")
+    done = laneproof("check", *arguments, "--json")
     assert (done.status, done.json["passed"]) == (2, False)
+    assert message in done.stderr

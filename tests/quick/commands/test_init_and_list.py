@@ -12,11 +12,12 @@ from laneproof.running.init import init
 KINDS = ["tasks", "lanes", "grammars", "validators"]
 
 
-def test_the_commands_that_init_prints_work_as_printed(workspace):
-    printed = workspace.laneproof("init", "ma suite à moi").stdout.splitlines()
+def test_the_commands_that_init_prints_work_as_printed(laneproof, monkeypatch):
+    printed = laneproof("init", "ma suite à moi").stdout.splitlines()
     (_, folder), *commands = [shlex.split(x) for x in printed if x.startswith(("  cd", "  lanep"))]
     without_an_engine = [command[1:] for command in commands if command[1] != "run"]
-    done = [workspace.laneproof(*c, cwd=workspace.folder / folder) for c in without_an_engine]
+    monkeypatch.chdir(folder)
+    done = [laneproof(*command) for command in without_an_engine]
     assert [(each.status, each.stdout.split()[0]) for each in done] == [(0, "TASKS"), (0, "PASSED")]
 
 
@@ -42,13 +43,13 @@ def test_nothing_built_in_is_broken():
     assert [e.problem for entries in found.values() for e in entries if e.problem] == []
 
 
-def test_a_broken_file_is_listed_as_broken_among_the_rest(workspace):
+def test_a_broken_file_is_listed_as_broken_among_the_rest(workspace, laneproof):
     init(workspace.folder)
     workspace.write("tasks/bad.toml", 'promt = "Hi"')
     workspace.write("lanes/bad.toml", 'extends = "nothing"')
     workspace.write("grammars/bad.regex", "(")
     workspace.write("validators/bad.py", "import laneproof\ndef (")
-    done = workspace.laneproof("list", "--json")
+    done = laneproof("list", "--json")
     assert done.status == 0
     for kind, good in zip(KINDS, ["price", "mine", "price", "right_price"], strict=True):
         entries = {entry["name"]: entry for entry in done.json[kind]}
@@ -71,6 +72,6 @@ def test_a_tag_selects_tasks_and_a_misspelt_one_is_refused(workspace):
         catalogue(Suite.at(), ["tasks"], ["mien"])
 
 
-def test_a_description_cannot_drive_the_terminal(workspace):
+def test_a_description_cannot_drive_the_terminal(workspace, laneproof):
     workspace.write("tasks/odd.toml", 'prompt = "Hi"\ndescription = "[red]\\u001b[2J"')
-    assert r"[red]\x1b[2J" in workspace.laneproof("list", "tasks").stdout
+    assert r"[red]\x1b[2J" in laneproof("list", "tasks").stdout

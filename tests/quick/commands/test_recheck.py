@@ -12,7 +12,8 @@ VALIDATORS = """from laneproof import Failure, validator
 @validator
 def among(output, *, words: list[str], log: str = ""):
     if log:
-        print(output.text, file=open(log, "a"), flush=True)
+        with open(log, "a") as file:
+            print(output.text, file=file)
     if output.text not in words:
         yield Failure("unwanted", output.text)
 
@@ -47,10 +48,15 @@ def original(tmp_path_factory):
 @pytest.fixture
 def run(original, workspace):
     """A copy of the run and its suite, which has left the folder that the manifest names."""
-    shutil.copytree(original.folder, workspace.folder, dirs_exist_ok=True)
+    others = shutil.ignore_patterns("rechecks")  # which other tests leave in the original
+    shutil.copytree(original.folder, workspace.folder, ignore=others, dirs_exist_ok=True)
     manifest = workspace.read_json("run/manifest.json")
     manifest["request"]["suite"] = str(workspace.folder / "gone")
     return workspace.write("run/manifest.json", json.dumps(manifest)).parent
+
+
+def store(workspace, attempts):
+    workspace.write("run/attempts.jsonl", "".join(json.dumps(a) + "\n" for a in attempts))
 
 
 def flips(result):
@@ -68,10 +74,10 @@ def test_the_same_validators_give_the_runs_own_result_from_any_folder(original, 
     assert done.json["changes"] == {"attempts_judged": 4, "attempts": [], "figures": []}
 
 
-def test_a_stricter_validator_fails_the_run_and_leaves_its_files_alone(run, workspace):
+def test_a_stricter_validator_fails_the_run_and_leaves_its_files_alone(run, workspace, laneproof):
     before = {path: path.read_bytes() for path in run.rglob("*") if path.is_file()}
     workspace.write("tasks/colour.toml", wanting("green"))
-    done = workspace.laneproof("recheck", "run")
+    done = laneproof("recheck", "run")
     assert (done.status, done.stdout.split()[0]) == (1, "FAILED")
     assert "2 attempts accepted -> rejected, at requests 1, 4" in done.stdout
     assert "now unwanted: red" in done.stdout
@@ -95,7 +101,7 @@ def test_the_retry_of_an_attempt_that_now_passes_is_no_second_delivery(run, work
 def test_a_stored_verdict_is_not_believed(run, workspace):
     attempts = workspace.attempts()
     attempts[0]["text"] = "r\0d"
-    workspace.write("run/attempts.jsonl", "".join(json.dumps(a) + "\n" for a in attempts))
+    store(workspace, attempts)
     result = recheck(run)
     assert (result.status, flips(result)) == ("failed", [(1, "accepted", "rejected")])
 
@@ -111,7 +117,7 @@ def test_the_question_stays_the_runs_and_a_changed_one_is_flagged(run, workspace
     workspace.write("tasks/colour.toml", wanting("{{kind}}", "green", head=head))
     result = recheck(run)
     assert result.metrics.failure_counts == {"unwanted": 3}
-    assert "(prompt, case 1)" in notes(result)["question_changed"]
+    assert "(prompt, grammar, case 1)" in notes(result)["question_changed"]
 
 
 def test_a_new_column_serves_a_new_validator_only_if_the_case_is_the_same(run, workspace):
@@ -156,12 +162,30 @@ def test_an_attempt_that_a_broken_validator_left_unjudged_is_judged(workspace):
     assert (result.passed, flips(result)) == (True, [(1, "check_error", "accepted")])
 
 
-def test_an_engine_error_stays_one(workspace):
+def test_an_engine_error_stays_one(workspace, laneproof):
     steps = [{"text": "red"}, {"raise": "device lost"}]
     assert make_run(workspace, wanting("red"), steps, "--repeat", 2).status == 4
-    done = workspace.laneproof("recheck", "run", "--json")
-    assert (done.status, done.json["passed"], done.json["metrics"]["engine_errors"]) == (
-        4,
-        False,
-        1,
-    )
+    done = laneproof("recheck", "run", "--json")
+    assert (done.status, done.json["passed"]) == (4, False)
+    assert done.json["metrics"]["engine_errors"] == 1
+
+
+def test_a_lane_that_preflight_refused_stays_refused(run, workspace, laneproof):
+    manifest = workspace.read_json("run/manifest.json")
+    error = {"source": "preflight", "code": "preflight_failed", "message": "no grammar"}
+    manifest["launches"][0]["error"] = error
+    workspace.write("run/manifest.json", json.dumps(manifest))
+    done = laneproof("recheck", "run", "--json")
+    assert (done.status, done.json["passed"], done.json["status"]) == (1, False, "refused")
+
+
+@pytest.mark.parametrize(("duration_s", "status"), [(2.5, "passed"), (3.5, "incomplete")])
+def test_a_retry_that_is_left_out_does_not_shorten_a_soak_run(run, workspace, duration_s, status):
+    manifest = workspace.read_json("run/manifest.json")
+    manifest["definitions"]["plan"] |= {"repeat": None, "duration_s": duration_s}
+    workspace.write("run/manifest.json", json.dumps(manifest))
+    a_second_each = enumerate(workspace.attempts()[:3])
+    store(workspace, [attempt | {"started_at": n, "elapsed_s": 1} for n, attempt in a_second_each])
+    workspace.write("tasks/colour.toml", wanting("red", "blue"))
+    result = recheck(run)
+    assert (result.status, result.runtime.plan.duration_s) == (status, duration_s)
