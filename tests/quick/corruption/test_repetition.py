@@ -125,6 +125,7 @@ CORRUPT = {
     "drifting_loop": {
         "digits": "It is " + shuffled(["3", "3", "3", "33", "30", "03"], 50),
         "marks and a few words": shuffled([",", ",", ".", ".", "the", "of", "a"], 40),
+        "digits, briefly": "Step 2 2 22 2 2 0 2 20 2 2 2 and 2 2 02 2 2 22 2 0 2",
         "digits and a word": "Totals " + shuffled(["1", "1", "1", "11", "crate", "0"], 50),
         "phrases": shuffled(["the pump is on", "and the tank is full", "so it is on"], 18, ", "),
         "a phrase that swells and shrinks": "".join(
@@ -218,6 +219,7 @@ HEALTHY = {
     "a chorus": "London Bridge is falling down, falling down, falling down.\n" + "Na " * 11,
     "anaphora": "We shall fight on the beaches, we shall fight on the landing grounds, we shall "
     "fight in the fields and in the streets, we shall fight in the hills.",
+    "grid tracks": page("<style>p{grid-template-columns:" + "minmax(0, 1fr) " * 12 + "}</style>"),
     "grid areas": page(
         '<style>body{grid-template-areas:"head head head" "nav main main" "foot foot foot";'
         "border-color:red red red blue;grid-template-columns:auto auto auto auto}</style>"

@@ -10,11 +10,12 @@ from laneproof.checks.corruption.vocabulary import EXCLAIMED, is_value
 from laneproof.printable import quote
 
 # Text on one line, with no syntax of markup, code or tables in it.
-_PROSE = re.compile(r"""[^\n\t<>"{}\[\]|=]{47,}+""")
+_PROSE = re.compile(r"""[^\n\t<>"{}\[\]|=]{39,}+""")
 _WORD = re.compile(r"\S+")
 _SENTENCE = re.compile(r"[^\s.!?。！？][^\n.!?。！？]*+")
 _SYNTAX = re.compile(r"""[{}\[\]|=]|":|</?t[dh]""")
 _WINDOWS = (24, 32, 64, 128)
+_NUMBER_WINDOW = 20
 _HEAPS_EXPONENT = 0.7  # vocabulary grows more slowly than text
 _NEW_PHRASES = 0.4
 _SENTENCES, _FEW_SENTENCES = 16, 4
@@ -22,7 +23,7 @@ _SENTENCES, _FEW_SENTENCES = 16, 4
 
 def drifting_loop(scan: Scan) -> Iterator[Finding]:
     for stretch in _PROSE.finditer(scan.text):
-        if stretch[0].count(" ") >= _WINDOWS[0] - 1 and (found := _few_words(scan, stretch)):
+        if stretch[0].count(" ") >= _NUMBER_WINDOW - 1 and (found := _few_words(scan, stretch)):
             yield found
     if found := _few_sentences(scan):
         yield found
@@ -31,19 +32,32 @@ def drifting_loop(scan: Scan) -> Iterator[Finding]:
 def _few_words(scan: Scan, stretch: re.Match[str]) -> Finding | None:
     words = [word.strip(".,;:!?") for word in stretch[0].lower().split()]
     spans: list[tuple[int, int]] = []
-    for size in _WINDOWS:
-        most = (scan.settings.min_distinct_words - 1) * (size / 32) ** _HEAPS_EXPONENT
+    for size in (_NUMBER_WINDOW, *_WINDOWS):
         for first in _window_starts(len(words), size):
             window = words[first : first + size]
-            distinct = len(set(window))
-            if distinct > most and not (distinct <= 2 * most and _recycles_phrases(window)):
+            if not _is_monotonous(window, scan.settings.min_distinct_words):
                 continue
             spans = spans or [word.span() for word in _WORD.finditer(scan.text, *stretch.span())]
             start, end = spans[first][0], spans[first + size - 1][1]
             if not _is_data(scan, window, start, end) and not _is_meant(scan, window):
                 shown = quote(scan.text[start:end], 50)
-                return Finding(start, end, f"{size} words, {distinct} distinct: {shown}")
+                return Finding(start, end, f"{size} words, {len(set(window))} distinct: {shown}")
     return None
+
+
+def _is_monotonous(window: list[str], min_distinct: int) -> bool:
+    distinct = len(set(window))
+    if len(window) == _NUMBER_WINDOW:
+        return distinct < min_distinct and _circles_a_number(window)
+    most = (min_distinct - 1) * (len(window) / 32) ** _HEAPS_EXPONENT
+    return distinct <= most or (distinct <= 2 * most and _recycles_phrases(window))
+
+
+def _circles_a_number(window: list[str]) -> bool:
+    """Half of the words are one number, and the other numbers are made of much the same digits."""
+    word, copies = Counter(window).most_common(1)[0]
+    digits = set(filter(str.isdigit, "".join(window)))
+    return word.isdigit() and 2 * copies >= len(window) and len(digits) <= 3
 
 
 def _recycles_phrases(window: list[str]) -> bool:
@@ -70,7 +84,7 @@ def _is_data(scan: Scan, window: list[str], start: int, end: int) -> bool:
     if only_values(" ".join(body)):
         is_set_out = in_brackets(scan, start) or in_grid(scan, start, end)
         return is_list or is_set_out or commonest < 0.4 or '="' in scan.line_around(start, end)[0]
-    return is_list or in_css_value(scan, start)
+    return is_list or in_css_value(scan, start) or in_css_value(scan, end)
 
 
 def _is_meant(scan: Scan, window: list[str]) -> bool:
