@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 # Every pin file is complete, so pip has nothing to resolve.
-INSTALL := -m pip install --quiet --no-deps --no-compile
+INSTALL := -m pip install --quiet --no-deps
 LLAMA_CPP := llama.cpp=9222=cpu*
 
 .PHONY: demo test test-engines lint clean

@@ -1,5 +1,6 @@
 """The `laneproof` command."""
 
+import io
 import json
 import signal
 import sys
@@ -37,6 +38,8 @@ def main() -> NoReturn:
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
             signal.signal(number, signal.default_int_handler)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a model may write what the locale cannot
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         sys.exit(cli.main(prog_name="laneproof", standalone_mode=False))
     except click.ClickException as error:
