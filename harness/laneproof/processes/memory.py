@@ -13,7 +13,9 @@ import pynvml
 _INTERVAL_S = 2
 # The kernel's DRM accounting: "vram" for Intel's xe and for AMD, "local" for Intel's i915.
 _DRM_CLIENT = re.compile(r"^drm-(?:pdev|client-id):\s*(\S+)", re.MULTILINE)
-_DRM_MEMORY = re.compile(r"^drm-resident-(?:vram|local)\d*:\s*(\d+) ?(KiB|MiB|)$", re.MULTILINE)
+_DRM_MEMORY = re.compile(
+    r"^drm-(?:resident|memory)-((?:vram|local)\d*):\s*(\d+) ?(KiB|MiB|)$", re.MULTILINE
+)
 _UNITS = {"": 1, "KiB": 1 << 10, "MiB": 1 << 20}
 
 
@@ -46,13 +48,20 @@ class PeakMemory:
         self._sample()
 
     def _sample(self) -> None:
-        with contextlib.suppress(psutil.Error):
+        with contextlib.suppress(psutil.Error, OSError):
             family = psutil.Process(self._pid).children(recursive=True)
             pids = {member.pid for member in family}
-            host = sum(member.memory_info().rss for member in family)
+            host = sum(map(_resident_bytes, family))
             gpu = _nvidia_bytes(pids) + drm_bytes(_gpu_handles(pids))
             self.host_bytes = max(host, self.host_bytes or 0) or None
             self.gpu_bytes = max(gpu, self.gpu_bytes or 0) or None
+
+
+def _resident_bytes(process: psutil.Process) -> int:
+    try:
+        return int(process.memory_info().rss)
+    except psutil.Error:  # one that has just gone must not cost the others their sample
+        return 0
 
 
 def _nvidia_bytes(pids: set[int]) -> int:
@@ -78,5 +87,10 @@ def _gpu_handles(pids: set[int]) -> list[str]:
 
 def drm_bytes(fdinfos: Iterable[str]) -> int:
     """A client counts once, however many descriptors and processes share it."""
-    clients = {tuple(_DRM_CLIENT.findall(info)): _DRM_MEMORY.findall(info) for info in fdinfos}
-    return sum(int(size) * _UNITS[unit] for regions in clients.values() for size, unit in regions)
+    # By region too: AMD gives each under an old name and a new one.
+    regions = {
+        (*_DRM_CLIENT.findall(info), region): int(size) * _UNITS[unit]
+        for info in fdinfos
+        for region, size, unit in _DRM_MEMORY.findall(info)
+    }
+    return sum(regions.values())

@@ -11,7 +11,8 @@ from laneproof.definitions.task import PromptFormat
 from laneproof.engines.diagnosis import refuse_survivors
 from laneproof.engines.environment import lane_environment, masker_for
 from laneproof.engines.launch import launch_engine
-from laneproof.engines.protocol import Engine
+from laneproof.engines.protocol import Engine, Request
+from laneproof.engines.retries import patiently
 from laneproof.errors import DefinitionError
 from laneproof.processes.log import Log
 from laneproof.records import disk
@@ -45,7 +46,8 @@ def examine(request: RunRequest, observer: Observer) -> Examination:
 
 def _format_it_takes(engine: Engine) -> PromptFormat:
     try:
-        engine.render(Prompt(user="Hello"))
+        request = Request(engine.render(Prompt(user="Hello")), max_tokens=1)
+        patiently(lambda: engine.generate(request))
     except DefinitionError:
         return "raw"
     return "chat"

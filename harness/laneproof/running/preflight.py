@@ -23,7 +23,7 @@ Verdict = tuple[Proof, str]
 _QUESTION = "Recite the alphabet, and then count to fifty."
 _PREFILL = "Here it is: A, B, C, D, E, F,"
 _SHORT_PREFILL = "A"
-_CLOSED_TURN_TOKENS = 3  # at the least an end token, a start token and a role
+_CLOSED_TURN_TOKENS = 3  # an end token, a start token and a role
 _COUNTED_BUDGET = 6
 _GRAMMAR_BUDGET = 24
 _SCHEMA = {
@@ -54,7 +54,7 @@ def preflight(lane: Lane, engine: Engine, needs: Needs, mask: Callable[[str], st
     plain = probe.ask(_COUNTED_BUDGET)
     verdicts = {"mode": _mode(lane, engine), "token_counts": _token_counts(plain)}
     verdicts |= {
-        kind: _grammar(probe, kind)
+        kind: _grammar(probe, kind, plain)
         for kind in engine.info.capabilities.grammars
         if kind in needs.grammars
     }
@@ -102,7 +102,9 @@ def _token_counts(done: Completion) -> Verdict:
     if count > len(spoken.encode()) + _COUNTED_BUDGET or (spoken and not count):
         return "failed", f"the engine counted {count} tokens in {quote(spoken)}"
     if done.finish_reason != "length":
-        if done.token_ids is not None and count <= _COUNTED_BUDGET:
+        if count > _COUNTED_BUDGET:
+            return "failed", f"a budget of {_COUNTED_BUDGET} tokens gave an answer of {count}"
+        if done.token_ids is not None:
             return "proven", "tokens are counted from their ids"
         return (
             "unknown",
@@ -113,7 +115,7 @@ def _token_counts(done: Completion) -> Verdict:
     return "proven", f"an answer cut off at {count} tokens was counted as {count}"
 
 
-def _grammar(probe: _Probe, kind: GrammarKind) -> Verdict:
+def _grammar(probe: _Probe, kind: GrammarKind, plain: Completion) -> Verdict:
     text, only_answer = _GRAMMARS[kind]
     grammar = Grammar(name="preflight", kind=kind, text=text)
     try:
@@ -124,6 +126,8 @@ def _grammar(probe: _Probe, kind: GrammarKind) -> Verdict:
     answer, reasoning = ("".join(part.split()) for part in (done.text, done.reasoning))
     cut_off = done.finish_reason == "length" and only_answer.startswith(answer)
     if answer == only_answer or (cut_off and len(answer) >= _UNLIKELY_BY_CHANCE):
+        if plain.prompt_tokens and (done.prompt_tokens or 0) > plain.prompt_tokens:
+            return "unknown", "the prompt grew, so the model may only have been shown the grammar"
         return "proven", f"enforced: the only answer allowed was {only_answer}, and it was given"
     if only_answer in reasoning:
         return (
@@ -148,6 +152,8 @@ def _prefill(probe: _Probe, plain: Completion) -> Verdict:
         return "failed", f"the engine takes no prefill: {refusal}"
     if done.text.startswith(_PREFILL):
         return "failed", "the prefill is echoed, which only the openai dialect can allow for"
+    if done.reasoning and not done.text.strip():
+        return "failed", "the server files what follows a prefill as reasoning"
     echo = "echoed, and the echo is removed" if probe.echoes else "not echoed"
     rendered = probe.engine.render(probe.prompt(_PREFILL))
     if rendered.token_ids is not None and done.prompt_tokens is not None:
@@ -170,6 +176,10 @@ def _prefill_by_counts(probe: _Probe, plain: Completion, done: Completion, echo:
         )
     if done.prompt_tokens == short:
         return "failed", "the prefill is dropped: a longer one makes the prompt no longer"
-    if short - plain.prompt_tokens > _CLOSED_TURN_TOKENS:
+    added = short - plain.prompt_tokens
+    if added > _CLOSED_TURN_TOKENS:
         return "failed", f"the prefill is not continued: a new turn began, with {quote(done.text)}"
+    # Some templates end a turn with one token, and some servers leave cached ones uncounted.
+    if done.prompt_tokens < short or (added != 1 and probe.format == "chat"):
+        return "unknown", f"the answer was {quote(done.text)}, and the counts do not tell; {echo}"
     return "proven", f"continued (it adds no turn to the prompt); {echo}"

@@ -3,6 +3,7 @@
 import itertools
 import threading
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
 
 from laneproof.analysis.rows import Row, by_repeat, is_settled
@@ -128,14 +129,16 @@ class Repeats:
             return next(jobs, None)
 
     def _in_threads(self, work: Callable[[], None], count: int) -> None:
-        threads = [threading.Thread(target=work, daemon=True) for _ in range(count)]
+        # Not Thread.join: once interrupted, it takes a thread that still runs for finished.
+        pool = ThreadPoolExecutor(count)
+        working = []
         try:
-            for thread in threads:
-                thread.start()
-            for thread in threads:
-                thread.join()
+            for _ in range(count):
+                working.append(pool.submit(work))
+            wait(working)
         except KeyboardInterrupt:
             self._attempts.abandon()
-            for thread in filter(threading.Thread.is_alive, threads):
-                thread.join(_ABANDON_WAIT_S)
+            wait(working, _ABANDON_WAIT_S)
             raise
+        finally:
+            pool.shutdown(wait=False)

@@ -6,11 +6,11 @@ While a reply arrives, its bytes are only stamped and kept. Parsing comes afterw
 import contextlib
 import http.client
 import json
+import re
 import socket
 import ssl
 import time
 from dataclasses import dataclass, field
-from typing import Any
 from urllib.parse import urlsplit
 
 from laneproof.definitions.lane import Deadlines
@@ -20,19 +20,26 @@ from laneproof.errors import EngineError, TransientError
 _CONNECT_DEADLINE_S = 10
 _BASE_REPLY_BYTES = 16 << 20
 _BYTES_PER_TOKEN = 4096  # an event a token, with twenty rivals' log-probabilities
-_DONE = (b"\ndata: [DONE]", b"\ndata:[DONE]")
+_DONE = re.compile(rb"[\r\n]data: ?\[DONE\]\s*\Z")
+_DOCUMENT = re.compile(rb"\s*[{\[<]")
+_KEY_MARK = "<API key>**"
+_SHORTEST_REAL_KEY = 12  # below it are stand-ins such as "ollama", which a model may well say
 
 
 @dataclass
 class Reply:
     started_at: float
-    is_stream: bool = False
     body: bytearray = field(default_factory=bytearray)
     arrivals: list[tuple[int, float]] = field(default_factory=list)
     """The length of the body after each read, and the seconds since the request was sent."""
     elapsed_s: float = 0.0
     fault: EngineError | None = None
     """Why the body stops where it does. What did arrive may say more."""
+
+    @property
+    def is_stream(self) -> bool:
+        """By its first byte, for proxies get the content type wrong."""
+        return not _DOCUMENT.match(self.body)
 
 
 class Endpoint:
@@ -45,20 +52,10 @@ class Endpoint:
         self._headers = {"Content-Type": "application/json", "Connection": "close"}
         if api_key:
             self._headers["Authorization"] = f"Bearer {api_key}"
+        self._secret = api_key if len(api_key or "") >= _SHORTEST_REAL_KEY else None
         self.deadlines = deadlines
         self._in_flight: set[socket.socket] = set()
         self._aborted = False
-
-    def json(self, path: str, body: object = None) -> Any:
-        reply = self.send(path, body)
-        if reply.fault:
-            raise reply.fault
-        try:
-            return json.loads(reply.body)
-        except (ValueError, RecursionError):
-            raise faults.malformed(
-                f"something other than JSON at {path}", bytes(reply.body)
-            ) from None
 
     def send(self, path: str, body: object = None, tokens: int = 0) -> Reply:
         """POST `body`, or GET without one. A path under /v1 goes under the base URL's own."""
@@ -87,9 +84,9 @@ class Endpoint:
         )
         try:
             connection.connect()
-        except OSError as error:
+        except (OSError, UnicodeError) as error:
             connection.close()
-            message = f"cannot connect to {url}: {error.strerror or error}"
+            message = f"cannot connect to {url}: {getattr(error, 'strerror', None) or error}"
             raise TransientError(message, code="connection_failed") from None
         connection.sock.settimeout(self.deadlines.attempt_s)
         return connection
@@ -119,10 +116,13 @@ class Endpoint:
                 )
             except TimeoutError:
                 reply.fault = self._silence(url, time.perf_counter() - clock)
-            except (OSError, http.client.HTTPException):
+            except (OSError, ValueError, http.client.HTTPException):
                 reply.fault = faults.cut_short()
-        reply.elapsed_s = time.perf_counter() - clock
-        reply.is_stream = "json" not in response.getheader("Content-Type", "")
+            reply.elapsed_s = time.perf_counter() - clock
+        if self._secret:
+            # Before a quotation can cut it in two, and at its own length, for `arrivals`.
+            mark = _KEY_MARK.ljust(len(self._secret), "*")
+            reply.body = reply.body.replace(self._secret.encode(), mark.encode())
         if response.status != 200:
             retry_after = response.getheader("Retry-After")
             raise faults.from_status(url, response.status, bytes(reply.body[:4096]), retry_after)
@@ -138,6 +138,7 @@ class Endpoint:
     ) -> None:
         body, arrivals = reply.body, reply.arrivals
         attempt_s, stall_s = self.deadlines.attempt_s, self.deadlines.stall_s
+        sock.settimeout(max(attempt_s - (time.perf_counter() - clock), 1e-3))
         while chunk := response.read1(1 << 16):
             now = time.perf_counter() - clock
             if now >= attempt_s:
@@ -150,7 +151,7 @@ class Endpoint:
                 message = f"the reply grew past {limit >> 20} MB"
                 reply.fault = EngineError(message, code="reply_too_large")
                 return
-            if b"[DONE]" in chunk and body.rstrip().endswith(_DONE):
+            if b"]" in chunk[-5:] and _DONE.search(body[-20:]):
                 return  # some servers hold the connection open afterwards
         if response.length:
             raise http.client.IncompleteRead(b"")
@@ -164,6 +165,10 @@ class Endpoint:
     def _hang(self, url: str) -> EngineError:
         message = f"{url} gave no whole answer in {self.deadlines.attempt_s:g} s"
         return EngineError(message, code="engine_hang")
+
+    def shows_key(self, text: str) -> bool:
+        """As it was marked on arrival, or as it comes together from several events."""
+        return self._secret is not None and (self._secret in text or _KEY_MARK in text)
 
     def abort(self) -> None:
         """Make every request fail at once, those in flight too."""

@@ -5,14 +5,17 @@ import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Annotated, Any, Generic, TypeVar
 
-from pydantic import BaseModel, ConfigDict, NonNegativeInt, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from laneproof.engines.servers import faults
 from laneproof.engines.servers.endpoint import Reply
 
 _LINE = re.compile(rb"([^\r\n]*)(?:\r\n|\n|\r)")
+_BOM = b"\xef\xbb\xbf"
+
+Count = Annotated[int, Field(ge=0, lt=1 << 32)]
 
 
 class Wire(BaseModel):
@@ -24,9 +27,9 @@ class Wire(BaseModel):
 class Timings(Wire):
     """llama.cpp's, on its own endpoint and on its OpenAI ones."""
 
-    cache_n: NonNegativeInt | None = None
-    draft_n: NonNegativeInt | None = None
-    draft_n_accepted: NonNegativeInt | None = None
+    cache_n: Count | None = None
+    draft_n: Count | None = None
+    draft_n_accepted: Count | None = None
 
 
 E = TypeVar("E", bound=Wire)
@@ -68,32 +71,40 @@ def parse(model: type[E], data: bytes) -> E:
 
 def _sse(reply: Reply) -> Iterator[tuple[float | None, bytes]]:
     body = bytes(reply.body)
-    # Unfinished, a last event is a cut stream's rag. Only the end mark needs no blank line.
-    body = body.rstrip() + b"\n\n" if body.rstrip().endswith(b"[DONE]") else body
+    # Unfinished, a last event is a cut stream's rag. An end mark or an error needs no blank line.
+    last = body.rstrip().rpartition(b"\n")[2].removeprefix(b"data:")
+    if last.endswith(b"[DONE]") or faults.is_error(last):
+        body += b"\n\n"
     body = body[: max(body.rfind(b"\n"), body.rfind(b"\r")) + 1]
     data: list[bytes] = []
-    failed, end = False, 0
-    for match in _LINE.finditer(body):
+    kind, end = b"", 0
+    for match in _LINE.finditer(body, len(_BOM) if body.startswith(_BOM) else 0):
         name, _, value = match[1].partition(b":")
         if name in (b"data", b"error"):
             data.append(value.removeprefix(b" "))
-            failed, end = failed or name == b"error", match.end(1)
+            kind, end = name if name == b"error" else kind, match.end(1)
         elif name == b"event":
-            failed = value.strip() == b"error"
+            kind = value.strip()
         elif name not in (b"", b"id", b"retry"):
+            if faults.is_error(match[1]):
+                raise faults.in_stream(match[1])
             # The standard says to ignore such a line, but it may be what is left of a token.
             raise faults.malformed("a line that is no part of an event", match[1])
-        elif not match[1] and data:
-            if failed:
+        elif not match[1]:
+            if kind == b"error":
                 raise faults.in_stream(b"\n".join(data))
-            yield reply.arrivals[bisect.bisect_left(reply.arrivals, (end,))][1], b"\n".join(data)
-            data = []
+            if any(data) and kind != b"ping":
+                _, at = reply.arrivals[bisect.bisect_left(reply.arrivals, (end,))]
+                yield at, b"\n".join(data)
+            data, kind = [], b""
 
 
 def holds_nan(logprobs: Any) -> bool:
-    """Servers write NaN as NaN, or as a null where a log-probability belongs."""
+    """Servers write NaN as NaN, or as a null or a string where a log-probability belongs."""
     if isinstance(logprobs, dict):
-        return logprobs.get("logprob", 0) is None or any(map(holds_nan, logprobs.values()))
+        listed = logprobs.get("token_logprobs")
+        own = [logprobs.get("logprob", 0), *(listed if isinstance(listed, list) else ())]
+        return None in own or "NaN" in own or any(map(holds_nan, logprobs.values()))
     if isinstance(logprobs, list):
         return any(map(holds_nan, logprobs))
     return isinstance(logprobs, float) and math.isnan(logprobs)

@@ -9,6 +9,8 @@ from laneproof.errors import DefinitionError, EngineError, LaneproofError, Trans
 from laneproof.printable import quote
 
 _NAN = re.compile(r"\bnan\b|Out of range float values", re.IGNORECASE)
+# The last three are also what a server, or the proxy before it, says while the model loads.
+_CODES = {429: "rate_limited", **dict.fromkeys([502, 503, 504], "server_unavailable")}
 
 
 def from_status(url: str, status: int, body: bytes, retry_after: str | None) -> LaneproofError:
@@ -17,8 +19,11 @@ def from_status(url: str, status: int, body: bytes, retry_after: str | None) -> 
     if _NAN.search(said):  # vLLM cannot write NaN as JSON, and has called that a 400 and a 500
         return EngineError(message, code="nan_logprobs")
     if status in (408, 429) or status >= 500:
-        code = "rate_limited" if status == 429 else "server_error"
-        return TransientError(message, code=code, retry_after_s=_seconds(retry_after))
+        wait_s = _seconds(retry_after)
+        message += f", and asked for a wait of {wait_s:.0f} s" if wait_s else ""
+        return TransientError(
+            message, code=_CODES.get(status, "server_error"), retry_after_s=wait_s
+        )
     if status in (401, 403):
         return DefinitionError(f"{message}; check the API key (api_key_env)", code="unauthorized")
     if status < 400:
@@ -75,5 +80,5 @@ def _seconds(retry_after: str | None) -> float | None:
         return float(retry_after)
     try:
         return max(parsedate_to_datetime(retry_after).timestamp() - time.time(), 0.0)
-    except ValueError:
+    except (ValueError, OverflowError):
         return None

@@ -78,9 +78,9 @@ class OpenAiDialect(Dialect):
         answer = self._answer(request)
         done = answer.completion
         text = done.text
-        if request.echoed:
+        if request.echoed and request.prompt.prompt.format == "chat":
             text = text.removeprefix(request.prompt.prompt.prefill)
-        if answer.stop_string and not text.endswith(answer.stop_string):
+        if answer.stop_string in request.stop and not text.endswith(answer.stop_string):
             text += answer.stop_string
         if any(stop in text for stop in request.stop):
             return replace(done, text=cut_after_stop(text, request.stop), finish_reason="stop")

@@ -9,7 +9,8 @@ from dataclasses import replace
 from urllib.parse import urlsplit
 
 from laneproof.definitions.grammar import Grammar
-from laneproof.definitions.lane import Lane
+from laneproof.definitions.lane import Deadlines, Lane
+from laneproof.definitions.plan import DEFAULT_TRANSPORT_RETRIES
 from laneproof.engines.diagnosis import engine_failure
 from laneproof.engines.environment import api_key
 from laneproof.engines.protocol import Rendered, Request
@@ -34,6 +35,8 @@ _DIALECTS: dict[str, type[Dialect]] = {
 _STOP_GRACE_S = 10
 _POLL_S = 0.2
 _DYING_S = 1  # a server's socket closes a moment before its tree has gone
+_LOST_SOCKET = ("connection_failed", "stream_cut")
+_STILL_LOADING = ("connection_failed", "server_unavailable")
 
 
 class ServerEngine:
@@ -61,24 +64,28 @@ class ServerEngine:
 
     def _wait_until_ready(self) -> EngineInfo:
         assert self._tree is not None
-        deadlines = self._lane.deadlines
-        give_up = time.monotonic() + deadlines.startup_s
-        try:
-            while True:
-                left_s = max(give_up - time.monotonic(), _POLL_S)
-                self._endpoint.deadlines = deadlines.model_copy(
-                    update={"attempt_s": min(left_s, deadlines.attempt_s)}
-                )
-                try:
+        startup_s = self._lane.deadlines.startup_s
+        give_up, faults = time.monotonic() + startup_s, 0
+        while True:
+            try:
+                with self._allowing(max(give_up - time.monotonic(), _POLL_S)):
                     return self._dialect.meet()
-                except TransientError as error:
-                    if self._tree.ending(_POLL_S):
-                        raise
-                    if time.monotonic() > give_up:
-                        message = f"not ready in {deadlines.startup_s:g} s, and lastly {error}"
-                        raise EngineError(message, code="engine_hang") from None
+            except TransientError as error:
+                faults += error.code not in _STILL_LOADING
+                if self._tree.ending(_POLL_S) or faults > DEFAULT_TRANSPORT_RETRIES:
+                    raise
+                if time.monotonic() > give_up:
+                    message = f"not ready in {startup_s:g} s, and lastly {error}"
+                    raise EngineError(message, code="engine_hang") from None
+
+    @contextlib.contextmanager
+    def _allowing(self, seconds: float) -> Iterator[None]:
+        """For a request that may take long, and may be silent throughout."""
+        self._endpoint.deadlines = Deadlines(attempt_s=seconds, stall_s=seconds)
+        try:
+            yield
         finally:
-            self._endpoint.deadlines = deadlines
+            self._endpoint.deadlines = self._lane.deadlines
 
     def render(self, prompt: Prompt) -> Rendered:
         with self._watched("rendering a prompt"):
@@ -86,13 +93,12 @@ class ServerEngine:
 
     def compile_grammar(self, grammar: Grammar) -> str | None:
         """Servers compile a grammar on first use, so use it once, for one token."""
-        prompt, deadlines = self.render(self._dialect.greeting), self._lane.deadlines
-        self._endpoint.deadlines = deadlines.model_copy(update={"attempt_s": deadlines.grammar_s})
-        try:
-            with self._watched(f"compiling the grammar {grammar.name}", refusable=True):
-                patiently(lambda: self._dialect.generate(Request(prompt, 1, grammar=grammar)))
-        finally:
-            self._endpoint.deadlines = deadlines
+        request = Request(self.render(self._dialect.greeting), 1, grammar=grammar)
+        with (
+            self._allowing(self._lane.deadlines.grammar_s),
+            self._watched(f"compiling the grammar {grammar.name}", refusable=True),
+        ):
+            patiently(lambda: self._dialect.generate(request))
         if self._lane.engine == "llama-server":
             return "gbnf"
         backend = self.info.settings.get("structured_outputs_config.backend")
@@ -100,7 +106,11 @@ class ServerEngine:
 
     def generate(self, request: Request) -> Completion:
         with self._watched("generating"):
-            return self._dialect.generate(request)
+            done = self._dialect.generate(request)
+            if self._endpoint.shows_key(done.reasoning + done.text):
+                # Kept, it would leak; masked, it would be judged as something that it was not.
+                raise EngineError("the answer holds the API key", code="key_in_output")
+            return done
 
     def score(self, prompt_ids: list[int], token_ids: list[int], top_k: int) -> list[TokenScore]:
         with self._watched("scoring"):
@@ -122,10 +132,13 @@ class ServerEngine:
                 refusable and error.code == "request_refused"
             ):
                 raise DefinitionError(f"lane {self._lane.name}, {said}", code=error.code) from None
-            if self._tree and (ending := self._tree.ending(_DYING_S)):
+            dying_s = _DYING_S if error.code in _LOST_SOCKET else 0
+            if self._tree and (ending := self._tree.ending(dying_s)):
                 self.close()
                 raise engine_failure(f"the server {ending} while {doing}", self._log) from None
-            failure = engine_failure(said, self._log, code=error.code)
+            # A server that turns a request away is well, whatever its log once complained of.
+            log = Log() if error.code == "rate_limited" else self._log
+            failure = engine_failure(said, log, code=error.code)
             if isinstance(error, TransientError) and failure.code == error.code:
                 raise TransientError(
                     said, code=error.code, log=failure.log, retry_after_s=error.retry_after_s
