@@ -1,4 +1,4 @@
-"""Rewrite checks/web_words.json, the names that HTML and CSS know, from the W3C's extracts.
+"""Rewrite checks/web_words.json, the names and grammars of HTML and CSS, from the W3C's extracts.
 
 npm install --prefix DIR @webref/css @webref/elements html-element-attributes
 python scripts/update_web_words.py DIR/node_modules
@@ -18,8 +18,7 @@ AUTHORS_NAMES = {"custom-ident", "ident", "ident-token", "declaration-value", "a
 
 # What the specifications give in prose alone, and what browsers take without one.
 MORE = {
-    "keywords": "inherit initial unset revert revert-layer r g b h s l w a c x y z alpha size "
-    "optimizelegibility optimizespeed hand overlay",
+    "keywords": "inherit initial unset revert revert-layer r g b h s l w a c x y z alpha size",
     "functions": "format local tech",
     "naming_functions": "format local tech var",
     "attributes": "about autosave content datatype incremental inlist key orient prefix property "
@@ -27,18 +26,43 @@ MORE = {
     "mozallowfullscreen webkitallowfullscreen switch controlslist disablepictureinpicture "
     "disableremoteplayback elementtiming virtualkeyboardpolicy command commandfor closedby "
     "interestfor",
-    "pseudos": "before after first-line first-letter",
+    "pseudos": "before after first-line first-letter horizontal vertical decrement increment "
+    "start end double-button single-button no-button corner-present window-inactive",
+    "properties": "font-smooth",
 }
+MORE_SYNTAX = {
+    "paint": "<color> | <url> [ none | <color> ]? | context-fill | context-stroke",
+    "timeline-range-name": "cover | contain | entry | exit | entry-crossing | exit-crossing",
+    "blend-mode": "plus-darker",
+    "'align-items'": "anchor-center",
+    "'justify-items'": "anchor-center",
+    "'alignment-baseline'": "auto | hanging | before-edge | after-edge",
+    "'baseline-shift'": "baseline",
+    "'cursor'": "hand",
+    "'image-rendering'": "optimizeSpeed",
+    "'speak'": "none | normal",
+    "'writing-mode'": "lr | lr-tb | rl | rl-tb | tb | tb-rl",
+    "'zoom'": "normal | reset",
+    **{f"'overflow{axis}'": "overlay" for axis in ("", "-x", "-y", "-block", "-inline")},
+    **{f"'{name}'": "<number>" for name in ("cx", "cy", "r", "rx", "ry", "x", "y")},
+}
+
+
+def css_syntax(css: Any) -> dict[str, str]:
+    """Each grammar, less its ranges. A name with several takes any of them."""
+    named = [(entry["name"], entry.get("syntax")) for entry in [*css["types"], *css["functions"]]]
+    named += [(f"'{entry['name']}'", entry.get("syntax")) for entry in css["properties"]]
+    syntax = defaultdict(list)
+    for name, grammar in [*named, *MORE_SYNTAX.items()]:
+        if grammar:
+            syntax[name].append(re.sub(r" ?\[[^\[\]<>]*\](?= ?>)", "", " ".join(grammar.split())))
+    return {name: " | ".join(dict.fromkeys(syntax[name])) for name in sorted(syntax)}
 
 
 def css_words(css: Any) -> dict[str, set[str]]:
     rules = [rule for rule in css["atrules"] if rule["name"] not in ("@media", "@container")]
     descriptors = [entry for rule in rules for entry in rule["descriptors"]]
-    syntax: dict[str, str] = defaultdict(str)
-    for entry in [*css["types"], *css["functions"]]:
-        syntax[entry["name"]] += f" {entry.get('syntax', '')}"
-    for entry in css["properties"]:
-        syntax[f"'{entry['name']}'"] = entry.get("syntax", "<any-value>")
+    syntax = defaultdict(str, css_syntax(css))
 
     def takes_names(grammar: str, seen: set[str]) -> bool:
         """Whether a word of the author's own may stand here, outside any function."""
@@ -54,6 +78,12 @@ def css_words(css: Any) -> dict[str, set[str]]:
     functions = {entry["name"].removesuffix("()") for entry in css["functions"]}
     return {
         "at_rules": {rule["name"][1:] for rule in css["atrules"]},
+        "media_features": {
+            entry["name"]
+            for rule in css["atrules"]
+            if rule["name"] == "@media"
+            for entry in rule["descriptors"]
+        },
         "pseudos": {s["name"].strip(":()") for s in css["selectors"] if s["name"][0] == ":"},
         "properties": properties | only_descriptors,
         "naming_properties": only_descriptors
@@ -85,10 +115,13 @@ def html_words(modules: Path) -> dict[str, set[str]]:
 def main(modules: Path) -> None:
     css = json.loads((modules / "@webref/css/css.json").read_text())
     about = [json.loads((modules / name / "package.json").read_text()) for name in PACKAGES]
-    table = {"sources": [f"{p['name']} {p['version']} ({p['license']})" for p in about]}
+    table: dict[str, object] = {
+        "sources": [f"{p['name']} {p['version']} ({p['license']})" for p in about]
+    }
     for kind, words in (css_words(css) | html_words(modules)).items():
         plain = {word.lower() for word in [*words, *MORE.get(kind, "").split()] if word[0] != "-"}
         table[kind] = textwrap.wrap(" ".join(sorted(plain)), 92, break_on_hyphens=False)
+    table["syntax"] = css_syntax(css)
     TARGET.write_text(json.dumps(table, indent=2) + "\n")
 
 

@@ -9,7 +9,7 @@ from itertools import islice
 
 from laneproof import Failure, Output, validator
 from laneproof.checks.css import css_failures
-from laneproof.checks.javascript import Script
+from laneproof.checks.javascript import parsed
 from laneproof.records.validation import Rejection
 
 _MOST_FAILURES = 5
@@ -52,17 +52,16 @@ def css_syntax(output: Output, *, allow_fence: bool = False) -> Iterator[Failure
 def javascript_syntax(output: Output, *, allow_fence: bool = False) -> Iterator[Failure]:
     """Valid JavaScript."""
     source, start = _source(output, allow_fence)
-    if failure := Script(source).first_error():
+    if failure := parsed(source).first_error():
         yield replace(failure, position=start + failure.position)
 
 
 def _source(output: Output, allow_fence: bool) -> tuple[str, int]:
     """The code, and where in the output it starts."""
-    text = output.text
-    if allow_fence and (fenced := _FENCED.fullmatch(text)):
-        return fenced[1], fenced.start(1)
+    fenced = _FENCED.fullmatch(output.text) if allow_fence else None
+    source, start = (fenced[1], fenced.start(1)) if fenced else (output.text, 0)
     # To JavaScript a fence is only a run of template strings.
-    if fence := re.search(r"^```", text, re.MULTILINE):
+    if fence := re.search(r"^```", source, re.MULTILINE):
         message = "expected one fenced block alone" if allow_fence else "a fence is not code"
-        raise Rejection(Failure("code_fence", message, fence.start()))
-    return text, 0
+        raise Rejection(Failure("code_fence", message, start + fence.start()))
+    return source, start

@@ -9,7 +9,7 @@ from pydantic import Field
 
 from laneproof import Failure, Output, validator
 from laneproof.checks.arguments import Pattern
-from laneproof.checks.javascript import Script
+from laneproof.checks.javascript import parsed
 from laneproof.checks.markup import elements, position_of
 from laneproof.checks.page_code import scripts, styles
 from laneproof.grammar import patterns
@@ -52,7 +52,7 @@ def html_script_has(
         return
     yield from _unmet("missing_script", "the script", code, patterns or {})
     for number in numbers or ():
-        if not any(number in Script(part.source).numbers() for part in scripts(output.dom)):
+        if not any(number in parsed(part.source).numbers() for part in scripts(output.dom)):
             yield Failure("missing_script", f"the script does not use the number {number:g}")
 
 
@@ -73,7 +73,7 @@ def html_script_ids(output: Output) -> Iterator[Failure]:
 def _all_code(output: Output) -> str:
     """A handler is written `onclick=...`, so that a pattern can ask for its event."""
     return "\n".join(
-        (f"{code.attribute}=" if code.attribute else "") + Script(code.source).code()
+        (f"{code.attribute}=" if code.attribute else "") + parsed(code.source).code()
         for code in scripts(output.dom)
     )
 

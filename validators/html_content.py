@@ -8,7 +8,7 @@ from pydantic import Field, NonNegativeInt
 
 from laneproof import Failure, Output, validator
 from laneproof.checks.arguments import Pattern, Phrase, Selector
-from laneproof.checks.markup import position_of
+from laneproof.checks.markup import elements, position_of
 from laneproof.grammar import patterns
 from laneproof.printable import quote
 
@@ -47,8 +47,8 @@ def html_count(
     max: NonNegativeInt | None = None,
 ) -> Iterator[Failure]:
     """The selector matches `exactly` so many elements, or `min` to `max`; else at least one."""
-    elements = output.dom.select(selector)
-    count = len(elements)
+    found = output.dom.select(selector)
+    count = len(found)
     if exactly is None and min is None and max is None:
         min = 1
     for wanted, is_wrong in [
@@ -57,7 +57,7 @@ def html_count(
         (f"at most {max}", max is not None and count > max),
     ]:
         if is_wrong:
-            at = position_of(output.text, elements[-1]) if elements else 0
+            at = position_of(output.text, found[-1]) if found else 0
             message = f"{count} elements match {quote(selector, 200)}, expected {wanted}"
             yield Failure("wrong_count", message, at)
 
@@ -72,16 +72,16 @@ def html_text(
     pattern: Pattern | None = None,
 ) -> Iterator[Failure]:
     """Every matching element has text: any, or as stated. A list gives each one's, in order."""
-    elements = output.dom.select(selector)
-    if not elements:
+    found = output.dom.select(selector)
+    if not found:
         yield Failure("missing_element", f"nothing matches {quote(selector, 200)}")
         return
-    exact = equals if isinstance(equals, list) else [equals] * len(elements)
-    if len(exact) != len(elements):
-        message = f"{len(elements)} elements match {quote(selector)}, expected {len(exact)}"
-        yield Failure("wrong_count", message, position_of(output.text, elements[-1]))
+    exact = equals if isinstance(equals, list) else [equals] * len(found)
+    if len(exact) != len(found):
+        message = f"{len(found)} elements match {quote(selector)}, expected {len(exact)}"
+        yield Failure("wrong_count", message, position_of(output.text, found[-1]))
         return
-    for element, wanted in zip(elements, exact, strict=True):
+    for element, wanted in zip(found, exact, strict=True):
         if demand := _unmet(_text(element), wanted, contains, pattern):
             message = f"<{element.name}> reads {quote(_text(element))}, expected {demand}"
             yield Failure("wrong_text", message, position_of(output.text, element))
@@ -94,14 +94,25 @@ def html_labels(output: Output) -> Iterator[Failure]:
     fields = output.dom.select(_FIELDS)
     if not fields:
         yield Failure("missing_element", "the page has no input")
-    labelled = {label.get("for") for label in output.dom.select("label[for]") if _text(label)}
+    labels = [label for label in output.dom.select("label") if _has_own_text(label)]
+    labelled = {label["for"] for label in labels if "for" in label.attrs}
+    wrapping = {id(label) for label in labels}
+    ids = {element["id"] for element in elements(output.dom) if "id" in element.attrs}
     for field in fields:
-        around = field.find_parent("label")
-        is_named = field.get("aria-label") or field.get("aria-labelledby")
-        if not (is_named or field.get("id") in labelled or (around and _text(around))):
+        if not (
+            field.get("id") in labelled
+            or id(field.find_parent("label")) in wrapping
+            or field.get("aria-label")
+            or ids.intersection(str(field.get("aria-labelledby", "")).split())
+        ):
             message = f"<{field.name}> has no label"
             yield Failure("missing_label", message, position_of(output.text, field))
             return
+
+
+def _has_own_text(label: Tag) -> bool:
+    """The options of a select within it are not its text."""
+    return len(_text(label)) > sum(len(_text(select)) for select in label.find_all("select"))
 
 
 def _unmet(text: str, equals: str | None, contains: str | None, pattern: str | None) -> str | None:

@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Iterator
-from itertools import islice
+from html import unescape
+from itertools import islice, pairwise
 
 from bs4 import Tag
 
@@ -10,8 +11,8 @@ from laneproof import Failure, Output, validator
 from laneproof.checks import web_words as known
 from laneproof.checks.css import css_failures
 from laneproof.checks.html_errors import first_error, has_doctype
-from laneproof.checks.html_tags import tags
-from laneproof.checks.javascript import Script
+from laneproof.checks.html_tags import RAW_TEXT, WrittenTag, tags
+from laneproof.checks.javascript import parsed
 from laneproof.checks.json_text import parse_strict
 from laneproof.checks.markup import elements, position_of
 from laneproof.checks.page_code import json_blocks, scripts, styles
@@ -22,6 +23,9 @@ _MOST_FAILURES = 5
 _CUSTOM_ELEMENT = re.compile(r"[a-z][\w.]*-[\w.-]*")
 # Event handlers, and what has a separator: data-*, aria-*, xml:lang, and frameworks' own.
 _OPEN_ENDED_ATTRIBUTE = re.compile(r"on[a-z]+|[\w.]*[-:@][\w.:@-]+")
+# A tag that lost its "<" is text to a parser, which misses no optional or void tag.
+_REST_OF_TAG = re.compile(r"""/([a-z][a-z1-6]*+)>|\w=(?:"[^"<>]*"|'[^'<>]*') ?/?>""")
+_ITEMS = {"li", "option", "dt", "dd"}
 
 
 @validator
@@ -31,6 +35,7 @@ def html_well_formed(output: Output, *, document: bool = False) -> Iterator[Fail
     if failure := _wrapping(text) or first_error(text):
         yield failure
     yield from islice(_unknown_names(output), _MOST_FAILURES)
+    yield from islice(_stray_text(text), _MOST_FAILURES)
     if document and not has_doctype(text):
         yield Failure("missing_doctype", "the page does not begin with <!DOCTYPE html>")
     if not _ends_with(text, "html") and (document or _is_cut_off(output)):
@@ -56,7 +61,7 @@ def html_javascript(output: Output) -> Iterator[Failure]:
 
 def _script_failures(output: Output) -> Iterator[Failure]:
     for code in scripts(output.dom):
-        if failure := Script(code.source).first_error():
+        if failure := parsed(code.source).first_error():
             yield code.placed(failure, output.text)
     for code in json_blocks(output.dom):
         try:
@@ -81,14 +86,38 @@ def _wrapping(text: str) -> Failure | None:
 def _unknown_names(output: Output) -> Iterator[Failure]:
     for element in elements(output.dom):
         name = element.name
-        if name in known.HTML_ELEMENTS:
-            for attribute in element.attrs:
-                if not (_is_attribute(attribute) or _is_foreign(element)):
+        if name in known.HTML_ELEMENTS or _is_known_foreign(element):
+            for attribute, value in element.attrs.items():
+                # SVG and MathML have names of their own, but none that stands without a value.
+                if not (_is_attribute(attribute) or (value and _is_foreign(element))):
                     message = f"{quote(attribute)} is not an attribute of <{name}>"
                     yield Failure("unknown_attribute", message, position_of(output.text, element))
-        elif not (_CUSTOM_ELEMENT.fullmatch(name) or _is_known_foreign(element)):
+        elif not _CUSTOM_ELEMENT.fullmatch(name):
             message = f"{quote(name)} is not an HTML element"
             yield Failure("unknown_element", message, position_of(output.text, element))
+
+
+def _stray_text(page: str) -> Iterator[Failure]:
+    for before, after in pairwise(tags(page)):
+        text = page[before.end : after.start]
+        if not text.strip() or "<" in text or (before.name in RAW_TEXT and not before.closes):
+            continue  # "<" is a comment here, or an error that the parser reports
+        if (at := _rest_of_tag(text, before)) is not None:
+            message = f"{quote(text[at:], 30)} is part of a broken tag"
+            yield Failure("stray_text", message, before.end + at)
+        elif before.closes and before.name in _ITEMS and any(map(str.isalnum, unescape(text))):
+            message = f"{quote(text.strip(), 30)} stands between the items of a list"
+            yield Failure("stray_text", message, before.end)
+
+
+def _rest_of_tag(text: str, before: WrittenTag) -> int | None:
+    if before.closes and text.rstrip() == ">":
+        return 0
+    # Markup that a page shows needs only its "<" escaped.
+    if ">" not in text or "<" in unescape(text):
+        return None
+    rests = _REST_OF_TAG.finditer(text)
+    return next((r.start() for r in rests if not r[1] or r[1] in known.OPTIONAL_END), None)
 
 
 def _is_attribute(name: str) -> bool:
@@ -96,12 +125,10 @@ def _is_attribute(name: str) -> bool:
 
 
 def _is_foreign(element: Tag) -> bool:
-    return any(parent.name in ("svg", "math") for parent in element.parents)
+    return any(part.name in ("svg", "math") for part in (element, *element.parents))
 
 
 def _is_known_foreign(element: Tag) -> bool:
-    if element.name in ("svg", "math"):
-        return True
     # Drawing programs leave elements of their own namespaces in SVG.
     return (element.name in known.ELEMENTS or ":" in element.name) and _is_foreign(element)
 

@@ -1,6 +1,5 @@
 """Validators of any output, read as plain text."""
 
-import os
 import re
 from collections.abc import Iterator
 from typing import Annotated
@@ -21,9 +20,10 @@ def text_equals(
 ) -> Iterator[Failure]:
     """Exactly this text, but for white space around it."""
     found, wanted = (output.text.strip(), value.strip()) if strip else (output.text, value)
-    pair = [found.casefold(), wanted.casefold()] if ignore_case else [found, wanted]
-    if pair[0] != pair[1]:
-        same = min(len(os.path.commonprefix(pair)), len(found))
+    fold = str.casefold if ignore_case else str
+    if fold(found) != fold(wanted):
+        pairs = enumerate(zip(found, wanted, strict=False))
+        same = next((i for i, (a, b) in pairs if fold(a) != fold(b)), min(len(found), len(wanted)))
         start = max(same - 20, 0)
         message = f"expected {quote(wanted[start:])}, found {quote(found[start:])}"
         yield Failure("wrong_text", message, output.text.find(found) + same)

@@ -2,9 +2,12 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
+from itertools import pairwise, takewhile
 from typing import Literal
 
 import tinycss2
+from tinycss2.nth import parse_nth
 
 from laneproof.checks import web_words as known
 from laneproof.checks.css_tokens import CssError, Token, is_literal, significant, split_at_commas
@@ -13,13 +16,16 @@ from laneproof.records.validation import Failure
 
 MAX_DEPTH = 50
 
-# What a block holds: rules alone, declarations and nested rules, or keyframes.
-_Holds = Literal["rules", "declarations", "keyframes"]
+# What a block holds: rules alone, declarations and nested rules, keyframes, or descriptors.
+_Holds = Literal["rules", "declarations", "keyframes", "descriptors"]
 
 _GROUPS = {"media", "supports", "container", "layer", "starting-style", "document"}
 _WITHOUT_BLOCK = {"charset", "import", "namespace", "custom-media", "custom-selector"}
 _OF_THEIR_OWN_KIND = {"font-feature-values", "function", "mixin"}
 _TAKE_SELECTORS = {"is", "not", "where", "has", "host", "slotted"}
+_COMBINATORS = (">", "+", "~")
+# Of the tokens within the brackets, each spelled as its type, or as itself if it is a mark.
+_ATTRIBUTE = re.compile(r"(?:(?:ident |\* )?\| )?ident(?: [~|^$*]?= (?:ident|string)(?: ident)?)?")
 _VENDOR = re.compile(r"^-[a-z]+-")
 
 
@@ -76,10 +82,10 @@ def _statement(head: list[Token], end: Token | None, holds: _Holds) -> Iterator[
         for selector in split_at_commas(head):
             (_check_keyframe if holds == "keyframes" else _check_selector)(selector, end)
         yield from _block(block, "declarations")
-    elif holds != "declarations":
+    elif holds in ("rules", "keyframes"):
         raise CssError(head[0] if head else end, "stands outside any rule")
     elif head:
-        check_declaration(significant(head))
+        check_declaration(significant(head), is_descriptor=holds == "descriptors")
 
 
 def _at_rule(
@@ -94,21 +100,44 @@ def _at_rule(
         raise CssError(keyword, "lacks its block" if block is None else "lacks its semicolon")
     check_tokens(prelude, any_word=True, any_function=True)
     for token in prelude if name == "media" else ():
-        is_condition = token.type == "() block" or is_literal(token, ",")
-        if not (is_condition or (token.type == "ident" and token.lower_value in known.MEDIA_WORDS)):
-            raise CssError(token, "does not belong in a media query")
+        _check_media_query(token)
     if name == "keyframes":
         if len(prelude) != 1:
             raise CssError(keyword, "takes one name")
         yield from _block(block or [], "keyframes")
     else:
-        yield from _block(block or [], holds if name in _GROUPS else "declarations")
+        yield from _block(block or [], _held_by(name, holds))
+
+
+def _held_by(at_rule: str, around: _Holds) -> _Holds:
+    if at_rule == "scope":
+        return "declarations"
+    return around if at_rule in _GROUPS else "descriptors"
+
+
+def _check_media_query(token: Token) -> None:
+    if token.type == "() block":
+        parts = significant(token.content)
+        if len(parts) > 1 and is_literal(parts[1], ":"):
+            _check_media_feature(parts[0], parts[2:])
+    elif not (is_literal(token, ",") or _word(token) in known.MEDIA_WORDS):
+        raise CssError(token, "does not belong in a media query")
+
+
+def _check_media_feature(feature: Token, value: list[Token]) -> None:
+    name = _word(feature).removeprefix("min-").removeprefix("max-")
+    if not (name in known.MEDIA_FEATURES or name.startswith("-") or "pixel-ratio" in name):
+        raise CssError(feature, "is not a media feature")
+    if not value:
+        raise CssError(feature, "has no value")
+    if len(value) > 1 and not is_literal(value[1], "/"):
+        raise CssError(value[1], f"does not fit the value of {name}")
 
 
 def _check_keyframe(selector: list[Token], block: Token) -> None:
     *words, last = significant(selector) or [block]
-    is_end = last.type == "ident" and last.lower_value in ("from", "to") and not words
-    in_range = all(word.type == "ident" and word.lower_value in known.KEYWORDS for word in words)
+    is_end = _word(last) in ("from", "to") and not words
+    in_range = all(_word(word) in known.KEYWORDS for word in words)
     if not (is_end or (last.type == "percentage" and in_range)):
         raise CssError([*words, last][0], "is not a keyframe")
 
@@ -117,8 +146,11 @@ def _check_selector(selector: list[Token], block: Token) -> None:
     parts = significant(selector)
     if not parts:
         raise CssError(block, "lacks a selector")
-    if is_literal(parts[-1], ">", "+", "~", ".", ":", "|"):
+    if is_literal(parts[-1], *_COMBINATORS, ".", ":", "|"):
         raise CssError(parts[-1], "cannot end a selector")
+    for before, token in pairwise(parts):
+        if is_literal(before, *_COMBINATORS) and is_literal(token, *_COMBINATORS):
+            raise CssError(token, "follows another combinator")
     for before, token, after in zip(
         [block, *selector], selector, [*selector[1:], block], strict=False
     ):
@@ -132,13 +164,19 @@ def _check_selector(selector: list[Token], block: Token) -> None:
             if not (is_own or token.lower_value in known.ELEMENTS):
                 raise CssError(token, "is not an element")
         elif token.type == "[] block":
-            check_tokens(token.content, any_word=True)
+            _check_attribute(token)
         elif not (
             token.type == "whitespace"
             or (token.type == "hash" and token.is_identifier)
-            or is_literal(token, ">", "+", "~", ".", ":", "|", "*", "&")
+            or is_literal(token, *_COMBINATORS, ".", ":", "|", "*", "&")
         ):
             raise CssError(token, "does not belong in a selector")
+
+
+def _check_attribute(brackets: Token) -> None:
+    spelled = (t.value if t.type == "literal" else t.type for t in significant(brackets.content))
+    if not _ATTRIBUTE.fullmatch(" ".join(spelled)):
+        raise CssError(brackets, "is not an attribute selector")
 
 
 def _check_pseudo(token: Token) -> None:
@@ -148,6 +186,19 @@ def _check_pseudo(token: Token) -> None:
     if token.type == "function" and name in _TAKE_SELECTORS and significant(token.arguments):
         for selector in split_at_commas(token.arguments):
             _check_selector(selector, token)
+    if token.type == "function" and name.startswith("nth-"):
+        _check_formula(token)
+
+
+def _check_formula(call: Token) -> None:
+    with suppress(AttributeError, StopIteration):  # how parse_nth meets one that stops at a sign
+        if parse_nth([*takewhile(lambda part: _word(part) != "of", call.arguments)]):
+            return
+    raise CssError(call, "takes a formula such as 2n + 1")
+
+
+def _word(token: Token) -> str:
+    return str(token.lower_value) if token.type == "ident" else ""
 
 
 def _too_deep(level: list[Token]) -> Token | None:

@@ -1,12 +1,12 @@
 """JavaScript, parsed by tree-sitter and never run."""
 
 import time
-from collections.abc import Iterator
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 
 import tree_sitter_javascript
 from tree_sitter import Language, Node, Parser, Point, Query, QueryCursor
 
+from laneproof.checks.javascript_rules import MAX_DEPTH, SUSPECTS, broken_rules
 from laneproof.printable import quote
 from laneproof.records.validation import Failure, Rejection
 
@@ -14,16 +14,6 @@ TIME_LIMIT_S = 2.0
 
 _LANGUAGE = Language(tree_sitter_javascript.language())
 _CHUNK_BYTES = 1024
-_RESERVED = (
-    "break case catch class const continue debugger delete do else enum export extends finally "
-    "for function if in instanceof new return switch throw try typeof var void while with"
-)
-# What the grammar takes, being made for editors, and no browser does.
-_NOT_JAVASCRIPT = f"""
-    [(jsx_element) (jsx_self_closing_element) (decorator)] @found
-    ((identifier) @found (#any-of? @found {" ".join(f'"{word}"' for word in _RESERVED.split())}))
-    (lexical_declaration kind: "const" (variable_declarator !value) @found)
-"""
 
 
 class Script:
@@ -32,14 +22,15 @@ class Script:
 
     def first_error(self) -> Failure | None:
         """Its position is in the source."""
-        node = self._broken() or next(self._find(_NOT_JAVASCRIPT), None)
-        if node is None:
-            return None
-        at = len(self._bytes[: node.start_byte].decode("utf-8", "ignore"))
-        near = self._bytes[max(node.start_byte - 15, 0) : node.start_byte + 25]
-        problem = f"{quote(node.type)} is missing" if node.is_missing else "a syntax error"
-        message = f"{problem} in {quote(near.decode('utf-8', 'ignore'))}"
-        return Failure("invalid_javascript", message, at)
+        node = self._broken()
+        if node is not None:
+            problem = f"{quote(node.type)} is missing" if node.is_missing else "a syntax error"
+            return self._failure(node, problem)
+        cursor = QueryCursor(_query(SUSPECTS))
+        cursor.set_max_start_depth(MAX_DEPTH)
+        breaches = broken_rules(self._root, cursor.captures(self._root), self._text)
+        first = min(breaches, key=lambda breach: breach[0].start_byte, default=None)
+        return self._failure(*first) if first else None
 
     def code(self) -> str:
         """The source without its comments."""
@@ -51,8 +42,17 @@ class Script:
 
     def numbers(self) -> set[float]:
         """Its decimal literals."""
-        written = (self._bytes[n.start_byte : n.end_byte] for n in self._find("(number) @found"))
-        return {float(number) for number in written if number.translate(None, b"._").isdigit()}
+        written = (self._text(node).replace("_", "") for node in self._find("(number) @found"))
+        return {float(number) for number in written if number.replace(".", "", 1).isdecimal()}
+
+    def _text(self, node: Node) -> str:
+        return self._bytes[node.start_byte : node.end_byte].decode("utf-8", "ignore")
+
+    def _failure(self, node: Node, problem: str) -> Failure:
+        at = len(self._bytes[: node.start_byte].decode("utf-8", "ignore"))
+        near = self._bytes[max(node.start_byte - 15, 0) : node.start_byte + 25]
+        message = f"{problem} in {quote(near.decode('utf-8', 'ignore'))}"
+        return Failure("invalid_javascript", message, at)
 
     @cached_property
     def _root(self) -> Node:
@@ -80,9 +80,15 @@ class Script:
             node = inner
         return node
 
-    def _find(self, query: str) -> Iterator[Node]:
+    def _find(self, query: str) -> list[Node]:
         found = QueryCursor(_query(query)).captures(self._root).get("found", [])
-        return iter(sorted(found, key=lambda node: node.start_byte))
+        return sorted(found, key=lambda node: node.start_byte)
+
+
+@lru_cache(maxsize=8)
+def parsed(source: str) -> Script:
+    """Several validators read each script of a page."""
+    return Script(source)
 
 
 @cache

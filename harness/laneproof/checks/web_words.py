@@ -23,15 +23,34 @@ KEYWORDS = _words(*_LINES["keywords"])
 NAMING_PROPERTIES = _words(*_LINES["naming_properties"])
 NAMING_FUNCTIONS = _words(*_LINES["naming_functions"])
 
-UNITS = _words(
-    "px cm mm q in pt pc fr deg grad rad turn s ms hz khz dpi dpcm dppx x db st",
-    "em rem ex rex cap rcap ch rch ic ric lh rlh",
-    *(
-        box + side
-        for box in ("v", "sv", "lv", "dv", "cq")
-        for side in ("w", "h", "i", "b", "min", "max")
+SYNTAX: dict[str, str] = _LINES["syntax"]
+"""The grammar of each `type`, `function()` and `'property'`."""
+
+_UNITS_BY_TYPE = {
+    "length": _words(
+        "px cm mm q in pt pc em rem ex rex cap rcap ch rch ic ric lh rlh",
+        *(
+            box + side
+            for box in ("v", "sv", "lv", "dv", "cq")
+            for side in ("w", "h", "i", "b", "min", "max")
+        ),
     ),
+    "angle": _words("deg grad rad turn"),
+    "time": _words("s ms"),
+    "flex": _words("fr"),
+    "resolution": _words("dpi dpcm dppx x"),
+    "frequency": _words("hz khz"),
+    "decibel": _words("db"),
+    "semitones": _words("st"),
+}
+UNITS = {unit: type_ for type_, units in _UNITS_BY_TYPE.items() for unit in units}
+MATH_FUNCTIONS = _words(
+    "calc min max clamp round mod rem abs sign pow sqrt hypot log exp",
+    "sin cos tan asin acos atan atan2 progress random sibling-index sibling-count",
+    "calc-size anchor anchor-size",
 )
+CSS_WIDE_KEYWORDS = _words("inherit initial unset revert revert-layer")
+MEDIA_FEATURES = _words(*_LINES["media_features"])
 MEDIA_WORDS = _words(
     "and or not only all print screen speech",
     "aural braille embossed handheld projection tty tv",

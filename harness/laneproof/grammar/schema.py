@@ -11,6 +11,7 @@ from typing import Any
 import jsonschema
 from jsonschema import ValidationError
 from referencing import Registry
+from referencing.exceptions import Unresolvable
 from referencing.jsonschema import DRAFT202012, specification_with
 
 from laneproof.errors import CheckError
@@ -82,18 +83,24 @@ class _References:
                     code="check_timeout",
                 )
             self._depth += 1
-            errors = [*follow(validator, reference, value, schema)]
+            try:
+                errors = [*follow(validator, reference, value, schema)]
+            except Unresolvable:
+                message = f'"{reference}" is not in this schema, and nothing is ever fetched'
+                raise CheckError(message) from None
             self._depth -= 1
             return iter(errors)
 
         return keyword
 
 
-@FORMATS.checks("email")
-@FORMATS.checks("idn-email")
 def _is_email(value: object) -> bool:
     """The stock check asks only for an @."""
     return not isinstance(value, str) or bool(_EMAIL.fullmatch(value))
+
+
+FORMATS.checks("email")(_is_email)
+FORMATS.checks("idn-email")(_is_email)
 
 
 def _matches(pattern: str, text: str) -> bool:
