@@ -94,7 +94,9 @@ def css_words(css: Any) -> dict[str, set[str]]:
             for name in functions
             if takes_names(syntax[f"{name}()"].replace(f"{name}(", " "), set())
         },
-        "keywords": set(re.findall(r"(?<![\w@-])[a-zA-Z][\w-]*", re.sub("<.*?>", " ", everything))),
+        "keywords": set(
+            re.findall(r"(?<![\w@-])[a-zA-Z][\w-]*+(?!\()", re.sub("<.*?>", " ", everything))
+        ),
     }
 
 

@@ -25,6 +25,7 @@ _CUSTOM_ELEMENT = re.compile(r"[a-z][\w.]*-[\w.-]*")
 _OPEN_ENDED_ATTRIBUTE = re.compile(r"on[a-z]+|[\w.]*[-:@][\w.:@-]+")
 # A tag that lost its "<" is text to a parser, which misses no optional or void tag.
 _REST_OF_TAG = re.compile(r"""/([a-z][a-z1-6]*+)>|\w=(?:"[^"<>]*"|'[^'<>]*') ?/?>""")
+_LISTS = {"ul", "ol", "select", "dl"}
 _ITEMS = {"li", "option", "dt", "dd"}
 
 
@@ -112,6 +113,8 @@ def _stray_text(page: str) -> Iterator[Failure]:
 
 def _rest_of_tag(text: str, before: WrittenTag) -> int | None:
     if before.closes and text.rstrip() == ">":
+        return 0
+    if before.name in _LISTS and text.lstrip().partition(">")[0] in _ITEMS:
         return 0
     # Markup that a page shows needs only its "<" escaped.
     if ">" not in text or "<" in unescape(text):

@@ -8,6 +8,8 @@ from laneproof.checks.css_match import first_misfit
 from laneproof.checks.css_tokens import CssError, Token, is_literal, significant
 
 _COLOUR = re.compile(r"[0-9a-fA-F]{3,4}|[0-9a-fA-F]{6}|[0-9a-fA-F]{8}")
+# A vendor's name, the author's own, or the one keyword with a sign.
+_PREFIXED = re.compile(r"-[a-z]*-|-infinity$")
 _SUBSTITUTED = {"var", "env", "attr", "if", "inherit"}
 
 
@@ -108,8 +110,7 @@ def _is_property(name: str) -> bool:
 
 
 def _is_known(name: str, words: frozenset[str]) -> bool:
-    """A name that begins with a dash is a vendor's or the author's own."""
-    return name in words or name.startswith("-")
+    return name in words or bool(_PREFIXED.match(name))
 
 
 def _is_important(token: Token) -> bool:

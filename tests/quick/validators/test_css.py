@@ -137,6 +137,8 @@ width: ^"10px"
 color: var(^ink)
 color: var(--ink ^kelompok)
 color: ^var()
+color: ^var var(--ink)
+^-left: 0
 color: ^rgba(0, 0, 0, 0, 0.1)
 color: ^rgb(0,, 0)
 color: ^rgb(0, 0)

@@ -98,6 +98,7 @@ def test_what_a_browser_would_repair_fails_near_its_place(validate, marked):
         ('<a href="a>b</a>', "malformed_html"),
         ("<ul><li>a</li>kelompok<li>b</li></ul>", "stray_text"),
         ("<ul><li>a</li>li>b</ul>", "stray_text"),
+        ("<ul>li>a<li>b</ul>", "stray_text"),
         ("<select><option>a</option>586</select>", "stray_text"),
         ("<ul><li>Model/li><li>b</li></ul>", "stray_text"),
         ("<ul><li>Model< /li><li>b</li></ul>", "malformed_html"),
