@@ -9,7 +9,7 @@ from laneproof.processes.log import Log
 _SIGNS = {
     "out_of_memory": re.compile(
         r"out.of.(?:device.|host.)?memory|MemoryError|bad_alloc|(?:failed|unable) to allocate|"
-        r"can(?:not|'t) allocate|no available memory|available KV cache memory|"
+        r"can(?:not|'t) allocate|no available memory|than the available KV cache memory|"
         r"(?:free|available) memory on .* less than",
         re.IGNORECASE,
     ),

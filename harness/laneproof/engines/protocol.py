@@ -1,5 +1,6 @@
 """What the harness needs of an engine."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -26,10 +27,14 @@ class Request:
     sampling: Sampling = field(default_factory=Sampling)
     stop: list[str] = field(default_factory=list)
     grammar: Grammar | None = None
+    answered: Callable[[], None] = lambda: None
+    """For an engine to call once it has the whole reply and has yet to parse it."""
     cold: bool = False
     """Use nothing that an earlier request left in the prefix cache."""
     overlap: bool = False
     """Other requests may be in flight."""
+    logprobs: bool = False
+    """Have the engine say how likely it found its own tokens, if it can."""
     echoed: bool = False
     """Preflight found that this engine repeats the prefill, which is then not part of the text."""
 
@@ -54,6 +59,9 @@ class Engine(Protocol):
 
     def score(self, prompt_ids: list[int], token_ids: list[int], top_k: int) -> list[TokenScore]:
         """How likely this engine finds each of `token_ids`, given all that precedes it."""
+
+    def spell(self, token_ids: list[int]) -> list[str]:
+        """Each token's text. Part of a character is U+FFFD."""
 
     def close(self) -> None:
         """Returns when every process that the launch started has gone."""

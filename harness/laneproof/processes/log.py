@@ -23,6 +23,7 @@ class Log:
         self.mask = (masker or Masker()).text
         self._path = path
         self._last: deque[str] = deque(maxlen=8)
+        self._since: deque[str] = deque(maxlen=8)
         self._telling: dict[str, None] = {}
 
     def pump(self, stream: IO[bytes]) -> None:
@@ -37,6 +38,7 @@ class Log:
         message = _PREFIX.sub("", line.rstrip().rpartition("\r")[2])[:400]
         if message:
             self._last.append(message)
+            self._since.append(message)
             in_traceback = message.startswith(" ")
             if not in_traceback and _TELLING.search(message) and len(self._telling) < 1000:
                 self._telling[message] = None
@@ -53,6 +55,7 @@ class Log:
     def forgive(self) -> None:
         """The child has done its work since, so its complaints so far explain nothing."""
         self._telling = {}
+        self._since.clear()
 
     def last_lines(self) -> list[str]:
         return list(self._last.copy())
@@ -60,4 +63,4 @@ class Log:
     def telling_lines(self) -> list[str]:
         """The first complaints, which hold the cause, and the last. Failing those, the end."""
         lines = list(self._telling.copy())
-        return (lines if len(lines) <= 8 else lines[:5] + lines[-3:]) or self.last_lines()
+        return (lines if len(lines) <= 8 else lines[:5] + lines[-3:]) or list(self._since.copy())

@@ -20,8 +20,14 @@ class Tokenized(Wire):
     tokens: list[int]
 
 
+class _Weights(Wire):
+    n_params: int | None = None
+    size: int | None = None
+
+
 class ListedModel(Wire):
     id: str
+    meta: _Weights | None = None
     root: str | None = None
     max_model_len: int | None = None
 
@@ -50,6 +56,9 @@ class Dialect(ABC):
     def score(self, prompt_ids: list[int], token_ids: list[int], top_k: int) -> list[TokenScore]:
         raise DefinitionError(f"lane {self.lane.name}: {self.lane.engine} cannot score a prompt")
 
+    def spell(self, token: int) -> str:
+        raise DefinitionError(f"lane {self.lane.name}: {self.lane.engine} cannot spell a token")
+
     def ask(self, model: type[E], path: str, body: object = None) -> E:
         reply = self.endpoint.send(path, body)
         if reply.fault:
@@ -58,7 +67,10 @@ class Dialect(ABC):
 
     def complete(self, path: str, body: dict[str, Any], request: Request) -> Reply:
         tokens = request.max_tokens + len(request.prompt.token_ids or ())
-        return self.endpoint.send(path, merged(body, self.lane.extra_body), tokens)
+        reply = self.endpoint.send(path, merged(body, self.lane.extra_body), tokens)
+        if request.overlap and not reply.fault:
+            request.answered()
+        return reply
 
     def template_fields(self) -> dict[str, Any]:
         """The lane's extra fields that concern the chat template and not the generation."""
