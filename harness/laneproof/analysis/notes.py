@@ -16,8 +16,7 @@ _INSTEAD = {"not_applicable": "that does not apply", "unknown": "what ran is unk
 
 def notes(manifest: Manifest, rows: Sequence[Row]) -> list[Note]:
     found = [
-        *_about_the_lane(manifest),
-        *_about_launches(manifest),
+        *about_the_launches(manifest),
         *_about_requests(manifest, rows),
         *_about_rejects(rows),
     ]
@@ -26,6 +25,10 @@ def notes(manifest: Manifest, rows: Sequence[Row]) -> list[Note]:
         about = _about_a_task(manifest.definitions, task, own)
         found += [(code, f"{task.name}: {message}") for code, message in about]
     return [Note(code=code, message=message) for code, message in found]
+
+
+def about_the_launches(manifest: Manifest) -> list[tuple[str, str]]:
+    return [*_about_the_lane(manifest), *_about_earlier_launches(manifest)]
 
 
 def _about_the_lane(manifest: Manifest) -> Iterator[tuple[str, str]]:
@@ -51,7 +54,7 @@ def _about_the_lane(manifest: Manifest) -> Iterator[tuple[str, str]]:
         yield "option_not_honoured", f"not honoured: {', '.join(options)} ({reason})"
 
 
-def _about_launches(manifest: Manifest) -> Iterator[tuple[str, str]]:
+def _about_earlier_launches(manifest: Manifest) -> Iterator[tuple[str, str]]:
     for launch in manifest.launches[:-1]:
         if launch.error:
             yield launch.error.code, f"launch {launch.index} failed: {launch.error.message}"
@@ -84,7 +87,7 @@ def _about_rejects(rows: Sequence[Row]) -> Iterator[tuple[str, str]]:
             "engine_class_failure",
             f"{count} showed what no healthy lane gives: {', '.join(codes)}",
         )
-    if warmups := [row for row in rejected if not row.measured]:
+    if warmups := [row for row in rejected if row.warmup]:
         codes = sorted({failure.code for row in warmups for failure in row.failures})
         count = plural(len(warmups), "warm-up")
         yield (

@@ -18,6 +18,7 @@ class Row:
     tokens: int | None
     task: str = ""
     measured: bool = True
+    warmup: bool = False
     repeat_index: int = 0
     attempt_index: int = 0
     launch: int = 0
@@ -50,6 +51,7 @@ class Row:
             tokens=attempt.tokens,
             task=attempt.task,
             measured=attempt.phase == "measured",
+            warmup=attempt.phase == "warmup",
             repeat_index=attempt.repeat_index,
             attempt_index=attempt.attempt_index,
             launch=attempt.launch,

@@ -1,6 +1,7 @@
 """How far a count can be believed, and how values spread."""
 
 import math
+import statistics
 
 from laneproof.records.result import Percentiles
 
@@ -25,3 +26,14 @@ def pass_rate_lower_bound(passes: int, trials: int) -> float | None:
     from scipy.special import betaincinv
 
     return float(betaincinv(passes, trials - passes + 1, 1 - CONFIDENCE))
+
+
+def mean_interval(values: list[float]) -> tuple[float, float] | None:
+    """Student's two-sided interval for the mean."""
+    if len(values) < 2:
+        return None
+    from scipy.special import stdtrit
+
+    reach = float(stdtrit(len(values) - 1, (1 + CONFIDENCE) / 2))
+    mean, half = statistics.fmean(values), reach * statistics.stdev(values) / math.sqrt(len(values))
+    return mean - half, mean + half

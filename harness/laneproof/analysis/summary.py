@@ -44,7 +44,7 @@ def result_of(
         error=last.error if last else None,
         metrics=metrics(rows, sum(task.metrics.expected_outputs for task in tasks.values())),
         tasks=tasks,
-        runtime=_runtime(manifest),
+        runtime=runtime_of(manifest),
         timeline=timeline(rows) if plan.duration_s else [],
         notes=notes(manifest, rows),
     )
@@ -98,7 +98,7 @@ def _peak(figures: Iterable[int | None]) -> int | None:
     return max(filter(None, figures), default=None)
 
 
-def _runtime(manifest: Manifest) -> Runtime:
+def runtime_of(manifest: Manifest) -> Runtime:
     lane, launch = manifest.definitions.lane, manifest.last_started()
     info = launch.engine if launch else None
     return Runtime(

@@ -20,6 +20,8 @@ def _deadline(name: str, what: str, default: int) -> Any:
     return setting(f"--{name}-timeout", f"lane_flags.deadlines.{name}_s", text, type=float)
 
 
+MODES = click.Choice(["graph", "cudagraph_none", "eager"])
+
 LANE_OPTIONS = options.together(
     setting(
         "--engine",
@@ -32,10 +34,16 @@ LANE_OPTIONS = options.together(
         "--mode",
         "lane_flags.mode",
         "Compiled and replayed, only compiled, or neither.",
-        type=click.Choice(["graph", "cudagraph_none", "eager"]),
+        type=MODES,
     ),
     setting("--base-url", "lane_flags.base_url", "Attach to the server there.", metavar="URL"),
     setting("--python", "lane_flags.python", "The Python that has the engine.", metavar="PATH"),
+    setting(
+        "--patch",
+        "lane_flags.patch",
+        "Called with the embedded engine's model.",
+        metavar="FILE:FUNCTION",
+    ),
     setting("--cache-root", "lane_flags.cache_root", "Where compiled code is kept.", metavar="DIR"),
     _engine_option("dtype", "Such as float16.", metavar="DTYPE"),
     _engine_option("tensor_parallel_size", "Devices to split each layer over.", type=COUNT),

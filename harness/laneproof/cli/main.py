@@ -10,7 +10,9 @@ from typing import NoReturn
 import click
 
 import laneproof
+from laneproof.cli.audit import audit
 from laneproof.cli.check import check
+from laneproof.cli.compare import compare
 from laneproof.cli.doctor import doctor
 from laneproof.cli.exits import FOR_ERRORS, Exit
 from laneproof.cli.init import init
@@ -30,7 +32,7 @@ def cli() -> None:
     """
 
 
-for command in (run, doctor, check, recheck, init, list_):
+for command in (run, audit, compare, doctor, check, recheck, init, list_):
     cli.add_command(command)
 
 

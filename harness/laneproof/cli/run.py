@@ -66,6 +66,12 @@ _WHAT_TO_RUN = options.together(
         type=click.IntRange(min=0),
     ),
     setting("--concurrency", "plan.concurrency", "Requests in flight.  [default: 1]", type=COUNT),
+    setting(
+        "--logprobs",
+        "plan.logprobs",
+        "Afterwards gather the lane's own log-probabilities, for an audit.",
+        is_flag=True,
+    ),
     setting("--cold", "plan.cold", "Keep every request out of the prefix cache.", is_flag=True),
     setting(
         "--duration",

@@ -77,8 +77,8 @@ def read_lane_file(path: Path) -> LaneFile:
 def load_lane(suite: Suite, reference: str | None, flags: LaneFile) -> Lane:
     """Parents, the lane, the tables of its mode, then `flags`."""
     chain = _chain(suite, suite.find("lane", reference)) if reference else []
-    files = [_Layer(file, path.parent, shown(path)) for path, file in chain]
-    last = _Layer(flags, Path.cwd(), FLAGS)
+    files = [_Layer(suite, file, path) for path, file in chain]
+    last = _Layer(suite, flags, None)
     settings: dict[str, Any] = reduce(merged, (layer.settings() for layer in [*files, last]))
     mode = settings.get("mode")
     overlays: list[tuple[_Layer, Overlay]] = [(layer, layer.file) for layer in files]
@@ -115,8 +115,9 @@ def _chain(suite: Suite, path: Path) -> list[tuple[Path, LaneFile]]:
 class _Layer:
     """A lane file with the folder that its paths start from."""
 
-    def __init__(self, file: LaneFile, folder: Path, place: str) -> None:
-        self.file, self.folder, self.place = file, folder, place
+    def __init__(self, suite: Suite, file: LaneFile, path: Path | None) -> None:
+        self.file, self._suite, self._path = file, suite, path
+        self.folder, self.place = (path.parent, shown(path)) if path else (Path.cwd(), FLAGS)
 
     def settings(self) -> dict[str, Any]:
         file = self.file
@@ -170,4 +171,5 @@ class _Layer:
         file, _, function = reference.rpartition(":")
         if not file:
             raise DefinitionError(f'{self.place}: patch: write it as "file.py:function"')
-        return Patch(**dict(self._use("patch", file)), function=function)
+        path = self._suite.find("patch", file, self._path)
+        return Patch(**dict(self._use("patch", str(path))), function=function)

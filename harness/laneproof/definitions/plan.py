@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import Field
+from pydantic import Field, NonNegativeInt
 
 from laneproof.definitions.base import Definition
 from laneproof.definitions.task import Sampling, Task
@@ -17,6 +17,8 @@ _RETRY_STRIDE = 1_000_003  # keeps a retry's seed away from those of other repea
 class Plan(Definition):
     warmup_runs: int = Field(default=1, ge=0)
     repeat: int | None = Field(default=None, gt=0)
+    repeats_of: dict[str, NonNegativeInt] = {}
+    """For the tasks named, in place of `repeat`."""
     retry_until_pass: int = Field(default=1, gt=0)
     """Attempts in all at one output."""
     retry_policy: RetryPolicy = "same"
@@ -25,9 +27,13 @@ class Plan(Definition):
     cold: bool = False
     duration_s: float | None = Field(default=None, gt=0)
     """Go on adding repeats until this much time has been measured."""
+    logprobs: bool = False
+    """Afterwards, ask some prompts again for the lane's own log-probabilities, for an audit."""
 
     def repeats(self, task: Task) -> int:
         """In a soak run, the fewest."""
+        if task.name in self.repeats_of:
+            return self.repeats_of[task.name]
         return self.repeat or max(1 if self.duration_s else DEFAULT_REPEATS, len(task.cases))
 
     def sampling(self, task: Task, repeat_index: int, attempt_index: int) -> Sampling:

@@ -34,6 +34,10 @@ class RunRequest(Definition):
     def with_changes(self, changes: dict[str, Any]) -> Self:
         return parse(type(self), merged(self.given(), changes), FLAGS)
 
+    def in_its_suite(self) -> Self:
+        """Anchored, and naming the suite that it would use here and now."""
+        return self.with_changes({"suite": str(Suite.at(self.suite).roots[0])}).anchored()
+
     def anchored(self) -> Self:
         """The same request, meaning the same from any other folder."""
         data = self.given()
@@ -42,6 +46,7 @@ class RunRequest(Definition):
         _update(data, tasks=lambda references: list(map(_if_a_file, references)))
         _update(task, prefill=_if_a_file, grammar=_if_a_file)
         _update(lane, cache_root=_absolute, python=_if_a_file, model=_if_there)
+        _update(lane, patch=_patch)
         return self.with_changes(data)
 
 
@@ -60,6 +65,11 @@ def _if_there(reference: str) -> str:
 def _if_a_file(reference: str) -> str:
     """A bare word is a name, even where a file of that name lies about."""
     return _if_there(reference) if "/" in reference or "." in reference else reference
+
+
+def _patch(reference: str) -> str:
+    file, colon, function = reference.rpartition(":")
+    return f"{_if_a_file(file)}{colon}{function}"
 
 
 class Definitions(Definition):

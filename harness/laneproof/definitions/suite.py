@@ -9,7 +9,7 @@ from laneproof.definitions.base import Definition, parse
 from laneproof.definitions.files import beside, near_miss, read_toml, shown
 from laneproof.errors import DefinitionError, suggestion
 
-Kind = Literal["task", "lane", "grammar", "prefill", "validator"]
+Kind = Literal["task", "lane", "grammar", "prefill", "validator", "patch"]
 
 _PLACES: dict[Kind, tuple[str, tuple[str, ...]]] = {
     "task": ("tasks", (".toml",)),
@@ -17,6 +17,7 @@ _PLACES: dict[Kind, tuple[str, tuple[str, ...]]] = {
     "grammar": ("grammars", (".regex", ".json")),
     "prefill": ("tasks/prefills", (".txt",)),
     "validator": ("validators", (".py",)),
+    "patch": ("lanes/patches", (".py",)),
 }
 _PACKAGE = Path(__file__).parents[1]
 # A wheel carries the suite inside the package; a checkout has it at the top.

@@ -109,6 +109,7 @@ class WorkerEngine:
             grammar=request.grammar.text if request.grammar else "",
             cold=request.cold,
             overlap=request.overlap,
+            logprobs=request.logprobs,
             **dict(request.sampling),
         )
         return wire.Completion(**self._call("generate", call, "attempt_s", "generating"))
@@ -120,6 +121,10 @@ class WorkerEngine:
             "score", wire.Score(prompt_ids, token_ids, top_k), "attempt_s", "scoring"
         )
         return [wire.TokenScore(s["logprob"], [(i, p) for i, p in s["top"]]) for s in scores]
+
+    def spell(self, token_ids: list[int]) -> list[str]:
+        texts: list[str] = self._call("spell", {"ids": token_ids}, "attempt_s", "spelling tokens")
+        return texts
 
     def close(self) -> None:
         self._remote.close()

@@ -2,16 +2,16 @@
 
 from typing import Literal, Self
 
-from pydantic import Field, computed_field
+from pydantic import Field, computed_field, field_validator
 
 from laneproof.definitions.task import PromptFormat, Sampling
 from laneproof.errors import ErrorSource, LaneproofError
 from laneproof.hashing import sha256_tokens
 from laneproof.printable import visible
-from laneproof.records.base import Record
+from laneproof.records.base import Record, finite
 from laneproof.records.validation import Validation
 
-Phase = Literal["warmup", "measured"]
+Phase = Literal["warmup", "measured", "logprobs"]
 Outcome = Literal["accepted", "rejected", "engine_error", "check_error"]
 
 
@@ -90,8 +90,15 @@ class Attempt(Sample):
     cached_tokens: int | None = None
     draft_tokens: int | None = None
     accepted_draft_tokens: int | None = None
+    logprobs: list[tuple[float, float]] | None = None
+    """In that phase: each token's log-probability, and that of the engine's own favourite."""
     validation: Validation
     error: Problem | None = None
+
+    @field_validator("logprobs")
+    @classmethod
+    def _storable(cls, pairs: list[tuple[float, float]] | None) -> list[tuple[float, float]] | None:
+        return pairs and [(finite(own), finite(best)) for own, best in pairs]
 
     @computed_field  # type: ignore[prop-decorator]
     @property

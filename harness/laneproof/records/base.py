@@ -1,8 +1,12 @@
 """The base of every stored record."""
 
+import math
+
 from pydantic import BaseModel, ConfigDict
 
 FORMAT_VERSION = 1
+
+_IMPOSSIBLE = -9999.0
 
 
 class Record(BaseModel):
@@ -11,3 +15,8 @@ class Record(BaseModel):
     model_config = ConfigDict(
         frozen=True, extra="ignore", serialize_by_alias=True, validate_by_name=True
     )
+
+
+def finite(logprob: float) -> float:
+    """JSON has neither infinity nor NaN. A record notes a NaN in a field of its own."""
+    return logprob if math.isfinite(logprob) else _IMPOSSIBLE

@@ -9,7 +9,7 @@ import threading
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Self
+from typing import Self, TypeVar
 
 from pydantic import ValidationError
 
@@ -17,14 +17,18 @@ from laneproof.definitions.files import shown
 from laneproof.errors import DefinitionError
 from laneproof.records import disk
 from laneproof.records.attempt import Attempt
-from laneproof.records.base import FORMAT_VERSION
+from laneproof.records.base import FORMAT_VERSION, Record
 from laneproof.records.manifest import Manifest
+from laneproof.records.scores import Scored
 
 MANIFEST = "manifest.json"
 ATTEMPTS = "attempts.jsonl"
 RESULT = "result.json"
 ENGINE_LOG = "engine.log"
 OUTPUTS = "outputs"
+SCORES = "scores.jsonl"
+
+R = TypeVar("R", bound=Record)
 
 
 def new_run_id(lane: str) -> str:
@@ -54,19 +58,32 @@ class StoredRun:
             raise DefinitionError(f"{shown(path)}: damaged: {_brief(error)}") from None
 
     def attempts(self) -> Iterator[Attempt]:
-        """Every finished attempt. A last line that a crash cut short was never finished."""
-        path = self.folder / ATTEMPTS
-        try:
-            with path.open("rb") as file:
-                for number, line in enumerate(file, 1):
-                    try:
-                        yield Attempt.model_validate_json(line)
-                    except ValidationError as error:
-                        if line.endswith(b"\n") and line.strip():
-                            place = f"{shown(path)}, line {number}"
-                            raise DefinitionError(f"{place}: damaged: {_brief(error)}") from None
-        except OSError as error:
-            raise DefinitionError(f"{shown(path)}: cannot be read: {error.strerror}") from None
+        return _lines(self.folder / ATTEMPTS, Attempt)
+
+    def scores(self) -> Iterator[Scored]:
+        """What this run's lane made of outputs, if it has served as a reference."""
+        path = self.folder / SCORES
+        return _lines(path, Scored) if path.exists() else iter(())
+
+
+def _lines(path: Path, record: type[R]) -> Iterator[R]:
+    """Every finished record. A last line that a crash cut short was never finished."""
+    try:
+        with path.open("rb") as file:
+            for number, line in enumerate(file, 1):
+                try:
+                    yield record.model_validate_json(line)
+                except ValidationError as error:
+                    if line.endswith(b"\n") and line.strip():
+                        place = f"{shown(path)}, line {number}"
+                        raise DefinitionError(f"{place}: damaged: {_brief(error)}") from None
+    except OSError as error:
+        raise DefinitionError(f"{shown(path)}: cannot be read: {error.strerror}") from None
+
+
+def _line(record: Record) -> bytes:
+    # ASCII, so that no reader mistakes a model's U+2028 or U+0085 for the end of the line.
+    return record.model_dump_json(ensure_ascii=True).encode() + b"\n"
 
 
 class RunStore(StoredRun):
@@ -134,10 +151,14 @@ class RunStore(StoredRun):
         disk.replace(self.folder / MANIFEST, manifest.model_dump_json(indent=2) + "\n")
 
     def append(self, attempt: Attempt) -> None:
-        # ASCII, so that no reader mistakes a model's U+2028 or U+0085 for the end of the line.
-        line = attempt.model_dump_json(ensure_ascii=True).encode() + b"\n"
+        line = _line(attempt)
         with self._appending, disk.writing(self._path):
             disk.append(self._fd, line)
+
+    def append_scores(self, scored: Scored) -> None:
+        path = self.folder / SCORES
+        with disk.writing(path), path.open("ab") as file:
+            disk.append(file.fileno(), _line(scored))
 
     def close(self) -> None:
         os.close(self._fd)

@@ -1,15 +1,16 @@
 """One attempt: generate, judge, record."""
 
 import itertools
+import random
 import threading
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 from laneproof.checks.judge_process import JudgeProcess
 from laneproof.definitions.request import Definitions
-from laneproof.definitions.task import Task
+from laneproof.definitions.task import Sampling, Task
 from laneproof.engines.protocol import Engine, Request
 from laneproof.engines.retries import wait_before_retry
 from laneproof.errors import CheckError, DefinitionError, EngineError
@@ -19,6 +20,8 @@ from laneproof.records.manifest import Launch
 from laneproof.records.validation import Failure, FailureClass, Validation
 from laneproof.running.questions import Questions
 from laneproof.worker.wire import Completion
+
+_LONGEST_PAUSE_S = 0.5
 
 
 class Abandoned(Exception):
@@ -32,6 +35,32 @@ class Ready:
     task: Task
     questions: Questions
     grammar: GrammarUse | None
+
+
+class _Slot:
+    """A place among the requests in flight."""
+
+    def __init__(self, slots: threading.Semaphore, stopping: threading.Event) -> None:
+        self._slots, self._stopping = slots, stopping
+        self._held_s: float | None = None
+
+    def __enter__(self) -> Self:
+        self._slots.acquire()
+        self.taken_at, self._clock = time.time(), time.perf_counter()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._held_s is None:
+            self._slots.release()
+
+    def held_s(self) -> float:
+        return time.perf_counter() - self._clock if self._held_s is None else self._held_s
+
+    def hand_on(self) -> None:
+        """Replies end in bursts. Read at once, they would keep the next requests from starting."""
+        self._held_s = self.held_s()
+        self._slots.release()
+        self._stopping.wait(random.uniform(0, min(self._held_s / 2, _LONGEST_PAUSE_S)))
 
 
 @dataclass
@@ -70,6 +99,12 @@ class Attempts:
         use = GrammarUse(name=task.grammar.name, sha256=task.grammar.sha256, backend=backend)
         return Ready(task, questions, use)
 
+    def ask_for_logprobs(self, ready: Ready, repeat_index: int, max_tokens: int) -> Attempt:
+        """Greedy and with no grammar or penalty, so that every engine means the same by them."""
+        plain = {"grammar": None, "sampling": Sampling(), "max_tokens": max_tokens}
+        task = ready.task.model_copy(update=plain)
+        return self.make(Ready(task, ready.questions, None), "logprobs", repeat_index, 0)
+
     def make(self, ready: Ready, phase: Phase, repeat_index: int, attempt_index: int) -> Attempt:
         task, plan, preflight = ready.task, self.definitions.plan, self.launch.preflight
         question = ready.questions.ask(phase, repeat_index)
@@ -81,6 +116,7 @@ class Attempts:
             grammar=task.grammar,
             cold=plan.is_cold(attempt_index),
             overlap=self.launch.concurrency > 1,
+            logprobs=phase == "logprobs",
             echoed=bool(preflight and preflight.echoes_prefill),
         )
         asked: dict[str, Any] = {
@@ -100,8 +136,7 @@ class Attempts:
             "attempt_index": attempt_index,
             "launch": self.launch.index,
         }
-        with self._slots:
-            fields = self._generate(request, asked)
+        fields = self._generate(request, asked)
         try:
             attempt = Attempt(**fields, validation=self.judge.judge(Sample(**fields)))
         except CheckError as error:
@@ -113,22 +148,24 @@ class Attempts:
     def _generate(self, request: Request, asked: dict[str, Any]) -> dict[str, Any]:
         """Each try that fails is an attempt on the record, charged with the wait after it."""
         limit, retries_made = self.definitions.plan.transport_retries, 0
-        while not self.stopping.is_set():
-            fields = {**asked, "request_number": next(self._request_numbers)}
-            started_at, clock = time.time(), time.perf_counter()
-            try:
-                return fields | vars(self.engine.generate(request))
-            except EngineError as error:
-                wait_s = wait_before_retry(error, retries_made, limit)
-                elapsed_s = time.perf_counter() - clock + (wait_s or 0)
-                nothing = Completion("", None, None, None, started_at, elapsed_s)
-                self._record_error({**fields, **vars(nothing), "backoff_s": wait_s}, error)
-                if wait_s is None:
-                    self.stopping.set()  # now, or a waiting thread would take the freed slot
-                    raise
-            self.stopping.wait(wait_s)
+        while True:
+            with _Slot(self._slots, self.stopping) as slot:
+                if self.stopping.is_set():
+                    raise Abandoned
+                fields = {**asked, "request_number": next(self._request_numbers)}
+                try:
+                    done = self.engine.generate(replace(request, answered=slot.hand_on))
+                    return fields | vars(done)
+                except EngineError as error:
+                    wait_s = wait_before_retry(error, retries_made, limit)
+                    elapsed_s = slot.held_s() + (wait_s or 0)
+                    nothing = Completion("", None, None, None, slot.taken_at, elapsed_s)
+                    self._record_error({**fields, **vars(nothing), "backoff_s": wait_s}, error)
+                    if wait_s is None:
+                        self.stopping.set()  # now, or a waiting thread would take the freed slot
+                        raise
+                self.stopping.wait(wait_s)
             retries_made += 1
-        raise Abandoned
 
     def _record_error(self, fields: dict[str, Any], error: EngineError | CheckError) -> None:
         if self._abandoned:

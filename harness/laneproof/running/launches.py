@@ -2,19 +2,18 @@
 
 import contextlib
 import time
+from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Any
 
 import laneproof
 from laneproof.checks.judge_process import JudgeProcess
-from laneproof.definitions.request import Definitions
 from laneproof.engines.diagnosis import refuse_survivors
 from laneproof.engines.environment import relevant
 from laneproof.engines.launch import launch_engine
 from laneproof.engines.protocol import Engine
 from laneproof.errors import DefinitionError, LaneproofError, PreflightError, StoreError
 from laneproof.hashing import sha256_json
-from laneproof.masking import Masker
 from laneproof.processes.log import Log
 from laneproof.processes.memory import PeakMemory
 from laneproof.records.attempt import Attempt, Problem
@@ -25,37 +24,38 @@ from laneproof.running.identity import differences, fingerprint_parts, hardware
 from laneproof.running.observer import Observer
 from laneproof.running.preflight import Needs, preflight
 from laneproof.running.repeats import Repeats, Work
+from laneproof.running.setup import Setup
+
+Afterwards = Callable[[Attempts, RunStore], None]
+"""More work for a launch's engine, once its repeats are done."""
 
 
 class Launcher:
-    """`manifest` is kept true even when the disk will no longer take it."""
-
-    def __init__(
-        self,
-        store: RunStore,
-        manifest: Manifest,
-        definitions: Definitions,
-        env: dict[str, str],
-        masker: Masker,
-    ) -> None:
-        self.manifest = self._before = manifest
-        self._store, self._definitions, self._env, self._masker = store, definitions, env, masker
+    def __init__(self, store: RunStore, manifest: Manifest, setup: Setup) -> None:
+        self._manifest = self._before = manifest
+        self._store, self._definitions = store, setup.definitions
+        self._env, self._masker = setup.env, setup.masker
         self._launch = Launch(
             index=len(manifest.launches),
             laneproof_version=laneproof.__version__,
             started_at=_now(),
             hardware=hardware(),
-            environment=masker.data(relevant(definitions.lane, env)),
+            environment=setup.masker.data(relevant(setup.definitions.lane, setup.env)),
         )
 
-    def run(self, work: Work, judge: JudgeProcess, observer: Observer) -> None:
+    def run(
+        self, work: Work, judge: JudgeProcess, observer: Observer, afterwards: Afterwards | None
+    ) -> Manifest:
+        """The manifest that it returns is true even when the disk would no longer take it."""
         log = Log(self._store.folder / ENGINE_LOG, self._masker)
         try:
             self._update()
             with contextlib.closing(self._start(log, observer)) as engine:
                 observer.doing("preflight")
                 self._preflight(engine)
-                self._measure(engine, work, judge, observer)
+                attempts = self._measure(engine, work, judge, observer)
+                if afterwards:
+                    afterwards(attempts, self._store)
                 observer.doing("stopping the engine")
             refuse_survivors(log)
             self._update(ending="finished", ended_at=_now())
@@ -65,6 +65,7 @@ class Launcher:
         except LaneproofError as error:
             with contextlib.suppress(StoreError):
                 self._update(ending="failed", ended_at=_now(), error=Problem.of(error))
+        return self._manifest
 
     def _preflight(self, engine: Engine) -> None:
         lane, tasks = self._definitions.lane, self._definitions.tasks
@@ -78,7 +79,9 @@ class Launcher:
         if reasons := [f"{finding.check}: {finding.detail}" for finding in found.failures()]:
             raise PreflightError(f"lane {lane.name} is refused. {'; '.join(reasons)}")
 
-    def _measure(self, engine: Engine, work: Work, judge: JudgeProcess, observer: Observer) -> None:
+    def _measure(
+        self, engine: Engine, work: Work, judge: JudgeProcess, observer: Observer
+    ) -> Attempts:
         def record(attempt: Attempt) -> None:
             self._store.append(attempt)
             observer.attempt(attempt)
@@ -95,6 +98,7 @@ class Launcher:
                 "peak_gpu_memory_bytes": peak.gpu_bytes,
             }
             self._launch = self._launch.model_copy(update=figures)
+        return attempts
 
     def _start(self, log: Log, observer: Observer) -> Engine:
         lane = self._definitions.lane
@@ -135,8 +139,8 @@ class Launcher:
     def _update(self, **changes: Any) -> None:
         self._launch = self._launch.model_copy(update=changes)
         launches = [*self._before.launches, self._launch]
-        self.manifest = self._before.model_copy(update={"launches": launches})
-        self._store.save(self.manifest)
+        self._manifest = self._before.model_copy(update={"launches": launches})
+        self._store.save(self._manifest)
 
 
 def _now() -> str:

@@ -44,7 +44,7 @@ class Questions:
     def ask(self, phase: Phase, repeat_index: int) -> Question:
         task, last = self._task, self._last
         case = task.case_for(repeat_index)
-        number = repeat_index if phase == "measured" else -1 - repeat_index
+        number = -1 - repeat_index if phase == "warmup" else repeat_index
         marker = marker_for(task.name, number) if self._marked else None
         if last and (last.case, last.marker) == (case, marker):
             return last

@@ -14,6 +14,7 @@ from laneproof.running.attempts import Abandoned, Attempts, Ready
 from laneproof.running.observer import Observer
 
 _ABANDON_WAIT_S = 15
+_LOGPROB_CASES, _LOGPROB_TOKENS = 8, 128
 
 Job = tuple[Ready, int, int]
 """A task, a repeat, and the attempts that the repeat has used."""
@@ -64,11 +65,20 @@ class Repeats:
                 self._warm_up(ready)
             self._observer.doing(f"soaking for {self._work.soak_s:.0f} s")
             self._work_through(itertools.chain(*map(self._owed, readies), self._soak(readies)))
-            return
-        for ready in readies:
-            self._warm_up(ready)
-            self._observer.doing(ready.task.name)
-            self._work_through(self._owed(ready))
+        else:
+            for ready in readies:
+                self._warm_up(ready)
+                self._observer.doing(ready.task.name)
+                self._work_through(self._owed(ready))
+        for ready in readies if self._plan.logprobs else ():
+            self._gather_logprobs(ready)
+
+    def _gather_logprobs(self, ready: Ready) -> None:
+        """In a pass of its own, for asking changes the speed and perhaps the code path."""
+        task = ready.task
+        self._observer.doing(f"{task.name}: gathering log-probabilities")
+        for index in range(min(len(task.every_case()), self._plan.repeats(task), _LOGPROB_CASES)):
+            self._attempts.ask_for_logprobs(ready, index, min(task.max_tokens, _LOGPROB_TOKENS))
 
     def _warm_up(self, ready: Ready) -> None:
         self._observer.doing(f"{ready.task.name}: warming up")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import importlib.machinery
-import inspect
 import sys
 import time
 import traceback
@@ -17,6 +16,7 @@ import transformers
 from . import provenance
 from .channel import Refusal
 from .embedded_choice import Chooser, GrammarCompiler
+from .embedded_steps import ReplayedSteps, Steps
 from .tokens import Tokens, cut_after_stop
 from .wire import (
     Capabilities,
@@ -51,6 +51,8 @@ class EmbeddedBackend:
         self._device = torch.device(
             options.get("device", "cuda" if torch.cuda.is_available() else "cpu")
         )
+        if self._device.index is not None and self._device.type == "cuda":
+            torch.cuda.set_device(self._device)
         patch = _load_patch(spec.patch) if spec.patch else None
         self._model, tokenizer = _load(spec, self._device)
         self.tokens = Tokens(tokenizer)
@@ -62,28 +64,37 @@ class EmbeddedBackend:
         self._end_tokens.add(tokenizer.eos_token_id)
         trained_length = getattr(self._model.config, "max_position_embeddings", None)
         self._context_length = options.get("max_model_len", trained_length)
-        # transformers 5.27 renamed this argument.
-        takes = inspect.signature(self._model.forward).parameters
-        self._cache_argument = "cache" if "cache" in takes else "past_key_values"
-        self._last_only = {"logits_to_keep": 1} if "logits_to_keep" in takes else {}
         if patch:
             patch(self._model)
-        self._step = self._model
+        self._steps = Steps(self._model)
         self._mode, self._mode_evidence = self._enter_mode()
 
     def _enter_mode(self) -> tuple[ResolvedMode, str]:
         if self._spec.mode in (None, "eager"):
             return "eager", "the model is called directly"
-        self._step = torch.compile(self._model, dynamic=True)
+        unreplayed = ""
+        if self._spec.mode == "graph" and self._device.type != "cuda":
+            unreplayed = "; replay needs CUDA"
+        elif self._spec.mode == "graph":
+            if not (failure := self._try(ReplayedSteps(self._model))):
+                return "graph", "the decode step is captured as a CUDA graph and replayed"
+            unreplayed = f"; capture failed: {failure}"
+        if failure := self._try(Steps(self._model, torch.compile(self._model, dynamic=True))):
+            return "eager", f"torch.compile failed: {failure}{unreplayed}"
+        if not torch._dynamo.utils.counters["stats"]["unique_graphs"]:
+            return "eager", f"torch.compile compiled nothing{unreplayed}"
+        return "cudagraph_none", f"the decode step is compiled{unreplayed}"
+
+    def _try(self, steps: Steps) -> str | None:
+        """Decode by `steps` from now on, or say why that cannot be."""
+        plain, self._steps = self._steps, steps
         try:
             self.generate(Generate(self.tokens.encode("one two three four five"), max_tokens=4))
-        except torch._dynamo.exc.TorchDynamoException as error:
+        except (RuntimeError, ValueError) as error:
             traceback.print_exc()
-            self._step = self._model
-            return "eager", f"torch.compile failed: {str(error).splitlines()[0]}"
-        if not torch._dynamo.utils.counters["stats"]["unique_graphs"]:
-            return "eager", "torch.compile compiled nothing"
-        return "cudagraph_none", "the decode step is compiled; this engine does not replay graphs"
+            self._steps = plain
+            return f"{type(error).__name__}: {error}".splitlines()[0]
+        return None
 
     def describe(self) -> EngineInfo:
         options, on_cuda = self._spec.options, self._device.type == "cuda"
@@ -95,6 +106,7 @@ class EmbeddedBackend:
             ),
             settings={
                 "dtype": str(self._model.dtype).removeprefix("torch."),
+                "quantization": _quantization(self._model.config),
                 "device": self._device.type,
                 "threads": torch.get_num_threads(),
                 "attn_implementation": self._model.config._attn_implementation,
@@ -129,13 +141,14 @@ class EmbeddedBackend:
         mask = request.grammar_kind and self._grammars.compile(
             request.grammar_kind, request.grammar
         )
+        self._steps.prepare(len(prompt) + budget)
         started_at, clock = time.time(), time.perf_counter()
         chooser = Chooser(request, mask, self._device)
         ids: list[int] = []
         finish_reason, first_token_s = "length", None
         # A token is at least a byte, so a stop string lies within this many of the last ones.
         window = max((len(stop.encode()) for stop in request.stop), default=0)
-        for token in self._decode(prompt, chooser, budget):
+        for token in self._decode(chooser, budget):
             ids.append(token)
             first_token_s = first_token_s or time.perf_counter() - clock
             tail = self.tokens.decode_after(prompt, ids[-window:]) if window else ""
@@ -157,21 +170,18 @@ class EmbeddedBackend:
             normal_tokens=len(self.tokens.encode(text)),
             cached_tokens=0,
             saw_nan=chooser.saw_nan,
+            logprobs=chooser.logprobs,
         )
 
-    def _decode(self, prompt: list[int], chooser: Chooser, budget: int) -> Iterator[int]:
-        cache = {self._cache_argument: transformers.DynamicCache(config=self._model.config)}
-        forward, ids = self._model, prompt
-        for _ in range(budget):
-            inputs = torch.tensor([ids], device=self._device)
-            logits = forward(input_ids=inputs, use_cache=True, **cache, **self._last_only).logits
-            forward, ids = self._step, [chooser.choose(logits[:, -1])]
-            yield ids[0]
+    def _decode(self, chooser: Chooser, budget: int) -> Iterator[int]:
+        for count in range(budget):
+            step = self._steps.next if count else self._steps.first
+            yield chooser.choose(step(chooser.newest))
 
     def score(self, request: Score) -> list[TokenScore]:
-        inputs = torch.tensor([request.prompt_token_ids + request.token_ids], device=self._device)
-        logits = self._model(input_ids=inputs, use_cache=False).logits
-        logprobs = logits[0, len(request.prompt_token_ids) - 1 : -1].float().log_softmax(-1)
+        ids = request.prompt_token_ids + request.token_ids[:-1]
+        inputs = torch.tensor([ids], device=self._device)
+        logprobs = self._steps.last_logits(inputs, len(request.token_ids)).float().log_softmax(-1)
         best, rivals = logprobs.topk(request.top_k)
         return [
             TokenScore(
@@ -180,6 +190,11 @@ class EmbeddedBackend:
             )
             for at, token in enumerate(request.token_ids)
         ]
+
+
+def _quantization(config: Any) -> str | None:
+    method = getattr(getattr(config, "quantization_config", None), "quant_method", None)
+    return None if method is None else str(getattr(method, "value", method))
 
 
 def _load_patch(reference: str) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import outlines
@@ -57,7 +58,9 @@ class Chooser:
 
     def __init__(self, request: Generate, mask: Any, device: Any) -> None:
         self.saw_nan = False
-        self._ids = torch.tensor([request.prompt_token_ids], device=device)
+        self.logprobs: list[tuple[float, float]] | None = [] if request.logprobs else None
+        self.newest = self._ids = torch.tensor([request.prompt_token_ids], device=device)
+        """What the model has not seen yet: the prompt, and then each token as it is chosen."""
         self._mask = mask
         if mask:
             mask.reset()
@@ -75,10 +78,20 @@ class Chooser:
                 self._steps.append(transformers.TopKLogitsWarper(request.top_k))
             self._steps.append(transformers.TopPLogitsWarper(request.top_p))
 
-    def choose(self, logits: Any) -> int:
-        logits = logits.to(torch.float32, copy=True)
-        broken = bool(logits.isnan().any())
+    def choose(self, raw: Any) -> int:
+        # Each call costs tens of microseconds on a GPU, where a replayed step takes hundreds.
+        best, token = raw.max(-1, keepdim=True)
+        broken = math.isnan(best.item())
         self.saw_nan |= broken
+        if self._mask or self._steps:
+            token = self._constrained(raw.to(torch.float32, copy=True), broken)
+        self.newest, chosen = token, int(token)
+        if self.logprobs is not None:
+            logprobs = raw[0].float().log_softmax(-1)
+            self.logprobs.append((float(logprobs[chosen]), float(logprobs.max())))
+        return chosen
+
+    def _constrained(self, logits: Any, broken: bool) -> Any:
         if self._mask:
             logits = _apply(self._mask, self._ids, logits)
         logits = self._steps(self._ids, logits)
@@ -87,4 +100,4 @@ class Chooser:
         else:
             token = torch.multinomial(logits.softmax(-1), 1, generator=self._random)
         self._ids = torch.cat([self._ids, token], dim=1)
-        return int(token)
+        return token

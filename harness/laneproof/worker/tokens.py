@@ -56,6 +56,10 @@ class Tokens:
         context = prompt_ids[-6:]
         return self.decode(context + ids)[len(self.decode(context)) :]
 
+    def spell(self, ids: list[int]) -> list[str]:
+        context = self.encode("a")
+        return [self.decode_after(context, [token]) for token in ids]
+
     def special(self) -> list[str]:
         added = getattr(self._tokenizer, "added_tokens_decoder", {}).values()
         marked = {token.content for token in added if token.special}

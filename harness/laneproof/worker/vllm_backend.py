@@ -6,6 +6,7 @@ import contextlib
 import dataclasses
 import difflib
 import inspect
+import math
 import time
 import uuid
 from collections.abc import Callable, Iterator
@@ -133,6 +134,12 @@ class VllmBackend:
         if choice.finish_reason == "stop" and not isinstance(choice.stop_reason, str):
             # Keeping stop strings keeps the end token's text as well.
             text = text.removesuffix(self.tokens.decode(ids[-1:]))
+        logprobs = None
+        if request.logprobs:
+            logprobs = [
+                (entries[token].logprob, max(entry.logprob for entry in entries.values()))
+                for token, entries in zip(ids, choice.logprobs, strict=True)
+            ]
         return Completion(
             text=text,
             token_ids=ids,
@@ -145,6 +152,8 @@ class VllmBackend:
             prompt_tokens=len(request.prompt_token_ids),
             normal_tokens=len(self.tokens.encode(text)),
             cached_tokens=output.num_cached_tokens,
+            saw_nan=any(math.isnan(own) for own, _ in logprobs or ()),
+            logprobs=logprobs,
         )
 
     def score(self, request: Score) -> list[TokenScore]:
@@ -175,6 +184,7 @@ class VllmBackend:
             skip_special_tokens=False,
             spaces_between_special_tokens=False,
             structured_outputs=grammar,
+            logprobs=1 if request.logprobs else None,
         )
 
     def _run(self, prompt: dict[str, Any], params: Any) -> Any:

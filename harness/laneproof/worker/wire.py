@@ -59,6 +59,7 @@ class Generate:
     grammar: str = ""
     cold: bool = False
     overlap: bool = False
+    logprobs: bool = False
     temperature: float = 0.0
     top_p: float = 1.0
     top_k: int = 0
@@ -87,6 +88,8 @@ class Completion:
     draft_tokens: int | None = None
     accepted_draft_tokens: int | None = None
     saw_nan: bool = False
+    logprobs: list[tuple[float, float]] | None = None
+    """If asked for: each token's log-probability, and that of the engine's own favourite."""
 
 
 @dataclass(frozen=True)
@@ -102,7 +105,10 @@ class TokenScore:
 
     logprob: float
     top: list[tuple[int, float]]
+    exact: bool = True
+    """False when the engine tells only its top tokens, and `logprob` is the least of those."""
 
     @classmethod
     def among(cls, logprobs: dict[int, float], token: int, top_k: int) -> TokenScore:
-        return cls(logprobs[token], sorted(logprobs.items(), key=lambda pair: -pair[1])[:top_k])
+        top = sorted(logprobs.items(), key=lambda pair: -pair[1])[:top_k]
+        return cls(logprobs.get(token, top[-1][1]), top, token in logprobs)

@@ -2,6 +2,7 @@
 
 import json
 from functools import lru_cache
+from itertools import takewhile
 from pathlib import PurePath
 from typing import Any
 
@@ -12,14 +13,16 @@ from laneproof.engines.prompts import Messages, prompt_text
 from laneproof.engines.protocol import Rendered, Request
 from laneproof.engines.servers import faults
 from laneproof.engines.servers.dialect import Dialect, Tokenized, if_known
-from laneproof.engines.servers.endpoint import Endpoint
+from laneproof.engines.servers.endpoint import Endpoint, Reply
 from laneproof.engines.servers.events import Timings, Wire, holds_nan, read_events, whole_ids
 from laneproof.grammar.gbnf import regex_to_gbnf
 from laneproof.records.attempt import Prompt
 from laneproof.worker.tokens import cut_after_stop, with_one_bos
-from laneproof.worker.wire import Capabilities, Completion, EngineInfo
+from laneproof.worker.wire import Capabilities, Completion, EngineInfo, TokenScore
 
 _FINISH_REASONS = {"eos": "stop", "word": "stop", "limit": "length"}
+_GREEDY = {"temperature": 0, "repeat_penalty": 1, "cache_prompt": True}
+_FIRST_STRIDE = 8
 
 
 class _Slot(Wire):
@@ -43,6 +46,23 @@ class _Detokenized(Wire):
     content: str
 
 
+class _Candidate(Wire):
+    id: int
+    logprob: float
+
+
+class _Choice(_Candidate):
+    top_logprobs: list[_Candidate]
+
+    def logprobs(self) -> dict[int, float]:
+        return {candidate.id: candidate.logprob for candidate in [*self.top_logprobs, self]}
+
+
+class _Decoded(Wire):
+    tokens: list[int]
+    completion_probabilities: list[_Choice] = []
+
+
 class _Event(Wire):
     content: str
     stop: bool
@@ -60,13 +80,14 @@ class LlamaDialect(Dialect):
     def __init__(self, lane: Lane, endpoint: Endpoint) -> None:
         super().__init__(lane, endpoint)
         self._bos: list[int] = []
-        self._spell = lru_cache(256)(self._decode)
+        self._letter: list[int] = []
+        self._text_of = lru_cache(256)(self._decode)
         self._normal_tokens = lru_cache(256)(lambda text: len(self._encode(text)))
 
     def meet(self) -> EngineInfo:
         props = self.ask(_Props, "/props")
         plain, begun = self._encode("a"), self._encode("a", special=True)
-        self._bos = begun[:1] if begun[:1] != plain[:1] else []
+        self._bos, self._letter = begun[:1] if begun[:1] != plain[:1] else [], plain[-1:]
         self.generate(Request(self.render(self.greeting), max_tokens=1))
         context_length, wanted = props.default_generation_settings.n_ctx, self.lane.model
         unhonoured = {}
@@ -78,15 +99,25 @@ class LlamaDialect(Dialect):
             mode="not_applicable",
             mode_evidence="llama.cpp has no compiled or eager mode",
             capabilities=Capabilities(
-                grammars=["regex", "json_schema"], token_ids=True, score=False, concurrent=True
+                grammars=["regex", "json_schema"], token_ids=True, score=True, concurrent=True
             ),
             model=props.model_path or None,
-            settings={"n_ctx": context_length, "slots": props.total_slots},
+            settings={
+                "n_ctx": context_length,
+                "slots": props.total_slots,
+                "bits_per_weight": if_known(self._bits_per_weight),
+            },
             unhonoured=unhonoured,
             versions={"llama.cpp": props.build_info} if props.build_info else {},
             special_tokens=sorted({props.bos_token, props.eos_token} - {""}),
             context_length=context_length,
         )
+
+    def _bits_per_weight(self) -> float | None:
+        weights = self.served_model().meta
+        if not (weights and weights.size and weights.n_params):
+            return None
+        return round(8 * weights.size / weights.n_params, 1)
 
     def render(self, prompt: Prompt) -> Rendered:
         text, thinking_open = prompt_text(prompt, self._template)
@@ -99,7 +130,8 @@ class LlamaDialect(Dialect):
         if not (events and events[-1][1].stop):
             raise faults.cut_short()
         last = events[-1][1]
-        ids = whole_ids([i for _, event in events for i in event.tokens], last.tokens_predicted)
+        ids = whole_ids(self._ids([event for _, event in events]), last.tokens_predicted)
+        saw_nan = any(holds_nan(event.completion_probabilities) for _, event in events)
         text = "".join(event.content for _, event in events) + last.stopping_word
         if ids and any(event.tokens and not event.content for _, event in events):
             text = self._with_hidden_tokens(text, ids[:-1] if last.stop_type == "eos" else ids)
@@ -118,8 +150,52 @@ class LlamaDialect(Dialect):
             cached_tokens=last.timings.cache_n,
             draft_tokens=last.timings.draft_n,
             accepted_draft_tokens=last.timings.draft_n_accepted,
-            saw_nan=any(holds_nan(event.completion_probabilities) for _, event in events),
+            saw_nan=saw_nan,
+            logprobs=_own_logprobs(reply, ids) if request.logprobs and not saw_nan else None,
         )
+
+    def _ids(self, events: list[_Event]) -> list[int]:
+        """The stream leaves out a token that ends inside a character, but does count it."""
+        ids: list[int] = []
+        for event in events:
+            missing = (event.tokens_predicted or 0) - len(ids) - len(event.tokens)
+            spelled = self._encode(event.content) if missing > 0 and event.tokens else []
+            ids += spelled if spelled and spelled[missing:] == event.tokens else event.tokens
+        return ids
+
+    def score(self, prompt_ids: list[int], token_ids: list[int], top_k: int) -> list[TokenScore]:
+        """There are no prompt logprobs, so decode, and start again wherever the two part."""
+        scores: list[TokenScore] = []
+        stride = _FIRST_STRIDE
+        while wanted := token_ids[len(scores) :][:stride]:
+            context = prompt_ids + token_ids[: len(scores)]
+            agreed = 0
+            for token, choice in zip(
+                wanted, self._choices(context, len(wanted), top_k), strict=False
+            ):
+                scores.append(TokenScore.among(choice.logprobs(), token, top_k))
+                if choice.id != token:
+                    break
+                agreed += 1
+            stride = max(2 * agreed, 1)
+        return scores
+
+    def _choices(self, context: list[int], count: int, top_k: int) -> list[_Choice]:
+        """Greedy steps from `context`, at least one and up to the first that goes unreported."""
+        body = {"prompt": context, "n_probs": top_k, "return_tokens": True, **_GREEDY}
+        decoded = self.ask(_Decoded, "/completion", body | {"n_predict": count})
+        reported = zip(decoded.tokens, decoded.completion_probabilities, strict=False)
+        if choices := [c for _, c in takewhile(lambda pair: pair[0] == pair[1].id, reported)]:
+            return choices
+        # A step that ends inside a character goes unreported, so have it end in a letter.
+        body |= {"n_predict": 1, "logit_bias": [[self._letter[0], 1e6]]}
+        if choices := self.ask(_Decoded, "/completion", body).completion_probabilities:
+            return choices
+        raise faults.malformed("no log-probabilities", b"")
+
+    def spell(self, token: int) -> str:
+        # Decoded alone, a SentencePiece token loses its leading space.
+        return self._decode((*self._letter, token)).removeprefix(self._text_of(tuple(self._letter)))
 
     def _body(self, request: Request) -> dict[str, Any]:
         sampling = request.sampling
@@ -139,6 +215,8 @@ class LlamaDialect(Dialect):
             "return_tokens": True,
             "stream": True,
         }
+        if request.logprobs:
+            body["n_probs"] = 1
         if sampling.repetition_penalty != 1:
             body["repeat_last_n"] = -1  # the whole context, as the other engines have it
         if request.grammar and request.grammar.kind == "regex":
@@ -149,7 +227,7 @@ class LlamaDialect(Dialect):
 
     def _with_hidden_tokens(self, streamed: str, ids: list[int]) -> str:
         """The stream shows a special token as nothing, and a leaked one has to be seen."""
-        spelled = self._spell(tuple(ids))
+        spelled = self._text_of(tuple(ids))
         rest = iter(spelled)
         return spelled if all(char in rest for char in streamed) else streamed
 
@@ -162,3 +240,12 @@ class LlamaDialect(Dialect):
 
     def _decode(self, ids: tuple[int, ...]) -> str:
         return self.ask(_Detokenized, "/detokenize", {"tokens": ids}).content
+
+
+def _own_logprobs(reply: Reply, ids: list[int] | None) -> list[tuple[float, float]] | None:
+    events = read_events(reply, _Decoded).timed
+    choices = [choice for _, event in events for choice in event.completion_probabilities]
+    # A token that came from a draft has a made-up probability, and no rivals.
+    if [choice.id for choice in choices if choice.top_logprobs] != ids:
+        return None
+    return [(choice.logprob, max(choice.logprobs().values())) for choice in choices]

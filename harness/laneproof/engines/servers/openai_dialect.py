@@ -15,6 +15,7 @@ from laneproof.engines.prompts import messages, prompt_text
 from laneproof.engines.protocol import Rendered, Request
 from laneproof.engines.servers.dialect import Dialect
 from laneproof.engines.servers.endpoint import Endpoint
+from laneproof.engines.servers.openai_logprobs import own_logprobs
 from laneproof.engines.servers.openai_stream import STREAMING, Answer, read_answer
 from laneproof.errors import DefinitionError
 from laneproof.grammar.gbnf import regex_to_gbnf
@@ -107,18 +108,27 @@ class OpenAiDialect(Dialect):
             body["stop_token_ids"] = self.lane.stop_token_ids
         if self._asks_for_ids:
             body["return_token_ids"] = True
+        if request.logprobs:
+            is_raw = prompt.format == "raw"
+            body |= {"logprobs": 1} if is_raw else {"logprobs": True, "top_logprobs": 1}
         if request.cold:
             body |= {"cache_salt": uuid.uuid4().hex, "cache_prompt": False}
         if request.grammar:
             body = merged(body, self._grammar_fields(request.grammar))
         if prompt.format == "raw":
             body["prompt"] = request.prompt.text
-            return read_answer(self.complete("/v1/completions", body, request))
+            return self._ask("/v1/completions", body, request)
         body["messages"] = messages(prompt)
         if prompt.prefill:
             body["messages"].append({"role": "assistant", "content": prompt.prefill})
             body |= {"continue_final_message": True, "add_generation_prompt": False}
-        return read_answer(self.complete("/v1/chat/completions", body, request))
+        return self._ask("/v1/chat/completions", body, request)
+
+    def _ask(self, path: str, body: dict[str, Any], request: Request) -> Answer:
+        reply = self.complete(path, body, request)
+        answer = read_answer(reply)
+        logprobs = own_logprobs(reply, answer.completion) if request.logprobs else None
+        return replace(answer, completion=replace(answer.completion, logprobs=logprobs))
 
     def _grammar_fields(self, grammar: Grammar) -> dict[str, Any]:
         if grammar.kind == "json_schema":

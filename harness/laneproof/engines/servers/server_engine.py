@@ -116,6 +116,10 @@ class ServerEngine:
         with self._watched("scoring"):
             return patiently(lambda: self._dialect.score(prompt_ids, token_ids, top_k))
 
+    def spell(self, token_ids: list[int]) -> list[str]:
+        with self._watched("spelling tokens"):
+            return patiently(lambda: [self._dialect.spell(token) for token in token_ids])
+
     def close(self) -> None:
         self._endpoint.abort()
         if self._tree:

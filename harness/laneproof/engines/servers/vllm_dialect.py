@@ -14,6 +14,7 @@ from laneproof.engines.protocol import Rendered, Request
 from laneproof.engines.servers.dialect import Dialect, Tokenized, if_known
 from laneproof.engines.servers.endpoint import Endpoint
 from laneproof.engines.servers.events import Wire
+from laneproof.engines.servers.openai_logprobs import own_logprobs
 from laneproof.engines.servers.openai_stream import STREAMING, read_answer
 from laneproof.records.attempt import Prompt
 from laneproof.worker import vllm_settings
@@ -62,6 +63,7 @@ class VllmDialect(Dialect):
         super().__init__(lane, endpoint)
         self._model = ""
         self._bos: list[int] = []
+        self._letter: list[int] = []
         self._drafts: tuple[int, int] | None = None
         self._counting = threading.Lock()
         self._token_text = cache(lambda token: self._decode([token]))
@@ -71,7 +73,7 @@ class VllmDialect(Dialect):
         model = self.served_model()
         self._model = model.id
         plain, begun = self._encode("a"), self._encode("a", special=True)
-        self._bos = begun[:1] if begun[:1] != plain[:1] else []
+        self._bos, self._letter = begun[:1] if begun[:1] != plain[:1] else [], plain[-1:]
         self.generate(Request(self.render(self.greeting), max_tokens=1))
         self._drafts = self._draft_totals()
         version = if_known(lambda: self.ask(_Version, "/version").version)
@@ -122,7 +124,10 @@ class VllmDialect(Dialect):
             body["structured_outputs"] = {field: grammar.text}
         if request.cold:
             body["cache_salt"] = uuid.uuid4().hex
-        answer = read_answer(self.complete("/v1/completions", body, request))
+        if request.logprobs:
+            body["logprobs"] = 1
+        reply = self.complete("/v1/completions", body, request)
+        answer = read_answer(reply)
         done = answer.completion
         text = done.text
         if done.finish_reason == "stop" and answer.stop_string is None and done.token_ids:
@@ -135,6 +140,7 @@ class VllmDialect(Dialect):
             normal_tokens=if_known(lambda: self._normal_tokens(text)),
             draft_tokens=drafted,
             accepted_draft_tokens=accepted,
+            logprobs=own_logprobs(reply, done) if request.logprobs else None,
         )
 
     def score(self, prompt_ids: list[int], token_ids: list[int], top_k: int) -> list[TokenScore]:
@@ -148,6 +154,10 @@ class VllmDialect(Dialect):
                 token_ids, scored.prompt_logprobs[len(prompt_ids) :], strict=True
             )
         ]
+
+    def spell(self, token: int) -> str:
+        # Decoded alone, a SentencePiece token loses its leading space.
+        return self._decode([*self._letter, token]).removeprefix(self._token_text(self._letter[0]))
 
     def _template(self, messages: Messages) -> str:
         body = {"model": self._model, "messages": messages, "add_generation_prompt": True}

@@ -1,0 +1,72 @@
+"""A stored run as an audit needs it: each distinct output once, and every attempt in brief."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Self
+
+from laneproof.analysis.rows import Row
+from laneproof.definitions.grammar import Grammar
+from laneproof.hashing import sha256_json
+from laneproof.records.attempt import Attempt
+from laneproof.records.manifest import Manifest
+from laneproof.records.scores import output_key
+
+_MOVES_THE_CHOICE = re.compile(
+    r"bias|penalty|bad_words|allowed_token|min_tokens|ignore_eos|temperature|samplers|mirostat|"
+    r"^dry_|^xtc_|grammar|structured|guided|response_format"
+)
+
+
+@dataclass
+class Output:
+    attempt: Attempt
+    """The first to give it."""
+    key: str
+    grammar: Grammar | None
+    logprobs: list[tuple[float, float]] | None = None
+
+
+@dataclass(frozen=True)
+class Evidence:
+    run_dir: str
+    manifest: Manifest
+    rows: list[Row] = field(default_factory=list)
+    outputs: dict[str, Output] = field(default_factory=dict)
+    requests: list[str] = field(default_factory=list)
+    """For each row: equal, in any run, for requests that ought to give the same tokens."""
+
+    @classmethod
+    def of(cls, run_dir: str, manifest: Manifest, attempts: Iterable[Attempt]) -> Self:
+        evidence = cls(run_dir, manifest)
+        grammars = {task.name: task.grammar for task in manifest.definitions.tasks}
+        # With this option vLLM's "logprobs" are something else.
+        has_logits = "logits" in str(manifest.definitions.lane.options.get("logprobs_mode"))
+        for attempt in attempts:
+            evidence.rows.append(Row.of(attempt))
+            evidence.requests.append(request_key(attempt))
+            if attempt.outcome != "engine_error":
+                grammar = grammars.get(attempt.task) if attempt.grammar else None
+                fresh = Output(attempt, output_key(attempt), grammar)
+                output = evidence.outputs.setdefault(_identity(fresh), fresh)
+                output.logprobs = output.logprobs or (None if has_logits else attempt.logprobs)
+        return evidence
+
+    def steering(self) -> list[str]:
+        """The lane's extra request fields that change which token is chosen."""
+        return list(filter(_MOVES_THE_CHOICE.search, self.manifest.definitions.lane.extra_body))
+
+
+def _choosing(attempt: Attempt) -> list[object]:
+    sampling = attempt.sampling
+    chooser = sampling.repetition_penalty if sampling.greedy else sampling.model_dump()
+    return [attempt.grammar and attempt.grammar.sha256, chooser]
+
+
+def request_key(attempt: Attempt) -> str:
+    asked = [attempt.prompt.model_dump(), attempt.max_tokens, attempt.stop]
+    return sha256_json([*asked, *_choosing(attempt)])
+
+
+def _identity(output: Output) -> str:
+    return sha256_json([output.key, output.attempt.text, *_choosing(output.attempt)])

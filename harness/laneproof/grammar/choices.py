@@ -1,0 +1,120 @@
+"""Which other tokens a grammar left open at each step of an output.
+
+Back ends differ in how they may spell fixed text, in white space and in the order of keys. A rival
+that the engine could not have emitted would be a false accusation, so only what every back end
+allows counts here. This works on text, and needs no tokenizer.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache, lru_cache
+
+from llguidance import LLMatcher, LLTokenizer
+
+from laneproof.definitions.grammar import Grammar
+
+_PART_OF_A_CHARACTER = "\ufffd"
+_JSON_ATOM = re.compile(r'"(?:[^"\\]|\\.?)*+"?|[\w.+-]++', re.DOTALL)
+_COLON = re.compile(r"\s*:")
+
+
+class UnfollowedError(Exception):
+    """The grammar cannot be followed through this output, so its choices are unknown."""
+
+
+@dataclass(frozen=True)
+class Step:
+    token: str
+    rivals: Sequence[str]
+
+
+def open_rivals(grammar: Grammar, text: str, steps: Sequence[Step]) -> list[list[int] | None]:
+    """For each step, the indices of the rivals that were allowed; None where nothing was free."""
+    matcher, consumed = _compiled(grammar.kind, grammar.text).deep_copy(), 0
+    layout = _JsonLayout(text) if grammar.kind == "json_schema" else None
+    answers: list[list[int] | None] = []
+    for step, at in zip(steps, _offsets(text, [step.token for step in steps]), strict=True):
+        if at is None:
+            answers.append(None)
+            continue
+        matcher.consume_tokens([*text[consumed:at].encode()])
+        consumed = at
+        if matcher.is_error():
+            raise UnfollowedError(matcher.get_error().strip().splitlines()[0])
+        fixed = len(matcher.compute_ff_bytes())
+        end = at + len(step.token)
+        if len(step.token.encode()) <= fixed or (layout and not layout.value_in(at, end)):
+            answers.append(None)
+            continue
+        answers.append(
+            [
+                index
+                for index, rival in enumerate(step.rivals)
+                if _is_portable(rival, step.token)
+                and (layout is None or layout.keeps_to(rival, at, end))
+                and fixed < len(rival.encode()) == matcher.validate_tokens([*rival.encode()])
+            ]
+        )
+    return answers
+
+
+def _is_portable(rival: str, token: str) -> bool:
+    r"""\w and \d reach past ASCII in some back ends only, and so do some escapes."""
+    plain = rival.isascii() or not token.isascii()
+    return plain and _PART_OF_A_CHARACTER not in rival and ("\\" not in rival or "\\" in token)
+
+
+def _offsets(text: str, tokens: list[str]) -> Iterator[int | None]:
+    """Where each token begins. None for an end token, and for part of a character."""
+    at, lost = 0, False
+    for token in tokens:
+        whole, broken, _ = token.partition(_PART_OF_A_CHARACTER)
+        start = text.find(whole, at) if lost else at
+        found = bool(whole) and start >= 0 and text.startswith(whole, start)
+        yield start if found and not broken else None
+        if found:
+            at, lost = start + len(whole), False
+        lost |= bool(broken) or not found
+
+
+class _JsonLayout:
+    """Where the values of a JSON text lie. Keys, punctuation and spacing are the back end's."""
+
+    def __init__(self, text: str) -> None:
+        self._text = text
+        self._atoms: list[re.Match[str] | None] = [None] * len(text)
+        for atom in _JSON_ATOM.finditer(text):
+            if not _COLON.match(text, atom.end()):
+                self._atoms[atom.start() : atom.end()] = [atom] * len(atom[0])
+
+    def value_in(self, start: int, end: int) -> re.Match[str] | None:
+        return next(filter(None, self._atoms[start:end]), None)
+
+    def keeps_to(self, rival: str, start: int, end: int) -> bool:
+        """Whether `rival` differs from the text only inside the value that lies there."""
+        value = self.value_in(start, end)
+        assert value is not None
+        if not rival.startswith(self._text[start : value.start()]):
+            return False
+        begun = min(start, value.start())
+        written = (self._text[begun:start] + rival)[value.start() - begun :]
+        other = _JSON_ATOM.match(written)
+        return other is not None and self._text.startswith(written[other.end() :], value.end())
+
+
+@lru_cache(32)
+def _compiled(kind: str, text: str) -> LLMatcher:
+    source = (
+        LLMatcher.grammar_from_regex(text)
+        if kind == "regex"
+        else LLMatcher.grammar_from_json_schema(
+            text, overrides={"lenient": True, "coerce_one_of": True, "whitespace_flexible": True}
+        )
+    )
+    return LLMatcher(_bytes(), source, log_level=0)
+
+
+@cache
+def _bytes() -> LLTokenizer:
+    return LLTokenizer("byte")

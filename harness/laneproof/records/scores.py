@@ -1,0 +1,32 @@
+"""What a reference made of one output: a line of `scores.jsonl`."""
+
+from laneproof.hashing import sha256_json
+from laneproof.records.attempt import Attempt
+from laneproof.records.base import Record
+
+
+class Rival(Record):
+    id: int
+    text: str
+    logprob: float
+
+
+class ScoredToken(Record):
+    text: str
+    logprob: float
+    exact: bool = True
+    """False when the reference says only that it is no more than `logprob`."""
+    rivals: list[Rival] = []
+    """What the reference found likelier, best first, before any mask or penalty."""
+
+
+class Scored(Record):
+    key: str
+    tokens: list[ScoredToken]
+    saw_nan: bool = False
+    elapsed_s: float
+
+
+def output_key(attempt: Attempt) -> str:
+    """Equal for the outputs that one scoring serves."""
+    return sha256_json([attempt.prompt.model_dump(), attempt.token_ids])

@@ -1,0 +1,125 @@
+"""A verdict on fidelity: the decision first, then the tokens that it rests on."""
+
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+
+from rich.console import Console
+
+from laneproof.analysis.statistics import CONFIDENCE
+from laneproof.definitions.files import shown
+from laneproof.printable import plural, quote, visible
+from laneproof.records.fidelity import Fidelity, Side, TokenInContext, Verdict
+from laneproof.reports.console import Fact, line, show_facts
+from laneproof.reports.run_summary import describe_lane
+
+_STYLES: dict[Verdict, str] = {
+    "identical": "bold green",
+    "faithful": "bold green",
+    "drifted": "bold red",
+    "corrupted": "bold red",
+    "inconclusive": "bold yellow",
+}
+_PASSES = {
+    "identical": "the same tokens throughout",
+    "faithful": "it differs only within the noise",
+}
+_MOST_TOKENS, _MOST_SETTINGS = 3, 6
+_BEFORE, _AFTER = 28, 16
+
+
+def show_fidelity(out: Console, found: Fidelity) -> None:
+    lanes = found.candidate.runtime.lane
+    lanes += f" against {found.reference.runtime.lane}" if found.reference else ""
+    first, *others = [reason.message for reason in found.reasons] or [_PASSES[found.fidelity]]
+    word = "INTERRUPTED" if found.interrupted else found.fidelity.upper()
+    out.print(line((word, _STYLES[found.fidelity]), f"  {lanes}: {first}"))
+    show_facts(out, [("also", reason) for reason in others])
+    show_facts(out, _tokens(found))
+    show_facts(out, [("candidate", _lane(found.candidate))])
+    if found.reference:
+        show_facts(out, [("reference", _lane(found.reference)), *_side_by_side(found)])
+    show_facts(out, [*_coverage(found), *_signals(found)])
+    for note in found.notes:
+        out.print(line(("  note       ", "yellow"), note.message))
+    if found.saved_as:
+        show_facts(out, [("evidence", shlex.quote(shown(Path(found.saved_as).parent)))])
+
+
+def _lane(side: Side) -> str:
+    accepted = side.attempts - side.rejected_attempts
+    delivered = f"; its checks accepted {accepted} of {side.attempts}" if side.attempts else ""
+    return describe_lane(side.runtime) + delivered
+
+
+def _tokens(found: Fidelity) -> Iterator[Fact]:
+    worst = [t for t in found.worst_tokens if t.margin > found.noise_floor.limits["margin"]]
+    worst = worst[:_MOST_TOKENS] or found.worst_tokens[:1]
+    if found.first_divergence and found.first_divergence not in worst:
+        yield from _token("first", found.first_divergence)
+    for token in worst:
+        yield from _token("worst" if token is worst[0] else "", token)
+
+
+def _token(label: str, token: TokenInContext) -> Iterator[Fact]:
+    place = f"{token.task}, request {token.request_number}, token {token.index}"
+    context = f"{token.before[-_BEFORE:]}[{token.token}]{token.after[:_AFTER]}"
+    yield label, f"{place}:  ...{visible(context)}..."
+    if token.expected is not None and token.margin:
+        yield "", f"  the reference expected {quote(token.expected)}, by {token.margin:.3g} nats"
+    elif token.expected is not None:
+        yield "", f"  the reference wrote {quote(token.expected)}, but has nothing against this"
+
+
+def _side_by_side(found: Fidelity) -> Iterator[Fact]:
+    differing = [
+        f"{name} {_value(ours)} vs {_value(theirs)}"
+        for name, (ours, theirs) in found.settings_differences.items()
+    ]
+    if differing:
+        more = len(differing) - _MOST_SETTINGS
+        yield "differs in", ", ".join(differing[:_MOST_SETTINGS] + [f"{more} more"] * (more > 0))
+    agreed = [
+        f"{level} {a.equal}/{a.compared}" for level, a in found.hash_agreement.items() if a.compared
+    ]
+    if agreed and found.reference and found.reference.attempts:
+        yield "hashes", f"equal for {', '.join(agreed)}"
+    if speed := found.speed_ratio:
+        within = f" ({speed.low:.2f} to {speed.high:.2f}, {CONFIDENCE:.0%})" if speed.low else ""
+        yield "speed", f"{speed.ratio:.2f} times the reference's{within}"
+
+
+def _value(value: object) -> str:
+    digest, colon, function = str(value).partition(":")
+    if len(digest) == 64 and digest.isalnum():
+        return function if colon else digest[:8]
+    return "none" if value is None else str(value)[:32]
+
+
+def _coverage(found: Fidelity) -> Iterator[Fact]:
+    seen = found.coverage
+    if seen.forced_share is not None:
+        outputs = plural(seen.outputs - seen.unaudited_outputs, "distinct output")
+        yield (
+            "audited",
+            (
+                f"{plural(seen.free_tokens, 'free token')} in {outputs}, to a context of "
+                f"{seen.longest_context or 0}; grammars forced {seen.forced_share:.0%}"
+            ),
+        )
+
+
+def _signals(found: Fidelity) -> Iterator[Fact]:
+    floor = found.noise_floor
+
+    def row(values: list[object]) -> str:
+        return "".join(f"{value:<17}" for value in values).rstrip()
+
+    def figure(value: float | None) -> str:
+        return "-" if value is None else f"{value:.2g}" if value < 10 else f"{value:.0f}"
+
+    yield "in nats", row(list(floor.limits))
+    yield "  lane", row([figure(value) for value in found.signals.values()])
+    yield "  ref.", row([figure(value) for value in floor.reference_signals.values()])
+    yield "  floor", row([*map(figure, floor.limits.values())])
+    yield "", f"the floor is for {floor.precision}; a fault below it cannot be seen"

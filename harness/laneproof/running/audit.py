@@ -1,0 +1,130 @@
+"""Auditing a stored run. An audit is itself a short run of the reference, with scores beside it."""
+
+import contextlib
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from laneproof.analysis.fidelity.assessment import assess
+from laneproof.analysis.fidelity.evidence import Evidence
+from laneproof.definitions.files import shown
+from laneproof.definitions.lane_file import load_lane
+from laneproof.definitions.plan import Plan
+from laneproof.definitions.request import Definitions, RunRequest
+from laneproof.definitions.strictness import Strictness
+from laneproof.definitions.suite import Suite
+from laneproof.records import disk
+from laneproof.records.fidelity import Fidelity
+from laneproof.records.store import RunStore, StoredRun
+from laneproof.running.attempts import Attempts
+from laneproof.running.launches import Launcher
+from laneproof.running.observer import Observer
+from laneproof.running.repeats import Work
+from laneproof.running.scoring import Scorer
+from laneproof.running.setup import Setup
+
+AUDITS = "audits"
+FIDELITY = "fidelity.json"
+
+_TOKENS_A_REQUEST = 64
+_ACCUSATIONS = ("drifted", "corrupted")
+
+
+@dataclass(frozen=True)
+class _Sample:
+    """How much the reference writes for its noise floor, as a share of what is audited."""
+
+    share: float
+    least: int
+    most: int
+
+    def tokens(self, audited: int) -> int:
+        return min(max(int(audited * self.share), self.least), self.most)
+
+
+# Generating is the slow part, and more of it can only raise the floor or discredit the reference.
+_AT_FIRST, _BEFORE_ACCUSING = _Sample(0.15, 12, 256), _Sample(0.4, 32, 1024)
+
+
+def audit(
+    run_dir: Path,
+    reference: RunRequest,
+    strictness: Strictness | None = None,
+    audit_dir: Path | None = None,
+    observer: Observer | None = None,
+    command: Sequence[str] = (),
+    beside: Path | None = None,
+) -> Fidelity:
+    """`reference` names a lane. `beside` is a stored run of that lane, to compare with."""
+    strictness, observer = strictness or Strictness(), observer or Observer()
+    run, others = StoredRun(run_dir), [StoredRun(beside)] if beside else []
+    candidate = evidence_of(run)
+    setup = _setup(candidate, reference.in_its_suite())
+    manifest = setup.new_manifest(command)
+    folder = audit_dir or run.folder / AUDITS / manifest.run_id
+    audited = sum(output.attempt.tokens or 0 for output in candidate.outputs.values())
+
+    def score(attempts: Attempts, store: RunStore) -> None:
+        scorer = Scorer(attempts.engine, store, observer)
+        for each in [run, *others]:
+            scorer.score_run(each)
+        own = _OwnOutput(attempts, observer)
+        for sample in (
+            (_AT_FIRST, _BEFORE_ACCUSING) if attempts.engine.info.capabilities.score else ()
+        ):
+            own.write_up_to(sample.tokens(audited))
+            scorer.score_run(store)
+            if judge_stored(run, [store, *others], strictness).fidelity not in _ACCUSATIONS:
+                return
+
+    with setup.judge() as judge, contextlib.closing(RunStore.create(folder, manifest)) as store:
+        observer.say(f"Audit folder: {shown(store.folder)}")
+        Launcher(store, manifest, setup).run(
+            Work.left(setup.definitions, []), judge, observer, score
+        )
+    return saved(judge_stored(run, [store, *others], strictness), store.folder)
+
+
+def evidence_of(run: StoredRun) -> Evidence:
+    return Evidence.of(str(run.folder), run.manifest(), run.attempts())
+
+
+def judge_stored(
+    candidate: StoredRun, references: Sequence[StoredRun], strictness: Strictness
+) -> Fidelity:
+    """Needs no engine. The first of the `references` holds the scores."""
+    scores = {scored.key: scored for run in references[:1] for scored in run.scores()}
+    return assess(evidence_of(candidate), list(map(evidence_of, references)), scores, strictness)
+
+
+def saved(fidelity: Fidelity, folder: Path) -> Fidelity:
+    fidelity = fidelity.model_copy(update={"saved_as": str(folder / FIDELITY)})
+    disk.replace(folder / FIDELITY, fidelity.model_dump_json(indent=2) + "\n")
+    return fidelity
+
+
+def _setup(candidate: Evidence, reference: RunRequest) -> Setup:
+    """The run's own prompts, without its validators: code that came with a run is never run."""
+    bare: dict[str, object] = {"validators": [], "pins": [], "grammar": None}
+    tasks = [task.model_copy(update=bare) for task in candidate.manifest.definitions.tasks]
+    lane = load_lane(Suite.at(reference.suite), reference.lane, reference.lane_flags)
+    plan = Plan(warmup_runs=0, repeats_of={task.name: 0 for task in tasks})
+    return Setup(reference, Definitions(lane=lane, tasks=tasks, plan=plan))
+
+
+class _OwnOutput:
+    """The reference's answers to the run's prompts, taking the tasks and their cases in turn."""
+
+    def __init__(self, attempts: Attempts, observer: Observer) -> None:
+        self._attempts, self._observer, self._written = attempts, observer, 0
+        tasks = attempts.definitions.tasks
+        self._turns = ((task, index) for index in itertools.count() for task in tasks)
+
+    def write_up_to(self, tokens: int) -> None:
+        self._observer.doing("measuring the reference's own noise")
+        while self._written < tokens:
+            task, index = next(self._turns)
+            budget = min(task.max_tokens, tokens - self._written, _TOKENS_A_REQUEST)
+            attempt = self._attempts.ask_for_logprobs(self._attempts.prepare(task), index, budget)
+            self._written += attempt.tokens or budget
