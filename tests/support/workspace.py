@@ -70,13 +70,17 @@ class Workspace:
     def script(self, **script):
         """Write the lane `scripted`, whose engine follows `script` (see fake_vllm), and the
         task `word`, which wants the text "ready"."""
-        self.write("script.json", json.dumps(script))
-        self.write("lanes/model/config.json", "{}")
-        env = {"PYTHONPATH": FAKE_VLLM, "SCRIPTED": self.folder}
-        lines = "".join(f"{name} = {json.dumps(str(value))}\n" for name, value in env.items())
-        self.write("lanes/scripted.toml", f'engine = "vllm"\nmodel = "model"\n[env]\n{lines}')
+        self.script_lane("scripted", ".", **script)
         self.write("tasks/word.toml", 'prompt = "Say ready."\ngrammar = "word"\nmax_tokens = 20\n')
         self.write("grammars/word.regex", "ready\n")
+
+    def script_lane(self, lane, folder, **script):
+        """A scripted lane that keeps its script and its logs in `folder`."""
+        self.write(f"{folder}/script.json", json.dumps(script))
+        self.write("lanes/model/config.json", "{}")
+        env = {"PYTHONPATH": FAKE_VLLM, "SCRIPTED": self.folder / folder}
+        lines = "".join(f"{name} = {json.dumps(str(value))}\n" for name, value in env.items())
+        self.write(f"lanes/{lane}.toml", f'engine = "vllm"\nmodel = "model"\n[env]\n{lines}')
 
     def run(self, *arguments, task="word", lane="scripted"):
         """`laneproof run` into the folder `run`."""

@@ -105,6 +105,8 @@ class LLM:
 
     def answer(self, prompt, params):
         asked = self.tokenizer.decode(prompt["prompt_token_ids"])
+        if hasattr(params, "prompt_logprobs"):
+            return self.score(prompt["prompt_token_ids"])
         if asked == "Hello":  # the worker's way to have a grammar compiled
             is_preflight = "qz7" in str(params.structured_outputs)
             step = {"text": "", **({} if is_preflight else SCRIPT.get("grammar", {}))}
@@ -124,8 +126,20 @@ class LLM:
             token_ids=ids,
             finish_reason=step.get("finish_reason", "length" if cut_off else "stop"),
             stop_reason=None,
+            logprobs=[{token: Bag(logprob=-SCRIPT.get("own_doubt", 0.1))} for token in ids],
         )
         return Bag(outputs=[choice], num_cached_tokens=16 if warm else 0, metrics=None)
+
+    def score(self, ids):
+        """It expects its own text, place by place, and finds all else `margin` nats less likely."""
+        log("scored.jsonl", len(ids))
+        act(SCRIPT.get("score", {}))
+        opening = [*map(ord, self.tokenizer.generation_prompt)]
+        start = next(i for i in range(len(ids) + 1) if ids[:i][-len(opening) :] == opening)
+        expected = ids[:start] + [*map(ord, SCRIPT.get("text", "ready"))] + [EOS] * len(ids)
+        other = Bag(logprob=-0.1 - SCRIPT.get("margin", 12))
+        pairs = zip(ids, expected, strict=False)
+        return Bag(prompt_logprobs=[{got: other, best: Bag(logprob=-0.1)} for got, best in pairs])
 
     def next_step(self, asked, prompt, params):
         grammar = params.structured_outputs and vars(params.structured_outputs)

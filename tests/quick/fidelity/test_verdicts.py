@@ -1,0 +1,161 @@
+"""From scores to a verdict. The healthy and faulty levels are those measured on a 135M model."""
+
+import pytest
+
+from laneproof.definitions.task import Sampling
+from laneproof.records.validation import Failure
+from support.evidence import TEXT, Run, judged
+
+BFLOAT16, FLOAT16 = {"dtype": "bfloat16"}, {"dtype": "float16"}
+Q8, Q4 = {"bits_per_weight": 8.5}, {"bits_per_weight": 5.3}
+NUL = Failure("nul_character", "NUL in the output", 3, "engine")
+LIKE_Q4 = {index: 0.1 + index % 7 / 5 for index in range(0, len(TEXT), 4)} | {9: 5.0}
+
+
+def codes(notes):
+    return [note.code for note in notes]
+
+
+@pytest.mark.parametrize(
+    ("run", "verdict"),
+    [
+        (Run(difference=0.00001), "identical"),
+        (Run(settings=FLOAT16, margins={5: 0.01}, difference=0.0008), "faithful"),
+        (Run(settings=BFLOAT16, margins={5: 0.2}, difference=0.016), "faithful"),
+        (Run(settings=Q8, margins={5: 0.33}, difference=0.025), "faithful"),
+        (Run(settings=Q4, margins=LIKE_Q4, difference=0.33), "drifted"),
+        (Run(settings=Q4, margins=LIKE_Q4, difference=None), "drifted"),
+        (Run(settings=Q4, margins=LIKE_Q4 | {13: 25}, difference=0.33), "corrupted"),
+        (Run(settings=BFLOAT16, margins={5: 8.7}), "corrupted"),
+        (Run(settings=BFLOAT16, difference=0.03), "drifted"),
+        (Run(margins={5: 0.2}), "corrupted"),
+        (Run(difference={7: 0.05}), "drifted"),
+        (Run(settings=BFLOAT16, margins={5: 0.25}, self_gaps={5: 0.25}), "corrupted"),
+    ],
+)
+def test_noise_drift_and_corruption_are_told_apart(run, verdict):
+    found = judged(run)
+    assert (found.fidelity, found.passed) == (verdict, verdict in ("identical", "faithful"))
+
+
+def test_the_worst_token_is_shown_with_what_was_expected():
+    (worst, lesser) = judged(Run(margins={2: 0.5, 4: 13.1})).worst_tokens
+    assert (worst.before, worst.token, worst.after[:6]) == ("The ", "h", "arbour")
+    assert (worst.expected, worst.margin, lesser.index) == ("#", pytest.approx(13.1), 2)
+
+
+def test_one_near_tie_in_a_short_output_does_not_make_a_mean():
+    assert judged(Run(TEXT[:40], {5: 0.9}, settings=BFLOAT16)).fidelity == "faithful"
+
+
+def test_exact_refuses_what_is_only_faithful():
+    found = judged(Run(settings=BFLOAT16, margins={5: 0.1}), exact=True)
+    assert (found.fidelity, found.passed, codes(found.reasons)) == (
+        "faithful",
+        False,
+        ["not_exact"],
+    )
+
+
+def test_limits_and_precision_can_be_set():
+    run = Run(margins={5: 0.2})
+    assert judged(run, precision="bfloat16").passed
+    assert judged(run, limits={"margin": 0.3}).noise_floor.limits["margin"] == 0.3
+    assert judged(run, limits={"margin": 0.3}).passed
+
+
+@pytest.mark.parametrize(
+    ("ours", "lane", "theirs", "precision"),
+    [
+        ({"dtype": "float32"}, {}, FLOAT16, "float16"),
+        (FLOAT16 | {"quantization": "inc"}, {}, FLOAT16 | {"quantization": "inc"}, "float16"),
+        (FLOAT16 | {"quantization": "inc"}, {}, FLOAT16 | {"quantization": None}, "8bit"),
+        (FLOAT16 | {"cache_dtype": "fp8"}, {}, FLOAT16, "8bit"),
+        ({"bits_per_weight": 16.0}, {}, {"dtype": "float32"}, "float16"),
+        ({"bits_per_weight": 16.0}, {"options": {"cache_type_k": "q8_0"}}, FLOAT16, "8bit"),
+        ({}, {}, {"dtype": "float32"}, "bfloat16"),
+    ],
+)
+def test_the_floor_follows_the_coarser_lane(ours, lane, theirs, precision):
+    found = judged(Run(settings=ours, lane=lane), Run(settings=theirs, prompt="Other."))
+    assert found.noise_floor.precision == precision
+    assert ("precision_assumed" in codes(found.notes)) == (not ours)
+
+
+@pytest.mark.parametrize(
+    ("own_margin", "margin", "verdict"),
+    [(0, 1.4, "corrupted"), (0.6, 1.4, "faithful"), (2.5, 4, "corrupted"), (9, 4, "inconclusive")],
+)
+def test_a_noisy_reference_raises_the_floor_but_excuses_no_fault(own_margin, margin, verdict):
+    reference = Run(settings=FLOAT16, margins={3: own_margin}, prompt="Other.")
+    assert judged(Run(settings=FLOAT16, margins={5: margin}), reference).fidelity == verdict
+
+
+def test_two_lanes_with_one_subtle_fault_do_not_pass():
+    assert judged(Run(difference=0.03), Run(difference=0.03)).fidelity == "inconclusive"
+
+
+@pytest.mark.parametrize(
+    ("run", "code"),
+    [
+        (Run(failures=[NUL]), "nul_character"),
+        (Run(changes={"token_ids": [0] * len(TEXT)}), "token_zero"),
+        (Run(changes={"text": TEXT.replace("dawn", "down")}), "text_differs"),
+    ],
+)
+def test_two_lanes_that_agree_on_what_no_healthy_lane_gives_are_no_pass(run, code):
+    found = judged(run, run)
+    assert (found.fidelity, codes(found.reasons)) == ("corrupted", [code])
+
+
+def test_a_broken_reference_neither_clears_nor_accuses():
+    found = judged(Run(margins={5: 20}), Run(failures=[NUL], prompt="Other."))
+    assert (found.fidelity, codes(found.reasons)) == ("inconclusive", ["reference_broken"])
+
+
+def test_a_loop_whose_tokens_the_reference_accepts_is_the_models():
+    found = judged(Run(failures=[Failure("word_loop", "a loop")]))
+    assert (found.passed, "models_failures" in codes(found.notes)) == (True, True)
+
+
+@pytest.mark.parametrize(
+    ("run", "code"),
+    [
+        (Run(TEXT[:31]), "too_few_free_tokens"),
+        (Run(regex=TEXT.replace(".", r"\.")), "too_few_free_tokens"),
+        (Run(sampling=Sampling(temperature=0.8)), "too_few_free_tokens"),
+        (Run(regex="(?=T).*"), "unaudited"),
+        (Run(scored=False), "unaudited"),
+        (Run(changes={"token_ids": None}, scored=False), "unaudited"),
+        (Run(lane={"extra_body": {"logit_bias": {"7": 5}}}), "unaudited"),
+    ],
+)
+def test_what_could_not_be_audited_is_never_a_pass(run, code):
+    found = judged(run)
+    assert (found.fidelity, found.reasons[0].code) == ("inconclusive", code)
+
+
+def test_equal_tokens_need_no_scores_but_unequal_ones_do():
+    reference = Run(scored=False)
+    assert judged(Run(scored=False), reference).fidelity == "identical"
+    other = judged(Run(TEXT + "!", scored=False), reference)
+    assert (other.fidelity, other.hash_agreement["text"].equal) == ("inconclusive", 0)
+
+
+@pytest.mark.parametrize(("rival", "verdict"), [("#", "identical"), ("x", "corrupted")])
+def test_only_a_rival_that_the_grammar_allowed_can_accuse(rival, verdict):
+    found = judged(Run(regex="The [a-zA-Z ,.]+", margins={1: 15, 20: 9}, rival=rival))
+    assert found.fidelity == verdict
+    assert (found.coverage.forced_tokens, found.coverage.free_tokens) == (4, len(TEXT) - 4)
+
+
+@pytest.mark.parametrize(("rival", "verdict"), [("h", "faithful"), ("#", "corrupted")])
+def test_a_rival_that_a_penalty_held_back_cannot_accuse(rival, verdict):
+    sampling = Sampling(repetition_penalty=1.3)
+    assert judged(Run(sampling=sampling, margins={20: 4}, rival=rival)).fidelity == verdict
+
+
+@pytest.mark.parametrize(("margin", "accused"), [(6, False), (19, True)])
+def test_a_sampled_token_accuses_only_if_it_could_not_have_been_drawn(margin, accused):
+    found = judged(Run(sampling=Sampling(temperature=0.6), margins={5: margin}, difference=None))
+    assert (found.fidelity == "corrupted") == accused

@@ -1,0 +1,107 @@
+"""Runs and scores made by hand, for the pure part of an audit. A token is a character."""
+
+from dataclasses import dataclass, field
+
+from laneproof.analysis.fidelity.assessment import assess
+from laneproof.analysis.fidelity.evidence import Evidence
+from laneproof.definitions.grammar import Grammar
+from laneproof.definitions.lane import Lane
+from laneproof.definitions.plan import Plan
+from laneproof.definitions.request import Definitions
+from laneproof.definitions.strictness import Strictness
+from laneproof.definitions.task import Sampling, Task
+from laneproof.records.attempt import Attempt, GrammarUse, Prompt
+from laneproof.records.manifest import Hardware, Launch, Manifest
+from laneproof.records.scores import Rival, Scored, ScoredToken, output_key
+from laneproof.records.validation import Validation
+from laneproof.worker.wire import Capabilities, EngineInfo
+
+TEXT = "The harbour wakes before dawn, when the first boats slip past the old stone pier. " * 3
+BEST = -0.5
+
+
+@dataclass
+class Run:
+    """One output, and what the reference makes of it."""
+
+    text: str = TEXT
+    margins: dict = field(default_factory=dict)
+    """By index: how much likelier the reference finds `rival`."""
+    rival: str = "#"
+    difference: float | dict | None = 0.0
+    """Of the lane's own log-probabilities: at every token, by index, or None for unknown."""
+    self_gaps: dict = field(default_factory=dict)
+    settings: dict = field(default_factory=lambda: {"dtype": "float32"})
+    lane: dict = field(default_factory=dict)
+    sampling: Sampling = field(default_factory=Sampling)
+    regex: str | None = None
+    failures: list = field(default_factory=list)
+    changes: dict = field(default_factory=dict)
+    scored: bool = True
+    prompt: str = "Write."
+
+    def logprob(self, index):
+        return BEST - self.margins.get(index, 0)
+
+    def attempt(self):
+        each = self.difference
+        own = [
+            self.logprob(i) - (each.get(i, 0) if isinstance(each, dict) else each or 0)
+            for i in range(len(self.text))
+        ]
+        logprobs = [(p, p + self.self_gaps.get(i, 0)) for i, p in enumerate(own)]
+        fields = {
+            "task": "task",
+            "prompt": Prompt(user=self.prompt),
+            "prompt_token_ids": [*map(ord, self.prompt)],
+            "grammar": self.regex and GrammarUse(name="g", sha256="0", backend=None),
+            "text": self.text,
+            "token_ids": [*map(ord, self.text)],
+            "logprobs": None if each is None else logprobs,
+            "sampling": self.sampling,
+            "validation": Validation(failures=self.failures, sha256="", chars=0),
+        }
+        numbers = {"repeat_index": 0, "attempt_index": 0, "launch": 0, "request_number": 1}
+        times = {"started_at": 0, "elapsed_s": 1, "max_tokens": 500, "finish_reason": "stop"}
+        return Attempt(phase="measured", **(fields | numbers | times | self.changes))
+
+    def scores(self):
+        def token(index, char):
+            ahead = [Rival(id=ord(self.rival), text=self.rival, logprob=BEST)]
+            return ScoredToken(
+                text=char, logprob=self.logprob(index), rivals=ahead * (index in self.margins)
+            )
+
+        tokens = [token(index, char) for index, char in enumerate(self.text)]
+        key = output_key(self.attempt())
+        return {key: Scored(key=key, tokens=tokens, elapsed_s=0)} if self.scored else {}
+
+    def evidence(self):
+        grammar = self.regex and Grammar(name="g", kind="regex", text=self.regex)
+        can = Capabilities(grammars=[], token_ids=True, score=True, concurrent=False)
+        launch = Launch(
+            index=0,
+            laneproof_version="",
+            started_at="",
+            hardware=Hardware(os="", cpu="", cpu_count=1, memory_gb=1),
+            environment={},
+            engine=EngineInfo("eager", "", can, settings=self.settings),
+            fingerprint_parts={"settings": self.settings},
+            ending="finished",
+        )
+        definitions = Definitions(
+            lane=Lane(**{"name": "lane", "engine": "vllm", "model": "m"} | self.lane),
+            tasks=[Task(name="task", prompt=self.prompt, grammar=grammar)],
+            plan=Plan(),
+        )
+        manifest = Manifest(
+            run_id="", request={}, definitions=definitions, task_sha256={}, launches=[launch]
+        )
+        return Evidence.of("run", manifest, [self.attempt()])
+
+
+def judged(candidate, reference=None, **strictness):
+    """Unless it is given, the reference is a quiet one that answered some other prompt."""
+    reference = reference or Run(prompt="Other.")
+    scores = reference.scores() | candidate.scores()
+    return assess(candidate.evidence(), [reference.evidence()], scores, Strictness(**strictness))
