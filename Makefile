@@ -7,9 +7,21 @@ LLAMA_CPP := llama.cpp=9222=cpu*
 .PHONY: demo test test-engines lint clean
 .DELETE_ON_ERROR:
 
+DEMO := runs/demo-$(shell date +%Y%m%dT%H%M%S)
+EMBEDDED := --python .venv-embedded/bin/python
+
 demo: .venv/ready .venv-embedded/ready
-	$(BIN)/laneproof run --lane small-embedded --python .venv-embedded/bin/python \
+	@echo "\n== 1. The main job: real output, checked and timed"
+	$(BIN)/laneproof run --lane small-embedded $(EMBEDDED) --run-dir $(DEMO)/run \
 		--task skeleton_status_html --task port_json --repeat 3 --retry-until-pass 5
+	@echo "\n== 2. A healthy lane passes: bfloat16 against float32"
+	$(BIN)/laneproof compare small-bfloat16 small-embedded $(EMBEDDED) --run-dir $(DEMO)/healthy \
+		--probe fidelity_short --max-tokens 12
+	@echo "\n== 3. A corrupted lane satisfies the grammar and every validator..."
+	$(BIN)/laneproof run --lane small-corrupted $(EMBEDDED) --run-dir $(DEMO)/corrupted \
+		--task skeleton_status_html --repeat 2 --warmup-runs 0
+	@echo "\n== 4. ...and the audit refuses it"
+	$(BIN)/laneproof audit $(DEMO)/corrupted --reference small-embedded $(EMBEDDED); test $$? = 1
 
 test: .venv/ready
 	$(BIN)/pytest --numprocesses auto tests/quick

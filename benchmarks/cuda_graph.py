@@ -76,8 +76,8 @@ class Bench:
             found.fidelity if found.candidate.runtime.resolved_mode == "graph" else "not replayed"
         )
 
-    def tok_s(self, mode, task):
-        request = self.request(mode, self.given.dtype, task, self.given.repeat)
+    def tok_s(self, task):
+        request = self.request("graph", self.given.dtype, task, self.given.repeat)
         result = run(request, self.new_folder())
         rate, runtime = result.metrics.effective_accepted_output_tok_s or 0, result.runtime
         said = f"{result.status}, {rate:.0f} tok/s, GPU bytes {runtime.peak_gpu_memory_bytes}"
@@ -101,9 +101,8 @@ def main():
         bench, harbour = Bench(folder, given), str(folder / "harbour.toml")
         healthy = [bench.verdict(dtype) for dtype in ("float32", "bfloat16")]
         stale = bench.verdict("bfloat16", patch="faults:stale_input")
-        replayed = bench.tok_s("graph", harbour)
-        bench.tok_s("graph", SKELETON.name)
-        bench.tok_s("eager", harbour)
+        replayed = bench.tok_s(harbour)
+        bench.tok_s(SKELETON.name)
         theirs = compiled_generate_tok_s(folder / "model", given.device, given.dtype, given.repeat)
     print(f"transformers' compiled generate: {theirs:.0f} tok/s")
     print(f"graph against eager: {healthy}; with a stale input: {stale}")

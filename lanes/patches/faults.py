@@ -1,8 +1,8 @@
 """Faults to plant in the embedded engine, to see the gate work: `--patch faults:stale_input`.
 
 Each strikes in decoding only, as the faults of a graph do, and is made of tensor operations, so
-that a captured graph replays it. FAULT_SEED moves the step and the layer, and FAULT_STRENGTH says
-how much is lost in the faults that have a degree.
+that a captured graph replays it. FAULT_SEED moves the step and the layer, FAULT_STEP fixes the
+step, and FAULT_STRENGTH says how much is lost in the faults that have a degree.
 """
 
 import os
@@ -22,7 +22,7 @@ class _Clock:
         self.random = random.Random(int(os.environ.get("FAULT_SEED", "0")))
         self.decoding = False
         self.cache: Any = None
-        self.step, self.context, self._at = torch.zeros(3, dtype=torch.long, device=model.device)
+        self.step, self.context, self._at = (torch.tensor(0, device=model.device) for _ in range(3))
         self._strikes, self._requests = strikes, 0
         model.register_forward_pre_hook(self._tick, with_kwargs=True)
 
@@ -40,7 +40,8 @@ class _Clock:
         self._requests += 1
         self.step.fill_(0)
         self.context.fill_(length)
-        self._at.fill_(self.random.randrange(2, 12) if self._strikes(self._requests) else -1)
+        at = int(os.environ.get("FAULT_STEP", self.random.randrange(2, 12)))
+        self._at.fill_(at if self._strikes(self._requests) else -1)
 
 
 def _strength(default: float) -> float:

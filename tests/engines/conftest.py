@@ -1,10 +1,11 @@
 """An engine that is missing fails these tests; it does not skip them."""
 
 import subprocess
+import tomllib
 
 import pytest
 
-from support.engines import LLAMA_BIN, SMALL_MODEL, run_script, serving
+from support.engines import LLAMA_BIN, ROOT, SMALL_MODEL, VLLM_PYTHON, run_script, serving
 
 
 @pytest.fixture(scope="session")
@@ -37,4 +38,13 @@ def gguf(models):
 def llama_server(models, gguf):
     command = [LLAMA_BIN / "llama-server", "--model", gguf("Q8_0"), "--parallel", "4"]
     with serving([*command, "--ctx-size", "8192"], models / "llama-server.log") as url:
+        yield url
+
+
+@pytest.fixture(scope="session")
+def vllm_server(models):
+    command = [VLLM_PYTHON, "-m", "vllm.entrypoints.openai.api_server", "--model", SMALL_MODEL]
+    command += ["--dtype", "float32", "--max-model-len", "2048", "--enforce-eager"]
+    env = tomllib.loads((ROOT / "lanes/small-vllm.toml").read_text())["env"]
+    with serving(command, models / "vllm-server.log", env) as url:
         yield url

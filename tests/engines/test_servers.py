@@ -1,23 +1,13 @@
 """The three dialects, on real llama.cpp and real vLLM, started by laneproof and attached to."""
 
 import json
-import tomllib
 
 import psutil
 import pytest
 
-from support.engines import LLAMA_BIN, ROOT, SMALL_MODEL, VLLM_PYTHON, answers, serving
+from support.engines import LLAMA_BIN, VLLM_PYTHON, answers
 
 TASKS = ["--task", "skeleton_status_html", "--task", "port_json"]
-
-
-@pytest.fixture(scope="module")
-def vllm_server(models):
-    command = [VLLM_PYTHON, "-m", "vllm.entrypoints.openai.api_server", "--model", SMALL_MODEL]
-    command += ["--dtype", "float32", "--max-model-len", "2048", "--enforce-eager"]
-    env = tomllib.loads((ROOT / "lanes/small-vllm.toml").read_text())["env"]
-    with serving(command, models / "vllm-server.log", env) as url:
-        yield url
 
 
 def write_lane(workspace, **settings):

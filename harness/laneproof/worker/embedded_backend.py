@@ -76,8 +76,11 @@ class EmbeddedBackend:
         if self._spec.mode == "graph" and self._device.type != "cuda":
             unreplayed = "; replay needs CUDA"
         elif self._spec.mode == "graph":
+            replayed = "captured as a CUDA graph, and replayed"
+            if not self._try(ReplayedSteps(self._model, torch.compile(self._model, dynamic=False))):
+                return "graph", f"the decode step is compiled, {replayed}"
             if not (failure := self._try(ReplayedSteps(self._model))):
-                return "graph", "the decode step is captured as a CUDA graph and replayed"
+                return "graph", f"the decode step would not compile, but is {replayed}"
             unreplayed = f"; capture failed: {failure}"
         if failure := self._try(Steps(self._model, torch.compile(self._model, dynamic=True))):
             return "eager", f"torch.compile failed: {failure}{unreplayed}"

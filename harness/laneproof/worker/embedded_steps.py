@@ -48,8 +48,8 @@ class Steps:
 class ReplayedSteps(Steps):
     """The decode step as a CUDA graph, captured once for each size of cache."""
 
-    def __init__(self, model: Any) -> None:
-        super().__init__(model)
+    def __init__(self, model: Any, step: Any = None) -> None:
+        super().__init__(model, step)
         self._token = torch.zeros(1, 1, dtype=torch.long, device=model.device)
         self._captured: dict[int, tuple[Any, Any, Any]] = {}
 
