@@ -8,12 +8,19 @@ from laneproof.definitions.request import RunRequest
 ROOT = Path(__file__).parents[1]
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SEEDS = (1, 2, 3)
-PROBE, LONG_PROBE, BRIEF_PROBE = (
+PROBE, SMALL_PROBE, LONG_PROBE, BRIEF_PROBE = (
     str(Path(__file__).with_name("detection_tasks") / f"{name}.toml")
-    for name in ("varied", "padded", "brief")
+    for name in ("varied", "few", "padded", "brief")
 )
 CONSTRAINED = ["skeleton_status_html", "port_json"]
-REPEATS = {"varied": 6, "padded": 1, "brief": 42, "skeleton_status_html": 1, "port_json": 1}
+REPEATS = {
+    "varied": 6,
+    "few": 3,
+    "padded": 1,
+    "brief": 42,
+    "skeleton_status_html": 1,
+    "port_json": 1,
+}
 GROSS = ["stray_token", "stale_logits", "stale_input", "foreign_state", "nan", "token_zero"]
 SUBTLE = ["runner_up", "scaled_kv", "zeroed_kv", "weak_mlp", "partial_all_reduce"]
 OTHER_STRENGTHS = [("weak_mlp", 0.1), ("scaled_kv", 0.5)]
@@ -65,7 +72,7 @@ def faulty(fault, dtype, seed, tasks=(PROBE,), strength=None):
 
 def references():
     return {
-        "float32": embedded([PROBE, LONG_PROBE, BRIEF_PROBE, *CONSTRAINED]),
+        "float32": embedded([PROBE, SMALL_PROBE, LONG_PROBE, BRIEF_PROBE, *CONSTRAINED]),
         "bfloat16": embedded([PROBE], dtype="bfloat16"),
     }
 
@@ -86,7 +93,8 @@ def candidates(folder):
     yield Cell("llama.cpp Q4_0", llama(folder / "Q4_0.gguf", tasks))
     for seed in SEEDS:
         for fault in GROSS + SUBTLE:
-            yield from (faulty(fault, dtype, seed) for dtype in ("float32", "bfloat16"))
+            probe = SMALL_PROBE if fault in GROSS else PROBE
+            yield from (faulty(fault, dtype, seed, [probe]) for dtype in ("float32", "bfloat16"))
         weak = faulty("weak_mlp", "bfloat16", seed)
         yield Cell(f"{weak.row} against bfloat16", weak.request, seed, "bfloat16")
         for fault, strength in OTHER_STRENGTHS:

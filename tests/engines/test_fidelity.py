@@ -28,9 +28,8 @@ def test_a_page_that_passes_every_check_is_refused_for_its_tokens(workspace):
 def test_llama_cpp_as_a_reference_tells_fine_from_coarse(workspace, gguf, kind, status):
     write_llama_lane(workspace, "small", gguf(kind))
     write_llama_lane(workspace, "plain", gguf("F16"))
-    workspace.write(
-        "tasks/smile.toml", 'prompt = "Smile: 😀😀😀"\nprompt_format = "raw"\nstop = ["😀"]'
-    )
+    in_pieces = 'prompt = "Smile: 😀😀😀"\nprompt_format = "raw"\nstop = ["😀"]'
+    workspace.write("tasks/smile.toml", in_pieces)
     tasks = ["--task", "port_json", "--task", "smile", "--repeat", 1]
     probes = ["--probe", "fidelity_short", "--max-tokens", 24]
 
