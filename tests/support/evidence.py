@@ -59,15 +59,16 @@ class Run:
             "token_ids": [*map(ord, self.text)],
             "logprobs": None if each is None else logprobs,
             "sampling": self.sampling,
+            "max_tokens": len(self.text),
             "validation": Validation(failures=self.failures, sha256="", chars=0),
         }
         numbers = {"repeat_index": 0, "attempt_index": 0, "launch": 0, "request_number": 1}
-        times = {"started_at": 0, "elapsed_s": 1, "max_tokens": 500, "finish_reason": "stop"}
+        times = {"started_at": 0, "elapsed_s": 1, "finish_reason": "length"}
         return Attempt(phase="measured", **(fields | numbers | times | self.changes))
 
     def scores(self):
         def token(index, char):
-            ahead = [Rival(id=ord(self.rival), text=self.rival, logprob=BEST)]
+            ahead = [Rival(id=ord(self.rival[0]), text=self.rival, logprob=BEST)]
             return ScoredToken(
                 text=char, logprob=self.logprob(index), rivals=ahead * (index in self.margins)
             )

@@ -4,6 +4,7 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 
+from laneproof.definitions.base import parse
 from laneproof.definitions.files import shown
 from laneproof.definitions.request import RunRequest, load_tasks, resolve
 from laneproof.definitions.strictness import Strictness
@@ -13,9 +14,9 @@ from laneproof.errors import DefinitionError
 from laneproof.masking import MASK
 from laneproof.records.fidelity import Fidelity
 from laneproof.records.scores import output_key
-from laneproof.records.store import RunStore, StoredRun, new_run_id
+from laneproof.records.store import MANIFEST, RunStore, StoredRun, new_run_id
 from laneproof.running.attempts import Attempts
-from laneproof.running.audit import audit, judge_stored, saved
+from laneproof.running.audit import FIDELITY, audit, judge_stored, saved
 from laneproof.running.observer import Observer
 from laneproof.running.run import run_prepared
 from laneproof.running.scoring import Scorer
@@ -44,7 +45,7 @@ def compare(
     ours, theirs = (Setup(each, resolve(each)) for each in requests)
     name = f"{ours.definitions.lane.name}-vs-{theirs.definitions.lane.name}"
     folder = (folder or Path("runs", new_run_id(name))).absolute()
-    if (folder / REFERENCE).exists():
+    if any((folder / name).exists() for name in (CANDIDATE, REFERENCE, FIDELITY)):
         raise DefinitionError(f"{shown(folder)}: already holds a comparison; choose another folder")
     run = StoredRun(folder / CANDIDATE)
 
@@ -71,11 +72,17 @@ def compare_runs(
 ) -> Fidelity:
     """Unless the reference run holds the scores already, its lane is started again to give them."""
     run, other = StoredRun(candidate), StoredRun(reference)
-    stored = RunRequest.model_validate(other.manifest().request)
     scored = {scores.key for scores in other.scores()}
     if scored and all(a.token_ids is None or output_key(a) in scored for a in run.attempts()):
-        return judge_stored(run, [other], strictness or Strictness())
-    lane = stored.with_changes(changes.anchored().given() if changes else {})
+        found = judge_stored(run, [other], strictness or Strictness())
+        return saved(found, folder.absolute()) if folder else found
+    lane = parse(RunRequest, other.manifest().request, shown(other.folder / MANIFEST))
+    lane = lane.with_changes(changes.anchored().given() if changes else {})
+    if lane.suite and not Path(lane.suite).is_dir():
+        raise DefinitionError(
+            f"{shown(other.folder)}: its suite, {lane.suite}, is not here; give --suite, "
+            "or name a reference with audit --reference"
+        )
     if MASK in json.dumps(lane.lane_flags.options):
         raise DefinitionError(
             f"{shown(other.folder)}: a secret --option was not stored; give it again"
@@ -84,14 +91,18 @@ def compare_runs(
 
 
 def _with_probes(request: RunRequest, probes: Sequence[str] | None) -> RunRequest:
-    """Each case of a probe runs once. The plan's `repeat` is the tasks', or else the probes'."""
+    """Each case of a probe runs once. The plan's `repeat` is the tasks', or else the short probes'."""
     suite, repeat = Suite.at(request.suite), request.plan.repeat
     probes = tagged(suite, PROBE_TAG) if probes is None else probes
     tasks = load_tasks(suite, request) if request.tasks or request.tags or not probes else []
     repeats = {task.name: repeat or max(len(task.cases), _LEAST_REPEATS) for task in tasks}
     for task in (load_task(suite, probe) for probe in probes):
         cases = len(task.every_case())
-        repeats.setdefault(task.name, max(cases, repeat or 0) if cases > 1 and not tasks else cases)
+        repeated = not (tasks or task.pad_to_tokens)
+        repeats.setdefault(task.name, max(cases, repeat or 0) if repeated else cases)
     plan = {"warmup_runs": 0, **request.given().get("plan", {})}  # preflight has warmed the engine
     plan |= {"repeats_of": repeats, "logprobs": True}
-    return request.with_changes({"tasks": [*request.tasks, *probes], "plan": plan}).anchored()
+    changes: dict[str, object] = {"tasks": [*request.tasks, *probes], "plan": plan}
+    if {task.prompt_format for task in tasks} == {"raw"}:  # the model may have no template
+        changes["task_flags"] = {"prompt_format": "raw"}
+    return request.with_changes(changes).anchored()

@@ -27,7 +27,7 @@ _WHAT_TO_RUN = options.together(
     setting(
         "--repeat",
         "plan.repeat",
-        "Outputs of each task; with no task, of the probes.  [default: 3, or one a case]",
+        "Outputs of each task; with no task, of the short probes.  [default: 3, or one a case]",
         type=COUNT,
     ),
     click.option(
@@ -83,8 +83,11 @@ def compare(
     with ProgressDisplay() as progress:
         rest = strictness, run_dir, progress, command
         if True in stored:
-            if probes or request_from(**flags).given().keys() - {"suite", "lane_flags"}:
-                raise click.UsageError("stored runs are compared as they are; drop the task flags")
+            asks = probes or theirs.given().keys() - {"suite", "lane_flags"}
+            if asks or any(flags[name] for name in _CANDIDATES_OWN):
+                raise click.UsageError(
+                    "a stored run's tasks and candidate cannot be changed by flags"
+                )
             found = campaign.compare_runs(Path(candidate), Path(reference), theirs, *rest)
         else:
             ours = request_from(**flags, lane=candidate)

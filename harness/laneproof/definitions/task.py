@@ -61,6 +61,8 @@ class TaskSettings(Definition):
     prompt_format: PromptFormat = "chat"
     keep_thinking: bool = False
     pad_to_tokens: int | None = Field(default=None, gt=0, le=10_000_000)
+    pad_within_context: bool = False
+    """Pad less on a lane whose context is too small, instead of refusing it."""
     max_tokens: int = Field(default=256, gt=0)
     stop: list[Annotated[str, Field(min_length=1)]] = []
     sampling: Sampling = Sampling()

@@ -9,6 +9,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache
+from typing import Any
 
 from llguidance import LLMatcher, LLTokenizer
 
@@ -17,10 +18,16 @@ from laneproof.definitions.grammar import Grammar
 _PART_OF_A_CHARACTER = "\ufffd"
 _JSON_ATOM = re.compile(r'"(?:[^"\\]|\\.?)*+"?|[\w.+-]++', re.DOTALL)
 _COLON = re.compile(r"\s*:")
+_TOLERANT: Any = {
+    "coerce_one_of": True,
+    "json_allow_general_unicode_escapes": True,
+    "lenient": True,
+    "whitespace_flexible": True,
+}
 
 
 class UnfollowedError(Exception):
-    """The grammar cannot be followed through this output, so its choices are unknown."""
+    """The grammar cannot be followed at all, so its choices are unknown."""
 
 
 @dataclass(frozen=True)
@@ -29,34 +36,40 @@ class Step:
     rivals: Sequence[str]
 
 
-def open_rivals(grammar: Grammar, text: str, steps: Sequence[Step]) -> list[list[int] | None]:
-    """For each step, the indices of the rivals that were allowed; None where nothing was free."""
-    matcher, consumed = _compiled(grammar.kind, grammar.text).deep_copy(), 0
+def open_rivals(grammar: Grammar, text: str, steps: Sequence[Step]) -> Iterator[list[int] | None]:
+    """For each step, the indices of the rivals that were allowed; None where nothing was free.
+
+    It ends early where the text takes a liberty of its own back end, as in the order of keys.
+    """
+    matcher = _compiled(grammar.kind, grammar.text).deep_copy()
+    if matcher.is_error():
+        reason = matcher.get_error().strip().splitlines()[0]
+        raise UnfollowedError(f"llguidance cannot follow the grammar {grammar.name} ({reason})")
     layout = _JsonLayout(text) if grammar.kind == "json_schema" else None
-    answers: list[list[int] | None] = []
+    consumed = len(text) - len(text.lstrip()) if layout else 0
     for step, at in zip(steps, _offsets(text, [step.token for step in steps]), strict=True):
-        if at is None:
-            answers.append(None)
+        if (
+            at is None
+            or at < consumed
+            or (layout and not layout.value_in(at, at + len(step.token)))
+        ):
+            yield None
             continue
         matcher.consume_tokens([*text[consumed:at].encode()])
         consumed = at
         if matcher.is_error():
-            raise UnfollowedError(matcher.get_error().strip().splitlines()[0])
+            return
         fixed = len(matcher.compute_ff_bytes())
-        end = at + len(step.token)
-        if len(step.token.encode()) <= fixed or (layout and not layout.value_in(at, end)):
-            answers.append(None)
+        if matcher.is_stopped() or (at < len(text) and len(step.token.encode()) <= fixed):
+            yield None
             continue
-        answers.append(
-            [
-                index
-                for index, rival in enumerate(step.rivals)
-                if _is_portable(rival, step.token)
-                and (layout is None or layout.keeps_to(rival, at, end))
-                and fixed < len(rival.encode()) == matcher.validate_tokens([*rival.encode()])
-            ]
-        )
-    return answers
+        yield [
+            index
+            for index, rival in enumerate(step.rivals)
+            if _is_portable(rival, step.token)
+            and (layout is None or layout.keeps_to(rival, at, at + len(step.token)))
+            and fixed < len(rival.encode()) == matcher.validate_tokens([*rival.encode()])
+        ]
 
 
 def _is_portable(rival: str, token: str) -> bool:
@@ -66,9 +79,12 @@ def _is_portable(rival: str, token: str) -> bool:
 
 
 def _offsets(text: str, tokens: list[str]) -> Iterator[int | None]:
-    """Where each token begins. None for an end token, and for part of a character."""
+    """Where each token begins. An end token is past the text; part of a character is None."""
     at, lost = 0, False
     for token in tokens:
+        if at == len(text) and not lost:
+            yield at
+            continue
         whole, broken, _ = token.partition(_PART_OF_A_CHARACTER)
         start = text.find(whole, at) if lost else at
         found = bool(whole) and start >= 0 and text.startswith(whole, start)
@@ -108,9 +124,7 @@ def _compiled(kind: str, text: str) -> LLMatcher:
     source = (
         LLMatcher.grammar_from_regex(text)
         if kind == "regex"
-        else LLMatcher.grammar_from_json_schema(
-            text, overrides={"lenient": True, "coerce_one_of": True, "whitespace_flexible": True}
-        )
+        else LLMatcher.grammar_from_json_schema(text, overrides=_TOLERANT)
     )
     return LLMatcher(_bytes(), source, log_level=0)
 

@@ -29,6 +29,7 @@ class Coverage(Record):
     free_tokens: int
     forced_tokens: int
     sampled_tokens: int
+    unjudged_tokens: int
     tokens_with_logprobs: int
     forced_share: float | None
     longest_context: int | None

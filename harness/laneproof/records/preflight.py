@@ -10,6 +10,8 @@ from laneproof.worker.wire import EngineInfo, Mode
 
 Proof = Literal["proven", "failed", "unknown"]
 
+GRAMMAR_IGNORED = "the grammar is ignored"
+
 
 class Finding(Record):
     """What preflight's requests showed."""

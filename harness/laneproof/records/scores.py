@@ -1,5 +1,7 @@
 """What a reference made of one output: a line of `scores.jsonl`."""
 
+from collections.abc import Mapping
+
 from laneproof.hashing import sha256_json
 from laneproof.records.attempt import Attempt
 from laneproof.records.base import Record
@@ -25,6 +27,9 @@ class Scored(Record):
     tokens: list[ScoredToken]
     saw_nan: bool = False
     elapsed_s: float
+
+
+Scores = Mapping[str, Scored]
 
 
 def output_key(attempt: Attempt) -> str:

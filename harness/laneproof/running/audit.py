@@ -14,10 +14,13 @@ from laneproof.definitions.plan import Plan
 from laneproof.definitions.request import Definitions, RunRequest
 from laneproof.definitions.strictness import Strictness
 from laneproof.definitions.suite import Suite
+from laneproof.errors import DefinitionError
 from laneproof.records import disk
 from laneproof.records.fidelity import Fidelity
-from laneproof.records.store import RunStore, StoredRun
+from laneproof.records.manifest import Launch
+from laneproof.records.store import MANIFEST, RunStore, StoredRun
 from laneproof.running.attempts import Attempts
+from laneproof.running.identity import differences
 from laneproof.running.launches import Launcher
 from laneproof.running.observer import Observer
 from laneproof.running.repeats import Work
@@ -43,7 +46,7 @@ class _Sample:
         return min(max(int(audited * self.share), self.least), self.most)
 
 
-# Generating is the slow part, and more of it can only raise the floor or discredit the reference.
+# Generating is the slow part, so most of it waits until there is an accusation to be sure of.
 _AT_FIRST, _BEFORE_ACCUSING = _Sample(0.15, 12, 256), _Sample(0.4, 32, 1024)
 
 
@@ -65,25 +68,39 @@ def audit(
     folder = audit_dir or run.folder / AUDITS / manifest.run_id
     audited = sum(output.attempt.tokens or 0 for output in candidate.outputs.values())
 
+    if (folder / MANIFEST).exists() or (folder / FIDELITY).exists():
+        raise DefinitionError(f"{shown(folder)}: already holds a run; choose another folder")
+
     def score(attempts: Attempts, store: RunStore) -> None:
-        scorer = Scorer(attempts.engine, store, observer)
+        for other in others:
+            _refuse_another_lane(other, attempts.launch)
+        if not attempts.engine.info.capabilities.score:
+            return
+        scorer, own = Scorer(attempts.engine, store, observer), _OwnOutput(attempts, observer)
         for each in [run, *others]:
             scorer.score_run(each)
-        own = _OwnOutput(attempts, observer)
-        for sample in (
-            (_AT_FIRST, _BEFORE_ACCUSING) if attempts.engine.info.capabilities.score else ()
-        ):
+        for sample in (_AT_FIRST, _BEFORE_ACCUSING):
             own.write_up_to(sample.tokens(audited))
             scorer.score_run(store)
             if judge_stored(run, [store, *others], strictness).fidelity not in _ACCUSATIONS:
                 return
 
+    no_repeats = Work.left(setup.definitions, [])
     with setup.judge() as judge, contextlib.closing(RunStore.create(folder, manifest)) as store:
         observer.say(f"Audit folder: {shown(store.folder)}")
-        Launcher(store, manifest, setup).run(
-            Work.left(setup.definitions, []), judge, observer, score
-        )
+        Launcher(store, manifest, setup).run(no_repeats, judge, observer, score)
     return saved(judge_stored(run, [store, *others], strictness), store.folder)
+
+
+def _refuse_another_lane(run: StoredRun, launch: Launch) -> None:
+    """Its lane's file may have been edited since, even into the candidate."""
+    then = run.manifest().last_started()
+    if then and (changed := list(differences(then.fingerprint_parts, launch.fingerprint_parts))):
+        raise DefinitionError(
+            f"{shown(run.folder)}: its lane is no longer what it ran, and differs in "
+            f"{', '.join(changed[:8])}; name a reference with audit --reference",
+            code="reference_changed",
+        )
 
 
 def evidence_of(run: StoredRun) -> Evidence:
@@ -99,6 +116,8 @@ def judge_stored(
 
 
 def saved(fidelity: Fidelity, folder: Path) -> Fidelity:
+    if (folder / FIDELITY).exists():
+        raise DefinitionError(f"{shown(folder / FIDELITY)}: exists, and is never overwritten")
     fidelity = fidelity.model_copy(update={"saved_as": str(folder / FIDELITY)})
     disk.replace(folder / FIDELITY, fidelity.model_dump_json(indent=2) + "\n")
     return fidelity
@@ -126,5 +145,6 @@ class _OwnOutput:
         while self._written < tokens:
             task, index = next(self._turns)
             budget = min(task.max_tokens, tokens - self._written, _TOKENS_A_REQUEST)
-            attempt = self._attempts.ask_for_logprobs(self._attempts.prepare(task), index, budget)
+            ready = self._attempts.prepare(task.model_copy(update={"max_tokens": budget}))
+            attempt = self._attempts.ask_for_logprobs(ready, index, budget)
             self._written += attempt.tokens or budget

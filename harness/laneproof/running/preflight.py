@@ -15,7 +15,7 @@ from laneproof.engines.retries import patiently
 from laneproof.errors import DefinitionError
 from laneproof.printable import quote
 from laneproof.records.attempt import Problem, Prompt
-from laneproof.records.preflight import Finding, Preflight, Proof
+from laneproof.records.preflight import GRAMMAR_IGNORED, Finding, Preflight, Proof
 from laneproof.worker.wire import Completion, GrammarKind
 
 Verdict = tuple[Proof, str]
@@ -138,7 +138,7 @@ def _grammar(probe: _Probe, kind: GrammarKind, plain: Completion) -> Verdict:
         return "unknown", f"the budget went on {'reasoning' if reasoning else 'white space'}"
     return (
         "failed",
-        f"the grammar is ignored: it allows only {only_answer}, yet got {quote(done.text)}",
+        f"{GRAMMAR_IGNORED}: it allows only {only_answer}, yet got {quote(done.text)}",
     )
 
 

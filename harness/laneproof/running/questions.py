@@ -65,7 +65,10 @@ class Questions:
                     )
                 return len(ids)
 
-            self._fillers[key] = padding(f"{task.name}/{key}", task.pad_to_tokens, tokens_with)
+            target, room = task.pad_to_tokens, self._engine.info.context_length
+            if task.pad_within_context and room:
+                target = min(target, room - task.max_tokens - 1)  # scoring needs one more
+            self._fillers[key] = padding(f"{task.name}/{key}", target, tokens_with)
         return self._fillers.get(key, "")
 
     def _refuse_overlong(self, rendered: Rendered) -> None:

@@ -138,16 +138,19 @@ class Repeats:
         with self._lock:
             return next(jobs, None)
 
-    def _in_threads(self, work: Callable[[], None], count: int) -> None:
+    def _in_threads(self, work: Callable[[], object], count: int) -> None:
         # Not Thread.join: once interrupted, it takes a thread that still runs for finished.
         pool = ThreadPoolExecutor(count)
-        working = []
+        # Starting a thread beside busy ones is slow, and the first requests would trickle out.
+        all_started, working = threading.Event(), []
         try:
             for _ in range(count):
-                working.append(pool.submit(work))
+                working.append(pool.submit(lambda: all_started.wait() and work()))
+            all_started.set()
             wait(working)
         except KeyboardInterrupt:
             self._attempts.abandon()
+            all_started.set()
             wait(working, _ABANDON_WAIT_S)
             raise
         finally:

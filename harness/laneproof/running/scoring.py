@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterable
 from functools import lru_cache
 
+from laneproof.analysis.fidelity.evidence import gives_logits
 from laneproof.analysis.fidelity.readings import TOP_K
 from laneproof.definitions.files import shown
 from laneproof.engines.protocol import Engine
@@ -31,6 +32,8 @@ class Scorer:
     def score_run(self, run: StoredRun) -> None:
         if not self._engine.info.capabilities.score:
             return
+        if gives_logits(self._store.manifest()):
+            raise DefinitionError("a reference must give log-probabilities; drop its logprobs_mode")
         self._refuse_another_tokenizer(run)
         for attempt in run.attempts():
             if attempt.token_ids is not None and (key := output_key(attempt)) not in self._done:

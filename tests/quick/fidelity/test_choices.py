@@ -27,7 +27,10 @@ def left_open(grammar, spelled, at, rivals, text=None):
     )
     tokens = spelled.split("|")
     steps = [Step(token, rivals if index == at else []) for index, token in enumerate(tokens)]
-    found = open_rivals(Grammar(name="g", kind=kind, text=source), text or "".join(tokens), steps)
+    grammar = Grammar(name="g", kind=kind, text=source)
+    found = list(open_rivals(grammar, text or "".join(tokens), steps))
+    if at >= len(found):
+        return "not followed"
     return None if found[at] is None else [rivals[index] for index in found[at]]
 
 
@@ -45,8 +48,9 @@ def test_a_token_that_reaches_past_fixed_text_is_set_against_those_that_do_too()
     assert left_open("answer: [a-z]+", "answer|:| yes", 2, [" ", " no", "no"]) == [" no"]
 
 
-def test_an_end_token_is_no_choice():
-    assert left_open("[a-z]+", "yes|<end>", 1, ["s"], text="yes") is None
+def test_an_end_token_is_a_choice_only_where_the_grammar_could_go_on():
+    assert left_open("[a-z]+", "ye|<end>", 1, ["s", "!"], text="ye") == ["s"]
+    assert left_open("yes|no", "yes|<end>", 1, ["s"], text="yes") is None
 
 
 def test_a_rival_outside_ascii_may_have_been_forbidden():
@@ -77,10 +81,18 @@ def test_white_space_before_a_value_is_not_held_against_it():
     assert left_open(PERSON, '{"ok":| true|}', 1, ["true", " false", "\n"]) == [" false"]
 
 
-@pytest.mark.parametrize(("pattern", "spelled"), [("(?=a)a+", "a|a"), ("a+", "a|b|a")])
-def test_a_grammar_that_cannot_be_followed_says_so(pattern, spelled):
+def test_white_space_around_json_and_escapes_in_it_are_followed():
+    assert left_open(PERSON, '\n|{"name":"\\u00e9| a|"}|\n|\n', 2, [" b"]) == [" b"]
+
+
+def test_keys_in_another_order_end_the_following():
+    assert left_open(PERSON, '{"age":|1|,"name":"|Ada|"}', 1, ["2"]) == ["2"]
+    assert left_open(PERSON, '{"age":|1|,"name":"|Ada|"}', 3, ["Bo"]) == "not followed"
+
+
+def test_a_grammar_that_cannot_be_followed_says_so():
     with pytest.raises(UnfollowedError):
-        left_open(pattern, spelled, 0, [])
+        left_open("(?=a)a+", "a|a", 0, [])
 
 
 @given(st.data())

@@ -39,6 +39,17 @@ def test_compare_adds_probes_and_passes_a_lane_with_the_same_tokens(workspace, l
     assert done.json["coverage"]["tokens_with_logprobs"] == 41 * (1 + 8 + 1)
 
 
+def test_the_probes_suit_a_small_context_and_a_model_without_a_template(workspace, lanes):
+    lanes({"generation_prompt": "."}, {"generation_prompt": "."})
+    workspace.write("tasks/free.toml", 'prompt = "Report."\nmax_tokens = 60\nprompt_format = "raw"')
+    flags = ["--task", "free", "--max-model-len", 300, "--run-dir", "both"]
+
+    assert workspace.laneproof("compare", "fast", "plain", *flags).status != 2
+
+    longest = max(workspace.attempts("both/candidate"), key=lambda a: a["prompt_tokens"])
+    assert (longest["prompt"]["format"], 190 < longest["prompt_tokens"] < 204) == ("raw", True)
+
+
 def test_one_wrong_token_in_one_request_is_found_and_shown(workspace, lanes):
     lanes({"at": {"2": {"text": BAD}}})
 
@@ -89,6 +100,14 @@ def test_two_stored_runs_are_compared_by_starting_the_reference_again(workspace,
     done = workspace.laneproof("compare", *runs, "--json")
     assert (done.status, done.json["fidelity"]) == (1, "corrupted")
     assert done.json["hash_agreement"]["tokens"] == {"compared": 1, "equal": 0}
+
+
+def test_a_stored_reference_whose_lane_has_changed_is_refused(workspace, lanes):
+    lanes({"text": BAD})
+    runs = store_run(workspace, "fast"), store_run(workspace, "plain")
+    workspace.write("lanes/plain.toml", 'extends = "fast"')
+    done = workspace.laneproof("compare", *runs, "--json")
+    assert (done.status, done.json["error"]["code"]) == (2, "reference_changed")
 
 
 @pytest.mark.parametrize(

@@ -101,6 +101,10 @@ def test_two_lanes_with_one_subtle_fault_do_not_pass():
         (Run(failures=[NUL]), "nul_character"),
         (Run(changes={"token_ids": [0] * len(TEXT)}), "token_zero"),
         (Run(changes={"text": TEXT.replace("dawn", "down")}), "text_differs"),
+        (Run(changes={"text": TEXT[:5]}), "text_differs"),
+        (Run(changes={"text": TEXT.replace(" ", "")}), "text_differs"),
+        (Run(changes={"text": f"你好{TEXT}"}), "text_differs"),
+        (Run(TEXT[:49], changes={"finish_reason": "stop"}), "no_end_token"),
     ],
 )
 def test_two_lanes_that_agree_on_what_no_healthy_lane_gives_are_no_pass(run, code):
@@ -126,6 +130,7 @@ def test_a_loop_whose_tokens_the_reference_accepts_is_the_models():
         (Run(sampling=Sampling(temperature=0.8)), "too_few_free_tokens"),
         (Run(regex="(?=T).*"), "unaudited"),
         (Run(scored=False), "unaudited"),
+        (Run(changes={"max_tokens": 999}), "unaudited"),
         (Run(changes={"token_ids": None}, scored=False), "unaudited"),
         (Run(lane={"extra_body": {"logit_bias": {"7": 5}}}), "unaudited"),
     ],
@@ -138,13 +143,16 @@ def test_what_could_not_be_audited_is_never_a_pass(run, code):
 def test_equal_tokens_need_no_scores_but_unequal_ones_do():
     reference = Run(scored=False)
     assert judged(Run(scored=False), reference).fidelity == "identical"
-    other = judged(Run(TEXT + "!", scored=False), reference)
+    assert judged(Run(scored=False, difference=2), reference).fidelity == "drifted"
+    other = judged(Run(TEXT[:-1] + "!", scored=False), reference)
     assert (other.fidelity, other.hash_agreement["text"].equal) == ("inconclusive", 0)
 
 
-@pytest.mark.parametrize(("rival", "verdict"), [("#", "identical"), ("x", "corrupted")])
+@pytest.mark.parametrize(
+    ("rival", "verdict"), [("#", "identical"), ("<|im_end|>", "identical"), ("x", "corrupted")]
+)
 def test_only_a_rival_that_the_grammar_allowed_can_accuse(rival, verdict):
-    found = judged(Run(regex="The [a-zA-Z ,.]+", margins={1: 15, 20: 9}, rival=rival))
+    found = judged(Run(regex="The [^#]+", margins={1: 15, 20: 9}, rival=rival))
     assert found.fidelity == verdict
     assert (found.coverage.forced_tokens, found.coverage.free_tokens) == (4, len(TEXT) - 4)
 

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 from laneproof.analysis.fidelity import side_by_side
 from laneproof.analysis.fidelity.defects import defects
@@ -17,9 +17,7 @@ from laneproof.printable import plural
 from laneproof.records.fidelity import Coverage, Fidelity, Side, Timing, TokenInContext
 from laneproof.records.manifest import Launch
 from laneproof.records.result import Note
-from laneproof.records.scores import Scored
-
-Scores = Mapping[str, Scored]
+from laneproof.records.scores import Scores
 
 _WORST_KEPT = 10
 _CONTEXT_CHARACTERS = 40
@@ -29,9 +27,8 @@ def assess(
     candidate: Evidence, references: Sequence[Evidence], scores: Scores, strictness: Strictness
 ) -> Fidelity:
     """`references` are runs of the one reference lane. The last is set beside the candidate."""
-    vouched = {identity for run in references for identity in run.outputs}
-    ours = _findings([candidate], scores, vouched)
-    theirs = _findings(references, scores, set())
+    given = {identity: output for run in references for identity, output in run.outputs.items()}
+    ours, theirs = _findings([candidate], scores, given), _findings(references, scores, {})
     if any(scored.saw_nan for scored in scores.values()):
         theirs.defects.append(Note(code="nan_logits", message="it computed NaN while scoring"))
     precision = strictness.precision or precision_of(r.manifest for r in [candidate, *references])
@@ -47,7 +44,7 @@ def assess(
         theirs,
         floor,
         strictness,
-        unfinished=list(_unfinished(launches)),
+        unfinished=list(_unfinished(candidate, launches)),
         same_tokens=(
             agreement["tokens"].equal == agreement["tokens"].compared
             if paired
@@ -88,12 +85,8 @@ def assess(
     )
 
 
-def _findings(runs: Sequence[Evidence], scores: Scores, vouched: set[str]) -> Findings:
-    each = [read(run, scores, vouched) for run in runs]
-    readings = Readings(
-        [token for own in each for token in own.tokens],
-        [output for own in each for output in own.unaudited],
-    )
+def _findings(runs: Sequence[Evidence], scores: Scores, theirs: dict[str, Output]) -> Findings:
+    readings = read(runs, scores, theirs)
     found = [note for run in runs for note in defects(run, scores)]
     return Findings(found, readings, Measured.of(readings))
 
@@ -101,10 +94,12 @@ def _findings(runs: Sequence[Evidence], scores: Scores, vouched: set[str]) -> Fi
 def _is_the_references_choice(reading: Reading) -> bool:
     """Under a penalty or sampling, a margin of nothing does not show that."""
     unpenalized = reading.output.attempt.sampling.repetition_penalty == 1
-    return unpenalized and reading.role != "sampled" and not reading.margin
+    return unpenalized and reading.role in ("free", "forced") and not reading.margin
 
 
-def _unfinished(launches: list[Launch]) -> Iterator[Note]:
+def _unfinished(candidate: Evidence, launches: list[Launch]) -> Iterator[Note]:
+    if any(launch.ending is None for launch in candidate.manifest.launches[-1:]):
+        yield Note(code="unfinished", message="the run was cut off, or is still going")
     for launch in launches:
         if launch.error:
             yield Note(code=launch.error.code, message=f"a run stopped: {launch.error.message}")
@@ -129,16 +124,25 @@ def _notes(
     if sampled := sum(reading.role == "sampled" for reading in readings.tokens):
         said = f"{plural(sampled, 'sampled token')} could be checked only for gross faults"
         yield Note(code="sampled_tokens", message=said)
+    if readings.unscored:
+        said = (
+            f"{plural(readings.unscored, 'output')} could not be scored, but equal the reference's"
+        )
+        yield Note(code="unscored", message=said)
+    if unjudged := sum(reading.role == "unjudged" for reading in readings.tokens):
+        said = f"{plural(unjudged, 'token')} could not be judged, and count for nothing"
+        yield Note(code="unjudged_tokens", message=said)
     if not any(reading.difference is not None for reading in readings.tokens):
         said = "without the lane's own log-probabilities, only a fault that changes a token shows"
-        yield Note(code="no_logprobs", message=f"{said} (run --logprobs gathers them)")
+        how = "" if candidate.manifest.definitions.plan.logprobs else " (see run --logprobs)"
+        yield Note(code="no_logprobs", message=said + how)
     rejected = [row for row in candidate.rows if row.measured and row.outcome == "rejected"]
     if passed and rejected:
         codes = Counter(code for row in rejected for code in {f.code for f in row.failures})
         yield Note(
             code="models_failures",
-            message=f"{plural(len(rejected), 'reject')} ({', '.join(sorted(codes))}) the model's "
-            "own doing, not the lane's: the reference accepts the tokens",
+            message=f"{plural(len(rejected), 'reject')} ({', '.join(sorted(codes))}): the model's "
+            "doing and not the lane's, for the reference accepts the tokens",
         )
 
 
@@ -161,6 +165,7 @@ def _coverage(run: Evidence, readings: Readings) -> Coverage:
         free_tokens=roles["free"],
         forced_tokens=roles["forced"],
         sampled_tokens=roles["sampled"],
+        unjudged_tokens=roles["unjudged"],
         tokens_with_logprobs=sum(reading.difference is not None for reading in readings.tokens),
         forced_share=roles["forced"] / roles.total() if roles else None,
         longest_context=max(contexts, default=None),

@@ -40,8 +40,7 @@ class Evidence:
     def of(cls, run_dir: str, manifest: Manifest, attempts: Iterable[Attempt]) -> Self:
         evidence = cls(run_dir, manifest)
         grammars = {task.name: task.grammar for task in manifest.definitions.tasks}
-        # With this option vLLM's "logprobs" are something else.
-        has_logits = "logits" in str(manifest.definitions.lane.options.get("logprobs_mode"))
+        has_logits = gives_logits(manifest)
         for attempt in attempts:
             evidence.rows.append(Row.of(attempt))
             evidence.requests.append(request_key(attempt))
@@ -54,7 +53,13 @@ class Evidence:
 
     def steering(self) -> list[str]:
         """The lane's extra request fields that change which token is chosen."""
-        return list(filter(_MOVES_THE_CHOICE.search, self.manifest.definitions.lane.extra_body))
+        extra = self.manifest.definitions.lane.extra_body
+        return [name for name, value in extra.items() if value and _MOVES_THE_CHOICE.search(name)]
+
+
+def gives_logits(manifest: Manifest) -> bool:
+    """With this option, what vLLM calls log-probabilities are not."""
+    return "logits" in str(manifest.definitions.lane.options.get("logprobs_mode"))
 
 
 def _choosing(attempt: Attempt) -> list[object]:

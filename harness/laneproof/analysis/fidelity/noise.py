@@ -36,7 +36,7 @@ CAPS: dict[Precision, dict[Signal, float]] = {
 _HEADROOM = _limits(3, 3, 3, 1.5, 0)
 
 _DTYPES: dict[str, Precision] = {p: p for p in FLOORS}
-_QUANTIZED_ACTIVATIONS = re.compile(r"fp8|fp4|w\da[48]|int8|compressed|modelopt|quark")
+_QUANTIZED_ACTIVATIONS = re.compile(r"fp8|fp4|w\da[48]|int8")
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class Measured:
         differences = [r.difference for r in tokens if r.difference is not None]
         return cls(
             {
-                "margin": [r.margin for r in tokens if r.role != "forced"],
+                "margin": [r.margin for r in tokens if r.role in ("free", "sampled")],
                 "mean_margin": [r.margin for r in readings.free()],
                 "difference": differences,
                 "mean_difference": differences,

@@ -1,14 +1,15 @@
 """What each token says of its lane, once grammar, penalty and sampling are allowed for."""
 
 import math
-from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, field
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from laneproof.analysis.fidelity.evidence import Evidence, Output
 from laneproof.definitions.task import Sampling
 from laneproof.grammar.choices import Step, UnfollowedError, open_rivals
-from laneproof.records.scores import Rival, Scored, ScoredToken
+from laneproof.records.scores import Rival, Scored, ScoredToken, Scores
 
 TOP_K = 20
 """The rivals that a reference is asked for: vLLM gives no more."""
@@ -16,7 +17,10 @@ TOP_K = 20
 # At temperature 1, all tokens this far below the best are drawn once in 100,000 steps at most.
 _UNSAMPLED_NATS = 25
 
-Role = Literal["free", "forced", "sampled"]
+# A grammar masks special tokens whatever their text, and a server need not say which they are.
+_LOOKS_SPECIAL = re.compile(r"<[^\s<>]+>|\[/?[A-Z_]{3,}\]|[\[\]].*~.*[\[\]]")
+
+Role = Literal["free", "forced", "sampled", "unjudged"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,43 +39,51 @@ class Reading:
 class Readings:
     tokens: list[Reading] = field(default_factory=list)
     unaudited: list[tuple[Output, str]] = field(default_factory=list)
+    unscored: int = 0
+    """Outputs that stand only because the reference gave the same."""
 
     def free(self) -> list[Reading]:
         return [reading for reading in self.tokens if reading.role == "free"]
 
 
-def read(run: Evidence, scores: Mapping[str, Scored], vouched: Collection[str] = ()) -> Readings:
-    """An output that the reference itself gave, and so has `vouched` for, can do without scores."""
-    readings, steering = Readings(), run.steering()
-    for identity, output in run.outputs.items():
-        ids, scored = output.attempt.token_ids, scores.get(output.key)
-        try:
-            if ids is None:
-                raise UnfollowedError("the engine gave no token ids")
-            if steering:
-                raise UnfollowedError(f"extra_body moves the choice ({', '.join(steering)})")
-            if scored is None or len(scored.tokens) != len(ids):
-                raise UnfollowedError("the reference has not scored it")
-            readings.tokens += list(_read_output(output, scored.tokens))
-        except UnfollowedError as reason:
-            if ids is not None and identity in vouched:
-                role: Role = "forced" if output.grammar else "free"
-                readings.tokens += (Reading(output, index, role) for index in range(len(ids)))
-            else:
-                readings.unaudited.append((output, str(reason)))
+def read(runs: Iterable[Evidence], scores: Scores, theirs: Mapping[str, Output]) -> Readings:
+    """`theirs` are the reference's own outputs, which vouch for an equal one that has no scores."""
+    readings = Readings()
+    for run in runs:
+        steering = run.steering()
+        for identity, output in run.outputs.items():
+            attempt, twin = output.attempt, theirs.get(identity)
+            if attempt.token_ids is None:
+                readings.unaudited.append((output, "the engine gave no token ids"))
+                continue
+            scored = scores.get(output.key)
+            try:
+                each = _choices(output, scored, steering)
+            except UnfollowedError as reason:
+                role: Role = "free" if twin and not output.grammar else "unjudged"
+                each = [Reading(output, index, role) for index in range(len(attempt.token_ids))]
+                readings.unscored += twin is not None
+                readings.unaudited += [] if twin else [(output, str(reason))]
+            readings.tokens += _with_logprobs(each, output, scored, twin, steered=bool(steering))
+            if attempt.finish_reason == "length" and len(each) < attempt.max_tokens:
+                readings.unaudited.append((output, "the engine cut it off before its budget"))
     return readings
 
 
-def _read_output(output: Output, tokens: list[ScoredToken]) -> Iterator[Reading]:
+def _choices(output: Output, scored: Scored | None, steering: list[str]) -> list[Reading]:
     attempt, sampling = output.attempt, output.attempt.sampling
     ids, penalty = attempt.token_ids or [], sampling.repetition_penalty
+    if scored is None or len(scored.tokens) != len(ids):
+        raise UnfollowedError("the reference has not scored it")
+    if steering:
+        raise UnfollowedError(f"extra_body moves the choice ({', '.join(steering)})")
     if penalty != 1 and attempt.prompt_token_ids is None:
         raise UnfollowedError("a penalty applies to a prompt whose tokens are unknown")
-    seen = set(attempt.prompt_token_ids or ())
-    allowance = _sampling_allowance(sampling)
-    own = output.logprobs if len(output.logprobs or ()) == len(ids) else None
-    for index, rivals in enumerate(_allowed_rivals(output, tokens)):
-        token = tokens[index]
+    seen, allowance = set(attempt.prompt_token_ids or ()), _sampling_allowance(sampling)
+    role: Role = "free" if sampling.greedy else "sampled"
+    readings = []
+    for index, rivals in enumerate(_allowed_rivals(output, scored.tokens)):
+        token = scored.tokens[index]
         # A penalty works on logits, which scores do not give. Leaving out whatever it might have
         # helped the emitted token against keeps the margin a lower bound.
         if rivals and penalty > 1:
@@ -80,28 +92,43 @@ def _read_output(output: Output, tokens: list[ScoredToken]) -> Iterator[Reading]
             rivals = None
         seen.add(ids[index])
         if rivals is None or (not rivals and len(token.rivals) >= TOP_K - 1):
-            yield Reading(output, index, "forced")
-            continue
-        margin = max(rivals[0].logprob - token.logprob - allowance, 0.0) if rivals else 0.0
-        yield Reading(
-            output,
-            index,
-            "free" if sampling.greedy else "sampled",
-            margin,
-            expected=rivals[0] if rivals and margin else None,
-            difference=abs(own[index][0] - token.logprob) if own and token.exact else None,
-            self_gap=own[index][1] - own[index][0] if own else None,
-        )
+            readings.append(Reading(output, index, "forced"))
+        elif rivals and (margin := rivals[0].logprob - token.logprob - allowance) > 0:
+            readings.append(Reading(output, index, role, margin, rivals[0]))
+        else:
+            readings.append(Reading(output, index, role))
+    return readings + [Reading(output, i, "unjudged") for i in range(len(readings), len(ids))]
 
 
 def _allowed_rivals(output: Output, tokens: list[ScoredToken]) -> list[list[Rival] | None]:
     if output.grammar is None:
         return [token.rivals for token in tokens]
-    steps = [Step(token.text, [rival.text for rival in token.rivals]) for token in tokens]
+    plain = [[r for r in t.rivals if not _LOOKS_SPECIAL.fullmatch(r.text)] for t in tokens]
+    steps = [Step(t.text, [r.text for r in own]) for t, own in zip(tokens, plain, strict=True)]
     allowed = open_rivals(output.grammar, output.attempt.text, steps)
     return [
-        None if indices is None else [token.rivals[index] for index in indices]
-        for token, indices in zip(tokens, allowed, strict=True)
+        None if indices is None else [rivals[index] for index in indices]
+        for rivals, indices in zip(plain, allowed, strict=False)
+    ]
+
+
+def _with_logprobs(
+    each: list[Reading], output: Output, scored: Scored | None, twin: Output | None, steered: bool
+) -> list[Reading]:
+    expected: list[float | None] = [None] * len(each)
+    if scored:
+        expected = [token.logprob if token.exact else None for token in scored.tokens]
+    elif twin and twin.logprobs:
+        expected = [logprob for logprob, _ in twin.logprobs]
+    if not (output.logprobs and len(output.logprobs) == len(expected) == len(each)):
+        return each
+    return [
+        replace(
+            reading,
+            difference=None if other is None else abs(own - other),
+            self_gap=None if steered else best - own,
+        )
+        for reading, (own, best), other in zip(each, output.logprobs, expected, strict=True)
     ]
 
 
