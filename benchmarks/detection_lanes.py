@@ -71,8 +71,9 @@ def faulty(fault, dtype, seed, tasks=(PROBE,), strength=None):
 
 
 def references():
+    every_task = embedded([PROBE, SMALL_PROBE, LONG_PROBE, BRIEF_PROBE, *CONSTRAINED])
     return {
-        "float32": embedded([PROBE, SMALL_PROBE, LONG_PROBE, BRIEF_PROBE, *CONSTRAINED]),
+        "float32": every_task.with_changes({"plan": {"repeats_of": {"brief": 1}}}),
         "bfloat16": embedded([PROBE], dtype="bfloat16"),
     }
 

@@ -7,14 +7,18 @@ from typing import Any
 MASK = "***"
 
 _SECRET_NAME = re.compile(
-    r"(?:^|[^a-z])(?:(?:api|access|secret|private)?key|(?:auth|access)?token|secrets?|pass|"
-    r"\w*passw(?:or)?d|passphrase|credentials?|auth|authorization|cookie)(?:$|[^a-z])",
+    r"passw(?:or)?d|passphrase|api.?key|(?:^|[^a-z])(?:secrets?|credentials?)(?:$|[^a-z])|"
+    # These also name parts of a model (KEY_CACHE_DTYPE, FUSION_PASS), so only an ending counts.
+    r"(?:^|[^a-z])(?:(?:access|secret|private)?key|(?:auth|access)?token|auth|authorization|cookie|"
+    r"(?:db|user|admin|proxy|smtp|redis|mysql).?pass)(?:.?(?:id|\d+))?$",
     re.IGNORECASE,
 )
 # Switches have such names too (QUANT_PER_TOKEN=1), and a manifest has to show them.
 _SWITCH = re.compile(r"-?\d{0,3}|true|false|on|off|yes|no|none|auto", re.IGNORECASE)
 _WHERE_IT_IS_KEPT = ("_env", "_file", "-file", "_path")
 _URL_PASSWORD = re.compile(r"(?<=://)[^/\s@]+(?=@)")
+# As in a URL's query, a shell's trace, or a command line in one string.
+_ASSIGNMENT = re.compile(r"(?<![\w-])(?:(--[\w-]++) |([\w-]++)=)(?=['\"]?([\w.~+/:-]{6,}+=*+))")
 _SHORTEST_IN_TEXT = 6  # masking a shorter value wherever it occurs would shred a log
 
 
@@ -33,10 +37,12 @@ def _named_values(data: object, name: str = "") -> Iterator[tuple[str, object]]:
             yield from _named_values(value, _flag(previous) or name)
     else:
         yield name, data
-        if isinstance(data, str) and "=" in data:
-            key, _, value = data.partition("=")
-            if " " not in key:
-                yield key, value
+        if isinstance(data, str):
+            yield from _assignments(data)
+
+
+def _assignments(text: str) -> Iterator[tuple[str, str]]:
+    return ((flag or name, value) for flag, name, value in _ASSIGNMENT.findall(text))
 
 
 def _flag(argument: object) -> str | None:
@@ -58,7 +64,8 @@ class Masker:
         self._secrets = sorted(found, key=len, reverse=True)
 
     def text(self, text: str) -> str:
-        for secret in self._secrets:
+        named = [value for name, value in _assignments(text) if _is_secret(name, value)]
+        for secret in [*self._secrets, *named]:
             text = text.replace(secret, MASK)
         return _URL_PASSWORD.sub(MASK, text)
 

@@ -16,6 +16,7 @@ def test_a_secret_is_masked_by_its_name_and_then_wherever_it_recurs(name):
     "settings",
     [
         {"VLLM_QUANT_PER_TOKEN": "1"},
+        {"VLLM_FUSION_PASS": "aggressive", "VLLM_KEY_CACHE_DTYPE": "float16"},
         {"TOKENIZERS_PARALLELISM": "sometimes"},
         {"max_num_batched_tokens": 512, "stop_token_ids": [200020], "tokenizer": "org/model"},
     ],
@@ -26,7 +27,14 @@ def test_a_setting_that_only_sounds_secret_is_shown(settings):
 
 @pytest.mark.parametrize(
     "command",
-    [["--api-key", "s3cr3t-value"], ["--api-key=s3cr3t-value"], ["https://me:s3cr3t@host"]],
+    [
+        ["--api-key", "s3cr3t-value"],
+        ["--api-key=s3cr3t-value"],
+        ["bash", "-c", "serve --fast --api-key s3cr3t-value"],
+        ["https://me:s3cr3t@host"],
+        ["https://host/v1?version=1&key=s3cr3t-value"],
+        ["+ export HF_TOKEN='s3cr3t-value'"],
+    ],
 )
 def test_a_secret_in_a_command_line_is_masked(command):
     assert "s3cr3t" not in str(Masker(command).data(command))

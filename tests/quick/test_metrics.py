@@ -59,7 +59,7 @@ def test_worked_record_c():
 
 def test_warm_ups_are_left_out_and_the_first_repeat_can_be():
     rows = [
-        Row("accepted", 50.0, 10, measured=False),
+        Row("accepted", 50.0, 10, phase="warmup"),
         Row("rejected", 4.0, 10, started_at=50),
         Row("accepted", 2.0, 10, attempt_index=1, normal_tokens=6, started_at=54),
         Row("accepted", 1.0, 20, repeat_index=1, normal_tokens=8, started_at=90),

@@ -173,6 +173,14 @@ def test_resuming_gives_a_repeat_only_the_attempts_that_it_had_left(workspace):
     assert endings(workspace) == ["failed", "finished"]
 
 
+def test_a_crash_after_the_last_repeat_can_be_resumed_too(workspace):
+    workspace.script(at={"3": {"signal": "SIGSEGV"}})
+    assert workspace.run("--repeat", 1, "--logprobs").status == 4
+    assert workspace.laneproof("run", "--resume", "run").status == 0
+    last = workspace.attempts()[-1]
+    assert (last["launch"], last["phase"], len(last["logprobs"])) == (1, "logprobs", 6)
+
+
 def test_resuming_is_refused_when_anything_that_matters_has_changed(workspace):
     crash_during_a_retry(workspace)
     attempts = workspace.attempts()

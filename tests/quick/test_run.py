@@ -235,6 +235,7 @@ def test_a_prompt_is_padded_to_its_length_and_each_request_has_its_own_marker(wo
         ({"grammar": {"refuse": "no look-ahead"}}, [], "no look-ahead"),
         ({}, ["--top-p", 7], "top_p: should be less than or equal to 1"),
         ({}, ["--repeat", 0], "--repeat"),
+        ({}, ["--out", "run"], "is the run's folder"),
     ],
 )
 def test_a_mistake_exits_2_before_anything_is_measured(workspace, script, flags, message):

@@ -87,7 +87,7 @@ def _about_rejects(rows: Sequence[Row]) -> Iterator[tuple[str, str]]:
             "engine_class_failure",
             f"{count} showed what no healthy lane gives: {', '.join(codes)}",
         )
-    if warmups := [row for row in rejected if row.warmup]:
+    if warmups := [row for row in rejected if row.phase == "warmup"]:
         codes = sorted({failure.code for row in warmups for failure in row.failures})
         count = plural(len(warmups), "warm-up")
         yield (

@@ -7,7 +7,7 @@ from typing import Self
 
 from laneproof.definitions.task import HashLevel
 from laneproof.hashing import sha256_json, sha256_text
-from laneproof.records.attempt import Attempt, Outcome
+from laneproof.records.attempt import Attempt, Outcome, Phase
 from laneproof.records.validation import Failure
 
 
@@ -17,8 +17,7 @@ class Row:
     elapsed_s: float
     tokens: int | None
     task: str = ""
-    measured: bool = True
-    warmup: bool = False
+    phase: Phase = "measured"
     repeat_index: int = 0
     attempt_index: int = 0
     launch: int = 0
@@ -39,6 +38,10 @@ class Row:
     """Kept for the first repeat only."""
 
     @property
+    def measured(self) -> bool:
+        return self.phase == "measured"
+
+    @property
     def judged(self) -> bool:
         return self.outcome in ("accepted", "rejected")
 
@@ -50,8 +53,7 @@ class Row:
             elapsed_s=attempt.elapsed_s,
             tokens=attempt.tokens,
             task=attempt.task,
-            measured=attempt.phase == "measured",
-            warmup=attempt.phase == "warmup",
+            phase=attempt.phase,
             repeat_index=attempt.repeat_index,
             attempt_index=attempt.attempt_index,
             launch=attempt.launch,

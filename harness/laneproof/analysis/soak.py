@@ -22,7 +22,8 @@ def expected_repeats(plan: Plan, task: Task, rows: Iterable[Row]) -> int:
 def time_left_s(plan: Plan, rows: Iterable[Row]) -> float:
     if plan.duration_s is None:
         return 0.0
-    return max(plan.duration_s - max((end for _, end in _on_one_clock(rows)), default=0.0), 0.0)
+    answered = (row for row in rows if row.outcome != "engine_error")  # a hang is no soak
+    return max(plan.duration_s - max((end for _, end in _on_one_clock(answered)), default=0), 0)
 
 
 def _on_one_clock(rows: Iterable[Row]) -> Iterator[tuple[Row, float]]:

@@ -91,7 +91,7 @@ def compare_runs(
 
 
 def _with_probes(request: RunRequest, probes: Sequence[str] | None) -> RunRequest:
-    """Each case of a probe runs once. The plan's `repeat` is the tasks', or else the short probes'."""
+    """Each case of a probe runs once. `repeat` is for the tasks, or else for the short probes."""
     suite, repeat = Suite.at(request.suite), request.plan.repeat
     probes = tagged(suite, PROBE_TAG) if probes is None else probes
     tasks = load_tasks(suite, request) if request.tasks or request.tags or not probes else []

@@ -64,5 +64,8 @@ def main() -> NoReturn:
 
 def _fail(status: Exit, **error: object) -> NoReturn:
     if "--json" in sys.argv:
-        click.echo(json.dumps({"passed": False, "error": error}, indent=2))
+        from laneproof.records.base import FORMAT_VERSION
+
+        document = {"format_version": FORMAT_VERSION, "passed": False, "error": error}
+        click.echo(json.dumps(document, indent=2))
     sys.exit(status)

@@ -169,7 +169,7 @@ def _request(
         levels = dict(options.pair("--pin", text) for text in pins)
         request = request.with_changes({"task_flags": {"pins": levels}})
     if not no_grammar:
-        return request
+        return request.with_changes({"needs_grammar": True}) if structured else request
     if structured or request.task_flags.grammar:
         raise click.UsageError("--no-grammar contradicts --grammar and the --structured flags")
     return request.with_changes({"task_flags": {"grammar": NONE}})

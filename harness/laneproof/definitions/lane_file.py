@@ -23,10 +23,13 @@ from laneproof.definitions.lane import (
     Variables,
 )
 from laneproof.definitions.suite import Suite
+from laneproof.definitions.task import Sampling
 from laneproof.errors import DefinitionError
 from laneproof.worker.wire import Mode
 
 FLAGS = "the command line"
+
+_THE_TASKS_TO_SET = {*Sampling.model_fields, "repeat_penalty", "max_tokens", "n_predict", "stop"}
 
 
 class Overlay(Definition):
@@ -63,6 +66,13 @@ class LaneFile(Overlay):
     regex_field: str | None = None
     regex_syntax: RegexSyntax | None = None
     extra_body: dict[str, JsonValue] = {}
+
+    @field_validator("extra_body")
+    @classmethod
+    def _leave_the_request_as_recorded(cls, body: dict[str, JsonValue]) -> dict[str, JsonValue]:
+        for key in body.keys() & _THE_TASKS_TO_SET:
+            raise ValueError(f'"{key}" is for a task or a flag to set, so that it is on the record')
+        return body
 
     @field_validator("command", mode="before")
     @classmethod

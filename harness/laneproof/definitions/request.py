@@ -24,6 +24,7 @@ class RunRequest(Definition):
     tasks: list[str] = []
     tags: list[str] = []
     task_flags: TaskFlags = TaskFlags()
+    needs_grammar: bool = False
     plan: Plan = Plan()
     out: str | None = None
     sites_dir: str | None = None
@@ -94,4 +95,6 @@ def load_tasks(suite: Suite, request: RunRequest) -> list[Task]:
         task = load_task(suite, reference, request.task_flags)
         if tasks.setdefault(task.name, task) != task:
             raise DefinitionError(f'two different tasks are named "{task.name}"; rename one file')
+    if request.needs_grammar and not any(task.grammar for task in tasks.values()):
+        raise DefinitionError("the --structured flags ask for the task's grammar, and it has none")
     return list(tasks.values())

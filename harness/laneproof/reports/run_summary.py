@@ -66,7 +66,7 @@ def _headline(m: Metrics, concurrency: int) -> str:
         return f"{delivered}, {m.effective_accepted_output_tok_s:.1f} effective tok/s"
     return (
         f"{delivered}, {m.effective_wall_accepted_output_tok_s:.1f} effective tok/s by the wall "
-        f"clock, {concurrency} in flight ({m.effective_accepted_output_tok_s:.1f} a request)"
+        f"clock, up to {concurrency} in flight ({m.effective_accepted_output_tok_s:.1f} a request)"
     )
 
 

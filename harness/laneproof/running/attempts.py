@@ -155,6 +155,7 @@ class Attempts:
                 fields = {**asked, "request_number": next(self._request_numbers)}
                 try:
                     done = self.engine.generate(replace(request, answered=slot.hand_on))
+                    _refuse_overrun(done, request.max_tokens)
                     return fields | vars(done)
                 except EngineError as error:
                     wait_s = wait_before_retry(error, retries_made, limit)
@@ -172,6 +173,13 @@ class Attempts:
             raise Abandoned
         validation = unjudged(Sample(**fields), error)
         self.record(Attempt(**fields, validation=validation, error=Problem.of(error)))
+
+
+def _refuse_overrun(done: Completion, budget: int) -> None:
+    """Every rate would be built on that count. Some servers count an end token past the budget."""
+    if (count := len(done.token_ids or ()) or done.generated_tokens or 0) > budget + 1:
+        message = f"the engine reported {count} tokens for a budget of {budget}"
+        raise EngineError(message, code="over_budget")
 
 
 def unjudged(sample: Sample, error: EngineError | CheckError) -> Validation:

@@ -23,6 +23,8 @@ def refuse_taken(request: RunRequest, run_id: str, tasks: list[Task], own: Path)
     """Said before the engine starts, when choosing another place costs nothing."""
     if request.out:
         out = Path(request.out)
+        if own.is_relative_to(out):
+            raise DefinitionError(f"--out {shown(out)}: is the run's folder; name a file")
         if out.name in (MANIFEST, ATTEMPTS, ENGINE_LOG) or not _may_write(out, run_id):
             raise DefinitionError(f"--out {shown(out)}: exists, and a result is never overwritten")
         _refuse_unwritable("--out", out.parent)

@@ -26,11 +26,22 @@ class Work:
     """For each task, its open repeats and the attempts that each has used."""
     expected: dict[str, int]
     soak_s: float
+    logprobs: dict[str, list[int]]
+    """For each task, the repeats whose prompts are still to be asked again for those."""
 
     @classmethod
     def left(cls, definitions: Definitions, attempts: Iterable[Attempt]) -> "Work":
         plan, rows = definitions.plan, [Row.of(attempt) for attempt in attempts]
         done = by_repeat(rows)
+        gathered = {(r.task, r.repeat_index) for r in rows if r.judged and r.phase == "logprobs"}
+        logprobs = {
+            task.name: [
+                index
+                for index in range(min(len(task.every_case()), plan.repeats(task), _LOGPROB_CASES))
+                if plan.logprobs and (task.name, index) not in gathered
+            ]
+            for task in definitions.tasks
+        }
         expected = {task.name: expected_repeats(plan, task, rows) for task in definitions.tasks}
         unsettled = {
             name: {
@@ -40,10 +51,10 @@ class Work:
             }
             for name, count in expected.items()
         }
-        return cls(unsettled, expected, time_left_s(plan, rows))
+        return cls(unsettled, expected, time_left_s(plan, rows), logprobs)
 
     def involves(self, task: str) -> bool:
-        return bool(self.soak_s or self.unsettled[task])
+        return bool(self.soak_s or self.unsettled[task] or self.logprobs[task])
 
 
 class Repeats:
@@ -70,14 +81,14 @@ class Repeats:
                 self._warm_up(ready)
                 self._observer.doing(ready.task.name)
                 self._work_through(self._owed(ready))
-        for ready in readies if self._plan.logprobs else ():
+        for ready in readies:
             self._gather_logprobs(ready)
 
     def _gather_logprobs(self, ready: Ready) -> None:
         """In a pass of its own, for asking changes the speed and perhaps the code path."""
         task = ready.task
-        self._observer.doing(f"{task.name}: gathering log-probabilities")
-        for index in range(min(len(task.every_case()), self._plan.repeats(task), _LOGPROB_CASES)):
+        for index in self._work.logprobs[task.name]:
+            self._observer.doing(f"{task.name}: gathering log-probabilities")
             self._attempts.ask_for_logprobs(ready, index, min(task.max_tokens, _LOGPROB_TOKENS))
 
     def _warm_up(self, ready: Ready) -> None:

@@ -91,7 +91,8 @@ def _complete(
     observer.say(f"Run folder: {shown(store.folder)}")
     manifest = store.manifest().model_copy(update={"request": setup.stored_request()})
     work = Work.left(setup.definitions, store.attempts())
-    if any(map(work.involves, work.expected)):
+    failed = any(launch.error for launch in manifest.launches[-1:])  # even if only while stopping
+    if failed or any(map(work.involves, work.expected)):
         manifest = Launcher(store, manifest, setup).run(work, judge, observer, afterwards)
     result = summarise(manifest, store.attempts(), str(store.folder))
     try:

@@ -206,3 +206,13 @@ def test_when_retries_run_out_the_engine_has_failed(bench, workspace):
     assert "the engine died" in done.stderr
     assert [a["backoff_s"] for a in workspace.attempts()] == [0, 0, None]
     assert len(bench.server.requests) == 3
+
+
+def test_a_count_beyond_the_budget_ends_the_run_and_makes_no_rate(bench, dialect):
+    result = bench.attach(dialect, every={"miscount": 100}).run(repeat=2)
+    assert (result.error.code, result.metrics.accepted_outputs) == ("over_budget", 0)
+
+
+def test_extra_fields_cannot_replace_what_the_record_says_was_asked(bench):
+    with pytest.raises(DefinitionError, match='"temperature" is for a task'):
+        bench.attach(lane={"extra_body": {"temperature": 1.5}}).run(repeat=1)

@@ -84,7 +84,7 @@ def test_a_soak_cut_short_does_not_pass(bench):
 def test_the_timeline_shows_when_failures_began_and_skips_the_gap_between_launches():
     first = [Row("accepted", 1.0, 30, started_at=100.5 + n) for n in range(10)]
     second = [Row("rejected", 1.0, 30, started_at=900.0 + n, launch=1) for n in range(10)]
-    rows = [Row("accepted", 50.0, 30, measured=False), *first, *second]
+    rows = [Row("accepted", 50.0, 30, phase="warmup"), *first, *second]
 
     windows = timeline(rows)
 
@@ -92,6 +92,7 @@ def test_the_timeline_shows_when_failures_began_and_skips_the_gap_between_launch
     assert [w.rejected_attempts for w in windows] == [0, 0, 0, 0, 0, 1, 2, 2, 2, 3]
     assert [w.effective_wall_accepted_output_tok_s for w in windows[4:7]] == [30, 15, 0]
     assert time_left_s(Plan(duration_s=60), rows) == 40
+    assert time_left_s(Plan(duration_s=60), [Row("engine_error", 600.0, None)]) == 60
 
 
 def test_a_window_without_token_counts_has_no_rate():

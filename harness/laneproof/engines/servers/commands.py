@@ -42,9 +42,16 @@ def server_command(lane: Lane, port: int, env: Mapping[str, str], log: Log) -> C
         argv = [word.replace("{port}", str(port)) for word in lane.command]
         if argv == lane.command and not lane.base_url:
             argv += address
-        return Command([word.replace("{model}", lane.model or "") for word in argv], env)
+        argv = [word.replace("{model}", lane.model or "") for word in argv]
+        return Command(argv, env, provenance=lambda: _local_weights(lane.model))
     build = _vllm if lane.engine == "vllm-server" else _llama
     return build(lane, address, env, log)
+
+
+def _local_weights(model: str | None) -> dict[str, Any]:
+    if not (model and Path(model).exists()):
+        return {}
+    return {"weights_sha256": provenance.weights_sha256(Path(model))}
 
 
 def _vllm(lane: Lane, address: list[str], env: Mapping[str, str], log: Log) -> Command:
@@ -98,7 +105,7 @@ def _llama(lane: Lane, address: list[str], env: Mapping[str, str], _log: Log) ->
     ]
     found = {
         "build_sha256": provenance.sha256_files(real.parent.parent, [real, *libraries]),
-        "weights_sha256": provenance.weights_sha256(Path(model)) if local else None,
+        **_local_weights(model),
     }
     return Command(argv, env, unhonoured, lambda: found)
 

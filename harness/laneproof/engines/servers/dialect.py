@@ -16,10 +16,6 @@ from laneproof.worker.wire import Completion, EngineInfo, TokenScore
 T = TypeVar("T")
 
 
-class Tokenized(Wire):
-    tokens: list[int]
-
-
 class _Weights(Wire):
     n_params: int | None = None
     size: int | None = None

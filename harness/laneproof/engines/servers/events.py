@@ -113,3 +113,9 @@ def holds_nan(logprobs: Any) -> bool:
 def whole_ids(ids: list[int], reported: int | None) -> list[int] | None:
     """Ids with some missing are worse than none: they would be hashed and audited as whole."""
     return ids if ids and reported in (None, len(ids)) else None
+
+
+def first_token_s(arrivals: list[float], tokens: int) -> float | None:
+    """Unknown for an answer held back and sent at once, which would seem to decode in no time."""
+    held_back = len(set(arrivals)) == 1 and tokens > 2  # two may be one word and the end token
+    return arrivals[0] if arrivals and not held_back else None

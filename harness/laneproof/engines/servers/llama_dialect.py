@@ -1,20 +1,26 @@
 """llama.cpp's server, on its own endpoints, which take token ids and echo nothing."""
 
 import json
-from functools import lru_cache
 from itertools import takewhile
 from pathlib import PurePath
 from typing import Any
 
 from pydantic import NonNegativeInt
 
-from laneproof.definitions.lane import Lane
 from laneproof.engines.prompts import Messages, prompt_text
 from laneproof.engines.protocol import Rendered, Request
 from laneproof.engines.servers import faults
-from laneproof.engines.servers.dialect import Dialect, Tokenized, if_known
-from laneproof.engines.servers.endpoint import Endpoint, Reply
-from laneproof.engines.servers.events import Timings, Wire, holds_nan, read_events, whole_ids
+from laneproof.engines.servers.dialect import if_known
+from laneproof.engines.servers.endpoint import Reply
+from laneproof.engines.servers.events import (
+    Timings,
+    Wire,
+    first_token_s,
+    holds_nan,
+    read_events,
+    whole_ids,
+)
+from laneproof.engines.servers.tokenizing import Tokenized, TokenizingDialect
 from laneproof.grammar.gbnf import regex_to_gbnf
 from laneproof.records.attempt import Prompt
 from laneproof.worker.tokens import cut_after_stop, with_one_bos
@@ -76,18 +82,10 @@ class _Event(Wire):
     timings: Timings = Timings()
 
 
-class LlamaDialect(Dialect):
-    def __init__(self, lane: Lane, endpoint: Endpoint) -> None:
-        super().__init__(lane, endpoint)
-        self._bos: list[int] = []
-        self._letter: list[int] = []
-        self._text_of = lru_cache(256)(self._decode)
-        self._normal_tokens = lru_cache(256)(lambda text: len(self._encode(text)))
-
+class LlamaDialect(TokenizingDialect):
     def meet(self) -> EngineInfo:
         props = self.ask(_Props, "/props")
-        plain, begun = self._encode("a"), self._encode("a", special=True)
-        self._bos, self._letter = begun[:1] if begun[:1] != plain[:1] else [], plain[-1:]
+        self._meet_tokenizer()
         self.generate(Request(self.render(self.greeting), max_tokens=1))
         context_length, wanted = props.default_generation_settings.n_ctx, self.lane.model
         unhonoured = {}
@@ -136,6 +134,7 @@ class LlamaDialect(Dialect):
         if ids and any(event.tokens and not event.content for _, event in events):
             text = self._with_hidden_tokens(text, ids[:-1] if last.stop_type == "eos" else ids)
         text = cut_after_stop(text, request.stop)
+        arrivals = [at for at, e in events if at is not None and (e.content or e.tokens)]
         stop_type = "limit" if last.truncated else last.stop_type
         return Completion(
             text=text,
@@ -144,9 +143,9 @@ class LlamaDialect(Dialect):
             finish_reason=_FINISH_REASONS.get(stop_type or "", stop_type),
             started_at=reply.started_at,
             elapsed_s=reply.elapsed_s,
-            first_token_s=next((at for at, e in events if e.content or e.tokens), None),
+            first_token_s=first_token_s(arrivals, last.tokens_predicted or 0),
             prompt_tokens=last.tokens_evaluated,
-            normal_tokens=if_known(lambda: self._normal_tokens(text)),
+            normal_tokens=self._normal_tokens(text),
             cached_tokens=last.timings.cache_n,
             draft_tokens=last.timings.draft_n,
             accepted_draft_tokens=last.timings.draft_n_accepted,
@@ -188,14 +187,10 @@ class LlamaDialect(Dialect):
         if choices := [c for _, c in takewhile(lambda pair: pair[0] == pair[1].id, reported)]:
             return choices
         # A step that ends inside a character goes unreported, so have it end in a letter.
-        body |= {"n_predict": 1, "logit_bias": [[self._letter[0], 1e6]]}
+        body |= {"n_predict": 1, "logit_bias": [[self._letter, 1e6]]}
         if choices := self.ask(_Decoded, "/completion", body).completion_probabilities:
             return choices
         raise faults.malformed("no log-probabilities", b"")
-
-    def spell(self, token: int) -> str:
-        # Decoded alone, a SentencePiece token loses its leading space.
-        return self._decode((*self._letter, token)).removeprefix(self._text_of(tuple(self._letter)))
 
     def _body(self, request: Request) -> dict[str, Any]:
         sampling = request.sampling

@@ -7,7 +7,15 @@ from pydantic import model_validator
 
 from laneproof.engines.servers import faults
 from laneproof.engines.servers.endpoint import Reply
-from laneproof.engines.servers.events import Count, Timings, Wire, holds_nan, read_events, whole_ids
+from laneproof.engines.servers.events import (
+    Count,
+    Timings,
+    Wire,
+    first_token_s,
+    holds_nan,
+    read_events,
+    whole_ids,
+)
 from laneproof.errors import TransientError
 from laneproof.worker.wire import Completion
 
@@ -101,7 +109,7 @@ def read_answer(reply: Reply) -> Answer:
         finish_reason="stop" if last.finish_reason in _OTHER_NAMES_FOR_STOP else last.finish_reason,
         started_at=reply.started_at,
         elapsed_s=reply.elapsed_s,
-        first_token_s=_first_token_s(arrivals, usage.completion_tokens or len(ids)),
+        first_token_s=first_token_s(arrivals, usage.completion_tokens or len(ids)),
         prompt_tokens=usage.prompt_tokens,
         cached_tokens=details.cached_tokens if timings.cache_n is None else timings.cache_n,
         draft_tokens=timings.draft_n,
@@ -110,9 +118,3 @@ def read_answer(reply: Reply) -> Answer:
     )
     names_stops = bool({"stop_reason", "matched_stop"} & last.model_fields_set)
     return Answer(completion, names_stops, stop if isinstance(stop, str) else None)
-
-
-def _first_token_s(arrivals: list[float], tokens: int) -> float | None:
-    """Unknown for an answer held back and sent at once, which would seem to decode in no time."""
-    held_back = len(set(arrivals)) == 1 and tokens > 2  # two may be one word and the end token
-    return arrivals[0] if arrivals and not held_back else None

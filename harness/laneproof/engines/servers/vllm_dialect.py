@@ -4,18 +4,18 @@ import re
 import threading
 import uuid
 from dataclasses import replace
-from functools import cache, lru_cache
 from types import SimpleNamespace
 from typing import Any
 
 from laneproof.definitions.lane import Lane
 from laneproof.engines.prompts import Messages, prompt_text
 from laneproof.engines.protocol import Rendered, Request
-from laneproof.engines.servers.dialect import Dialect, Tokenized, if_known
+from laneproof.engines.servers.dialect import if_known
 from laneproof.engines.servers.endpoint import Endpoint
 from laneproof.engines.servers.events import Wire
 from laneproof.engines.servers.openai_logprobs import own_logprobs
 from laneproof.engines.servers.openai_stream import STREAMING, read_answer
+from laneproof.engines.servers.tokenizing import Tokenized, TokenizingDialect
 from laneproof.records.attempt import Prompt
 from laneproof.worker import vllm_settings
 from laneproof.worker.tokens import with_one_bos
@@ -58,22 +58,17 @@ class _Scores(Wire):
     choices: list[_Scored]
 
 
-class VllmDialect(Dialect):
+class VllmDialect(TokenizingDialect):
     def __init__(self, lane: Lane, endpoint: Endpoint) -> None:
         super().__init__(lane, endpoint)
         self._model = ""
-        self._bos: list[int] = []
-        self._letter: list[int] = []
         self._drafts: tuple[int, int] | None = None
         self._counting = threading.Lock()
-        self._token_text = cache(lambda token: self._decode([token]))
-        self._normal_tokens = lru_cache(256)(lambda text: len(self._encode(text)))
 
     def meet(self) -> EngineInfo:
         model = self.served_model()
         self._model = model.id
-        plain, begun = self._encode("a"), self._encode("a", special=True)
-        self._bos, self._letter = begun[:1] if begun[:1] != plain[:1] else [], plain[-1:]
+        self._meet_tokenizer()
         self.generate(Request(self.render(self.greeting), max_tokens=1))
         self._drafts = self._draft_totals()
         version = if_known(lambda: self.ask(_Version, "/version").version)
@@ -132,12 +127,12 @@ class VllmDialect(Dialect):
         text = done.text
         if done.finish_reason == "stop" and answer.stop_string is None and done.token_ids:
             # Keeping stop strings keeps the end token's text as well.
-            text = text.removesuffix(self._token_text(done.token_ids[-1]))
+            text = text.removesuffix(self._text_of((done.token_ids[-1],)))
         drafted, accepted = self._new_drafts()
         return replace(
             done,
             text=text,
-            normal_tokens=if_known(lambda: self._normal_tokens(text)),
+            normal_tokens=self._normal_tokens(text),
             draft_tokens=drafted,
             accepted_draft_tokens=accepted,
             logprobs=own_logprobs(reply, done) if request.logprobs else None,
@@ -155,19 +150,16 @@ class VllmDialect(Dialect):
             )
         ]
 
-    def spell(self, token: int) -> str:
-        # Decoded alone, a SentencePiece token loses its leading space.
-        return self._decode([*self._letter, token]).removeprefix(self._token_text(self._letter[0]))
-
     def _template(self, messages: Messages) -> str:
         body = {"model": self._model, "messages": messages, "add_generation_prompt": True}
-        return self._decode(self.ask(Tokenized, "/tokenize", body | self.template_fields()).tokens)
+        rendered = self.ask(Tokenized, "/tokenize", body | self.template_fields())
+        return self._decode(tuple(rendered.tokens))
 
     def _encode(self, text: str, special: bool = False) -> list[int]:
         body = {"model": self._model, "prompt": text, "add_special_tokens": special}
         return self.ask(Tokenized, "/tokenize", body).tokens
 
-    def _decode(self, ids: list[int]) -> str:
+    def _decode(self, ids: tuple[int, ...]) -> str:
         return self.ask(_Detokenized, "/detokenize", {"model": self._model, "tokens": ids}).prompt
 
     def _draft_totals(self) -> tuple[int, int] | None:
