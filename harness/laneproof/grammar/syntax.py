@@ -12,7 +12,7 @@ from laneproof.definitions.grammar import pattern_problem
 from laneproof.errors import DefinitionError
 from laneproof.grammar.charsets import matched_by
 from laneproof.grammar.lexer import Token, scan
-from laneproof.grammar.tree import EMPTY, Chars, Node, choice, concat, repeat
+from laneproof.grammar.tree import EMPTY, END, START, Chars, Node, choice, concat, repeat
 
 MAX_GROUP_DEPTH = 50
 
@@ -20,11 +20,11 @@ _COUNTS = {"?": (0, 1), "*": (0, None), "+": (1, None)}
 _SPELL_OUT_CASES = "drop the i flag and spell out both cases, as in [Aa]"
 
 
-def parse(pattern: str) -> Node:
+def parse(pattern: str, *, keep_anchors: bool = False) -> Node:
     """Raises DefinitionError for a pattern that is invalid, or that no tree matches exactly."""
     if problem := pattern_problem(pattern):
         raise DefinitionError(problem)
-    whole = _Parser(pattern).alternatives(depth=0)
+    whole = _Parser(pattern, keep_anchors).alternatives(depth=0)
     # `regex` folds the case of all possible first atoms or none: (?i:x)|[^ab] misses "A".
     if any(atom.ignores_case for atom in whole.first):
         for atom in whole.first:
@@ -44,7 +44,8 @@ class _Part:
 
 
 class _Parser:
-    def __init__(self, pattern: str) -> None:
+    def __init__(self, pattern: str, keep_anchors: bool) -> None:
+        self._keep_anchors = keep_anchors
         self._flags: frozenset[str] = frozenset()
         self._tokens = scan(pattern, lambda: self._flags)
 
@@ -61,6 +62,10 @@ class _Parser:
                     options.append([])
                 case "atom" | "brace":
                     parts.append(_Part(self._chars(token), first=(token,)))
+                case "start" | "end" if self._keep_anchors:
+                    if "m" in self._flags:
+                        raise token.refusal("an anchor under the m flag")
+                    parts.append(_Part(START if token.kind == "start" else END))
                 case "start":
                     parts.append(_Part(EMPTY, start=token))
                 case "end":
@@ -105,7 +110,7 @@ class _Parser:
         if token.ignores_case and token.is_named_class:
             raise token.refusal("a named class under the i flag", _SPELL_OUT_CASES)
         if ranges := matched_by(token.text, "".join(sorted(self._flags))):
-            return Chars(ranges)
+            return Chars(ranges, token.text)
         raise token.refusal("a set of no characters")
 
 

@@ -14,6 +14,7 @@ Ranges = tuple[tuple[int, int], ...]
 @dataclass(frozen=True, eq=False)
 class Chars:
     ranges: Ranges
+    written: str = ""
     nullable = False
 
 
@@ -50,6 +51,9 @@ Node = Chars | Concat | Choice | Repeat
 
 EMPTY = Concat(())
 """The only node that matches just the empty string, in a tree made by the functions below."""
+
+START, END = Chars((), "^"), Chars((), "$")
+"""Anchors, which only the tree of a search holds."""
 
 
 def concat(parts: Iterable[Node]) -> Node:

@@ -1,0 +1,1 @@
+"""Regular languages as automata over code points, with the Unicode classes of `regex`."""
