@@ -94,7 +94,9 @@ def _schema_problem(schema: Any) -> str | None:
                     return f"pattern {quote(pattern)}: {problem}"
             if problem := _misspelling(part, keywords) or _reference_problem(part, resolver):
                 return problem
-        pending += [(sub, resolver.in_subresource(sub)) for sub in resource.subresources()]
+        # `referencing` also lists what is no schema, under the old "dependencies" and "extends".
+        inner = (sub for sub in resource.subresources() if isinstance(sub.contents, dict))
+        pending += [(sub, resolver.in_subresource(sub)) for sub in inner]
     return None
 
 
@@ -119,7 +121,7 @@ def _reference_problem(part: Any, resolver: Any) -> str | None:
         seen.add(id(part))
         try:
             target = resolver.lookup(reference)
-        except (Unresolvable, ValueError, TypeError):
+        except (Unresolvable, ValueError, TypeError, AttributeError):
             return f"$ref {quote(reference)} is not in this schema, and nothing is ever fetched"
         part, resolver = target.contents, target.resolver
         if not isinstance(part, dict | bool):
