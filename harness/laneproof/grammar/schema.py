@@ -32,24 +32,43 @@ _END_ANCHOR = re.compile(r"(\\.|\[(?:\\.|[^\]\\])*\])|\$")
 
 
 def schema_errors(schema: Any, value: object, *, formats: bool = False) -> _Errors:
-    draft = jsonschema.validators.validator_for(schema)
-    stock = draft.VALIDATORS
-    references = _References()
-    keywords = {
-        "additionalProperties": _additional_properties(stock["additionalProperties"]),
-        "multipleOf": _multiple_of,
-        "pattern": _pattern,
-        "patternProperties": _pattern_properties,
-        "uniqueItems": _unique_items,
-        **{name: references.bound(stock[name]) for name in stock if name.lower().endswith("ref")},
-    }
-    bounded = jsonschema.validators.extend(draft, keywords)  # type: ignore[no-untyped-call]
-    schema = copy.deepcopy(schema)
-    for part in [*subschemas(schema)]:
-        part.pop("$schema", None)  # a part that names its draft gets the stock validator back
-    checker = FORMATS if formats else None
-    for error in bounded(schema, registry=Registry(), format_checker=checker).iter_errors(value):
+    for error in Checker(schema, formats=formats).errors(value):
         yield jsonschema.exceptions.best_match([error]) or error
+
+
+class Checker:
+    """One schema, made ready once for many values."""
+
+    def __init__(self, schema: Any, *, formats: bool = False) -> None:
+        self.draft: Any = jsonschema.validators.validator_for(schema)
+        stock = self.draft.VALIDATORS
+        self._references = references = _References()
+        keywords = {
+            "additionalProperties": _additional_properties(stock["additionalProperties"]),
+            "multipleOf": _multiple_of,
+            "pattern": _pattern,
+            "patternProperties": _pattern_properties,
+            "uniqueItems": _unique_items,
+            **{key: references.bound(stock[key]) for key in stock if key.lower().endswith("ref")},
+        }
+        keywords = {name: keyword for name, keyword in keywords.items() if name in stock}
+        bounded = jsonschema.validators.extend(self.draft, keywords)  # type: ignore[no-untyped-call]
+        self.schema = copy.deepcopy(schema)
+        for part in [*subschemas(self.schema)]:
+            part.pop("$schema", None)  # a part that names its draft gets the stock validator back
+        checker = FORMATS if formats else None
+        self._validator = bounded(self.schema, registry=Registry(), format_checker=checker)
+
+    def errors(self, value: object, part: Any = None, resolver: Any = None) -> _Errors:
+        """Against the whole, or against a `part` of `self.schema` with its `resolver`."""
+        self._references.restart()
+        try:
+            if part is None:
+                yield from self._validator.iter_errors(value)
+            else:
+                yield from self._validator.descend(value, part, resolver=resolver)
+        except jsonschema.exceptions.UnknownType as error:  # draft 3 allows any name
+            raise CheckError(f'the type "{error.type}" is unknown') from None
 
 
 def subschemas(schema: Any) -> Iterator[dict[str, Any]]:
@@ -67,7 +86,7 @@ def subschemas(schema: Any) -> Iterator[dict[str, Any]]:
 class _References:
     """Through `$ref` a schema can recurse for ever, or branch at every level of a value."""
 
-    def __init__(self) -> None:
+    def restart(self) -> None:
         self._depth = 0
         self._deadline = time.monotonic() + patterns.TIME_LIMIT_S
 
@@ -103,20 +122,20 @@ FORMATS.checks("email")(_is_email)
 FORMATS.checks("idn-email")(_is_email)
 
 
-def _matches(pattern: str, text: str) -> bool:
+def pattern_matches(pattern: str, text: str) -> bool:
     # Python's $ also matches before a final line end; JSON Schema's does not.
     return bool(patterns.find(_END_ANCHOR.sub(lambda found: found[1] or r"\Z", pattern), text))
 
 
 def _pattern(_validator: object, pattern: str, value: object, _schema: object) -> _Errors:
-    if isinstance(value, str) and not _matches(pattern, value):
+    if isinstance(value, str) and not pattern_matches(pattern, value):
         yield ValidationError(f"{value!r} does not match {pattern!r}")
 
 
 def _pattern_properties(validator: Any, parts: Any, value: object, _schema: object) -> _Errors:
     for key, item in value.items() if isinstance(value, dict) else ():
         for pattern, part in parts.items():
-            if _matches(pattern, key):
+            if pattern_matches(pattern, key):
                 yield from validator.descend(item, part, path=key, schema_path=pattern)
 
 
@@ -124,7 +143,9 @@ def _additional_properties(stock: _Keyword) -> _Keyword:
     def keyword(validator: Any, allowed: object, value: object, schema: Any) -> _Errors:
         keys = value if isinstance(value, dict) else ()
         expressions = schema.get("patternProperties", ())
-        matched = {key for key in keys if any(_matches(pattern, key) for pattern in expressions)}
+        matched = {
+            key for key in keys if any(pattern_matches(pattern, key) for pattern in expressions)
+        }
         named = {"properties": {*matched, *schema.get("properties", ())}}
         return stock(validator, allowed, value, named)
 
