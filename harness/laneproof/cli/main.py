@@ -15,6 +15,7 @@ from laneproof.cli.check import check
 from laneproof.cli.compare import compare
 from laneproof.cli.doctor import doctor
 from laneproof.cli.exits import FOR_ERRORS, Exit
+from laneproof.cli.grammar import grammar
 from laneproof.cli.init import init
 from laneproof.cli.list import list_
 from laneproof.cli.recheck import recheck
@@ -32,7 +33,7 @@ def cli() -> None:
     """
 
 
-for command in (run, audit, compare, doctor, check, recheck, init, list_):
+for command in (run, audit, compare, doctor, check, recheck, grammar, init, list_):
     cli.add_command(command)
 
 

@@ -7,6 +7,7 @@ from pydantic import Field, JsonValue
 from laneproof.definitions.base import Definition, Sha256, Source
 from laneproof.definitions.checks import CheckSettings
 from laneproof.definitions.grammar import Grammar
+from laneproof.definitions.waiver import Waiver
 
 Format = Literal["text", "json", "html"]
 PromptFormat = Literal["chat", "raw"]
@@ -69,6 +70,7 @@ class TaskSettings(Definition):
     checks: CheckSettings = CheckSettings()
     check_deadline_s: float = Field(default=10.0, gt=0, le=3600)
     pins: list[Pin] = []
+    waivers: list[Waiver] = []
 
 
 class Task(TaskSettings):

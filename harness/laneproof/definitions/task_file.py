@@ -157,6 +157,8 @@ def _with_flags(suite: Suite, task: Task, flags: TaskFlags) -> Task:
     if flags.grammar is not None:
         named = flags.grammar != NONE
         changes["grammar"] = load_grammar(suite.find("grammar", flags.grammar)) if named else None
+        if changes["grammar"] != task.grammar:
+            changes["waivers"] = []  # their reasons were given for another grammar
     changes["sampling"] = {**dict(task.sampling), **flags.sampling}
     if flags.pins:
         changes["pins"] = [*task.pins, Pin.model_validate(flags.pins)]

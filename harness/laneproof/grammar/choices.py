@@ -119,6 +119,12 @@ class _JsonLayout:
         return other is not None and self._text.startswith(written[other.end() :], value.end())
 
 
+def can_begin(grammar: Grammar, text: str) -> bool | None:
+    """Whether llguidance would let a model write `text`. None if it refuses the grammar."""
+    matcher = _compiled(grammar.kind, grammar.text).deep_copy()
+    return None if matcher.is_error() else matcher.consume_tokens([*text.encode(errors="replace")])
+
+
 @lru_cache(32)
 def _compiled(kind: str, text: str) -> LLMatcher:
     source = (

@@ -18,6 +18,7 @@ from laneproof.records.attempt import Problem
 from laneproof.records.result import Result
 from laneproof.records.store import RunStore
 from laneproof.running.default_lane import with_default_lane
+from laneproof.running.grammar_warnings import grammar_warnings
 from laneproof.running.identity import differences
 from laneproof.running.launches import Afterwards, Launcher
 from laneproof.running.observer import Observer
@@ -37,7 +38,10 @@ def run(
     if choice:
         observer.say(choice)
     request = request.in_its_suite()
-    return run_prepared(Setup(request, resolve(request)), run_dir, observer, command)
+    setup = Setup(request, resolve(request))
+    for warning in grammar_warnings(setup.definitions.tasks, setup.definitions.lane.model):
+        observer.say(warning)
+    return run_prepared(setup, run_dir, observer, command)
 
 
 def run_prepared(

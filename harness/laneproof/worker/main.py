@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 from . import provenance
 from .channel import Channel, serve
+from .grammar_trial import Trial
 from .tokens import Tokens
 from .wire import Completion, EngineInfo, Generate, GrammarKind, Score, Start, TokenScore
 
@@ -43,6 +44,7 @@ def _start(spec: Start) -> Backend:
 
 class _Router:
     backend: Backend
+    trial: Trial
 
     def __call__(self, op: str, payload: Any) -> object:
         match op:
@@ -63,6 +65,11 @@ class _Router:
                 return self.backend.generate(Generate(**payload))
             case "score":
                 return self.backend.score(Score(**payload))
+            case "load_grammar_backend":
+                self.trial = Trial(**payload)
+                return self.trial.version
+            case "try_grammar":
+                return self.trial.run(**payload)
         raise ValueError(f"unknown operation {op!r}")
 
 

@@ -1,0 +1,148 @@
+"""`laneproof grammar`."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+from laneproof.cli import options
+from laneproof.cli.exits import Exit
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+    from laneproof.records.base import Record
+
+R = TypeVar("R", bound="Record")
+
+_EXAMPLES = """\b
+Examples:
+  laneproof grammar lint --task skeleton_status_html
+  laneproof grammar lint my.regex --backend all --python ~/.venvs/vllm/bin/python
+  laneproof grammar diff regex1 regex2 --runs runs/before
+  laneproof grammar test grammars/*
+"""
+_EXITS = {"passed": Exit.PASSED, "failed": Exit.FAILED, "refused": Exit.FAILED}
+
+_LINT_OPTIONS = options.together(
+    click.option("--task", metavar="TASK", help="Take the budget from this task."),
+    click.option("--max-tokens", type=options.COUNT, help="The budget of one attempt."),
+    click.option(
+        "--tokenizer",
+        metavar="MODEL",
+        help="A model's name or folder, to count real tokens.  [default: a token a byte]",
+    ),
+    click.option(
+        "--whitespace",
+        type=click.Choice(["bounded", "unbounded"]),
+        help="What the engine allows between the parts of JSON.",
+    ),
+    options.suite,
+    options.as_json,
+)
+
+
+@click.group(epilog=_EXAMPLES)
+def grammar() -> None:
+    """Check a grammar, or a patch to one, with no engine."""
+
+
+@grammar.command(short_help="Find runaways, filler, garbage and budget overruns.")
+@click.argument("file", required=False)
+@click.option(
+    "--backend",
+    "backends",
+    multiple=True,
+    metavar="NAME",
+    help="Also try llguidance, outlines-core, xgrammar, llama.cpp, or all. Repeatable.",
+)
+@click.option("--python", metavar="PATH", help="The Python that has the back ends.")
+@click.option(
+    "--backend-deadline",
+    type=click.FloatRange(0, 3600, min_open=True),
+    default=10.0,
+    metavar="SECONDS",
+    help="How long a back end may take.  [default: 10]",
+)
+@_LINT_OPTIONS
+def lint(
+    file: str | None,
+    backends: tuple[str, ...],
+    python: str | None,
+    backend_deadline: float,
+    as_json: bool,
+    **flags: Any,
+) -> Exit:
+    """Lint FILE, a grammar or a task. A task brings its grammar, budget and waivers.
+
+    Exits 1 on an error or a warning, and 3 if something could not be checked.
+    """
+    if python and not backends:
+        raise click.UsageError("--python says where the back ends are; name one with --backend")
+
+    from laneproof.grammar.lint.findings import Backends
+    from laneproof.reports.grammar_summary import show_lint
+    from laneproof.running.grammar_commands import LintFlags, lint_named
+
+    tried = Backends(backends, python, backend_deadline) if backends else None
+    result = lint_named(file, LintFlags(**flags), tried)
+    return _conclude(result, result.status, show_lint, as_json)
+
+
+@grammar.command(short_help="Show what a patch removes, adds, fixes and breaks.")
+@click.argument("old")
+@click.argument("new")
+@click.option(
+    "--runs",
+    multiple=True,
+    type=Path,
+    metavar="RUN",
+    help="Replay this run's attempts against NEW. Repeatable.",
+)
+@_LINT_OPTIONS
+def diff(old: str, new: str, runs: tuple[Path, ...], as_json: bool, **flags: Any) -> Exit:
+    """Set the grammar NEW against OLD.
+
+    Exits 1 on a new finding or a good output lost, and 3 if the answer is unknown.
+    """
+    from laneproof.reports.grammar_summary import show_diff
+    from laneproof.running.grammar_commands import LintFlags, diff_named
+
+    result = diff_named(old, new, LintFlags(**flags), runs)
+    return _conclude(result, result.status, show_diff, as_json)
+
+
+@grammar.command(short_help="Hold grammars to the examples beside them.")
+@click.argument("files", nargs=-1, required=True, metavar="FILE...")
+@options.together(options.suite, options.as_json)
+def test(files: tuple[str, ...], suite: str | None, as_json: bool) -> Exit:
+    """Try each grammar FILE on the accept and reject lists in its NAME.examples.toml."""
+    from laneproof.reports.grammar_summary import show_examples
+    from laneproof.running.grammar_commands import try_named
+
+    result = try_named(files, suite)
+    return _conclude(result, "passed" if result.passed else "failed", show_examples, as_json)
+
+
+@grammar.command(short_help="Set two stored runs side by side.")
+@click.argument("old", type=Path, metavar="OLD_RUN")
+@click.argument("new", type=Path, metavar="NEW_RUN")
+@options.as_json
+def runs(old: Path, new: Path, as_json: bool) -> Exit:
+    """Show pass rates, seconds an output and hashes of two runs. Exits as NEW_RUN did."""
+    from laneproof.analysis.side_by_side import side_by_side
+    from laneproof.reports.side_by_side import show_side_by_side
+
+    result = side_by_side(old, new)
+    return _conclude(result, result.status, show_side_by_side, as_json)
+
+
+def _conclude(result: R, status: str, show: Callable[["Console", R], None], as_json: bool) -> Exit:
+    from laneproof.reports.console import console
+
+    if as_json:
+        click.echo(result.model_dump_json(indent=2, ensure_ascii=True))
+    else:
+        show(console(), result)
+    return _EXITS.get(status, Exit.INCONCLUSIVE)

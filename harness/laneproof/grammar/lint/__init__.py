@@ -1,0 +1,1 @@
+"""What a grammar allows that it should not, each flaw shown by an output that it accepts."""

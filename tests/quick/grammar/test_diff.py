@@ -1,0 +1,97 @@
+import json
+
+import jsonschema
+import pytest
+
+from laneproof.errors import DefinitionError
+from laneproof.grammar.diff.patch import diff
+from laneproof.grammar.lint.findings import Settings
+from support.grammars import closed, grammar
+
+FLAG, DIGIT = {"type": "boolean"}, {"type": "integer", "minimum": 0, "maximum": 9}
+
+
+def diffed(old, new, **settings):
+    return diff(grammar(old), grammar(new), Settings(**settings))
+
+
+def text(**keywords):
+    return {"type": "string", **keywords}
+
+
+def tree(leaf):
+    return {"anyOf": [leaf, {"type": "array", "maxItems": 2, "items": {"$ref": "#"}}]}
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "relation", "removed", "added"),
+    [
+        ("a{2,3}", "aa|aaa", "equal", [], []),
+        ("^(?:ab){1,2}$", "a(?:ba)?b", "equal", [], []),
+        ("yes|no|maybe", "yes", "narrower", ["maybe", "no"], []),
+        ("[a-z]{2}", "[a-z]{2,3}", "wider", [], ["aaa"]),
+        ("[a-y]", "[b-z]", "both", ["a"], ["z"]),
+        (r"\d", "[0-9]", "narrower", ["٤"], []),
+        ("a{1,500}", "a{1,499}", "narrower", ["a" * 500], []),
+    ],
+)
+def test_regexes_get_an_exact_answer(old, new, relation, removed, added):
+    result = diffed(old, new)
+    assert (result.relation, result.removed, result.added) == (relation, removed, added)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "relation"),
+    [
+        (closed(a=DIGIT), closed(a={"$ref": "#/$defs/d"}) | {"$defs": {"d": DIGIT}}, "equal"),
+        (DIGIT, {"type": "integer", "exclusiveMinimum": -1, "exclusiveMaximum": 9.5}, "equal"),
+        ({"not": FLAG}, {"not": FLAG | {"description": "No flags"}}, "equal"),
+        (text(pattern="^a+$", maxLength=3), text(pattern="^a{1,3}$"), "equal"),
+        (closed(a=text()), closed(a=text(maxLength=4000)), "narrower"),
+        (
+            closed(a=text(pattern="^[a-z]{4}$")),
+            closed(a=text(pattern="^[a-z]{3}[a-y]$")),
+            "narrower",
+        ),
+        (closed(a=FLAG) | {"additionalProperties": True}, closed(a=FLAG), "narrower"),
+        ({"type": "number"}, DIGIT, "narrower"),
+        (tree(DIGIT), tree(DIGIT | {"maximum": 5}), "narrower"),
+        (closed(a=FLAG), closed(a=FLAG) | {"required": []}, "wider"),
+        ({"enum": ["a"]}, {"enum": ["a", "b"]}, "wider"),
+        (closed(title=FLAG) | {"required": []}, closed(), "narrower"),
+        (closed(a=FLAG), closed(b=FLAG), "both"),
+        (text(maxLength=3), text(maxLength=3) | {"not": {"const": "zq"}}, "narrower"),
+        (text(maxLength=3), text(maxLength=3, pattern="^(?!zq)"), "unknown"),
+    ],
+)
+def test_schemas_get_a_proof_or_witnesses_or_unknown(old, new, relation):
+    result = diffed(old, new)
+    assert result.relation == relation
+    assert result.passed == (relation != "unknown")
+    for witnesses, ours, theirs in [(result.removed, old, new), (result.added, new, old)]:
+        for value in map(json.loads, witnesses):
+            jsonschema.validate(value, ours)
+            assert not jsonschema.Draft202012Validator(theirs).is_valid(value)
+
+
+def test_a_new_finding_is_a_regression():
+    result = diffed(closed(a=text(), b=DIGIT), closed(a=text(maxLength=4), b={"type": "integer"}))
+    assert [(f.code, f.path) for f in result.fixed] == [("unbounded_string", "$.a")]
+    assert [(f.code, f.path) for f in result.introduced] == [("unbounded_digits", "$.b")]
+    assert result.status == "failed"
+
+
+def test_a_lesser_flaw_that_a_bound_reveals_is_no_regression():
+    result = diffed("[a-z]+", "[a-z]{1,99}", max_tokens=20)
+    assert [finding.code for finding in result.remaining] == ["over_budget"]
+    assert result.status == "passed"
+
+
+def test_a_pattern_that_cannot_be_read_fixes_nothing():
+    result = diffed("[0-9]+", "(?!0)[0-9]+")
+    assert (result.relation, result.status, result.fixed) == ("unknown", "failed", [])
+
+
+def test_a_regex_cannot_be_set_against_a_schema():
+    with pytest.raises(DefinitionError, match="a regex cannot be set against a schema"):
+        diffed("true", FLAG)
