@@ -19,6 +19,10 @@ def text(**keywords):
     return {"type": "string", **keywords}
 
 
+def tagged(*tags):
+    return {"oneOf": [closed(tag={"const": tag}) for tag in tags]}
+
+
 def tree(leaf):
     return {"anyOf": [leaf, {"type": "array", "maxItems": 2, "items": {"$ref": "#"}}]}
 
@@ -57,6 +61,10 @@ def test_regexes_get_an_exact_answer(old, new, relation, removed, added):
         ({"type": "number"}, DIGIT, "narrower"),
         (tree(DIGIT), tree(DIGIT | {"maximum": 5}), "narrower"),
         (closed(a=FLAG), closed(a=FLAG) | {"required": []}, "wider"),
+        (DIGIT, {"enum": [*range(10)]}, "equal"),
+        (text(pattern="^(?:x|y)$"), {"enum": ["x", "y"]}, "equal"),
+        (tagged("a", "b"), tagged("a", "b", "c"), "wider"),
+        (tagged("a", "b"), tagged("a", "b", "b"), "narrower"),
         ({"enum": ["a"]}, {"enum": ["a", "b"]}, "wider"),
         (closed(title=FLAG) | {"required": []}, closed(), "narrower"),
         (closed(a=FLAG), closed(b=FLAG), "both"),
@@ -79,6 +87,29 @@ def test_a_new_finding_is_a_regression():
     assert [(f.code, f.path) for f in result.fixed] == [("unbounded_string", "$.a")]
     assert [(f.code, f.path) for f in result.introduced] == [("unbounded_digits", "$.b")]
     assert result.status == "failed"
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "code"),
+    [
+        ("[a-z]{1,300}", "[a-z]+", "unbounded_repeat"),
+        (closed(a=text(maxLength=500)), closed(a=text()), "unbounded_string"),
+        (
+            {"type": "array", "items": FLAG, "maxItems": 100},
+            {"type": "array", "items": FLAG},
+            "unbounded_array",
+        ),
+    ],
+)
+def test_dropping_a_high_bound_is_a_regression(old, new, code):
+    assert [finding.code for finding in diffed(old, new).introduced] == [code]
+
+
+@pytest.mark.parametrize(
+    ("old", "new"), [({"type": "object"}, closed(a=text())), ("[a-z0-9]+", "[0-9]+|A")]
+)
+def test_a_runaway_that_was_there_under_another_name_is_no_regression(old, new):
+    assert diffed(old, new).status == "passed"
 
 
 def test_a_lesser_flaw_that_a_bound_reveals_is_no_regression():

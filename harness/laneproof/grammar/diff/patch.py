@@ -72,7 +72,8 @@ def diff(
     replayed = replay(old, new, runs) if runs else None
     before, after = lint(old, settings).findings, lint(new, settings).findings
     removed, added = surplus(old, new, examples), surplus(new, old, examples)
-    introduced = [finding for finding in _only_in(after, before) if _is_news(finding, old)]
+    gone = _only_in(before, after)
+    introduced = [f for f in _only_in(after, before) if _is_news(f, old, gone, added.exists)]
     return DiffResult(
         old=old.name,
         new=new.name,
@@ -80,7 +81,7 @@ def diff(
         adds=added.exists,
         removed=removed.witnesses,
         added=added.witnesses,
-        fixed=[] if _is_partial(after) else _only_in(before, after),
+        fixed=[] if _is_partial(after) else gone,
         introduced=introduced,
         remaining=[finding for finding in after if finding.is_flaw and finding not in introduced],
         unproven=[finding for finding in after if finding.is_doubt],
@@ -93,9 +94,13 @@ def _only_in(ours: list[Finding], theirs: list[Finding]) -> list[Finding]:
     return [f for f in ours if f.is_flaw and (f.code, f.path) not in known]
 
 
-def _is_news(finding: Finding, old: Grammar) -> bool:
+def _is_news(finding: Finding, old: Grammar, gone: list[Finding], adds: bool | None) -> bool:
     """Bounding a runaway can bring a lesser flaw to light, which the patch did not make."""
     if finding.witness is None or finding.code == "cannot_finish":
+        return True
+    # The witness of a runaway is finite, so it may fit the very bound that the patch took away.
+    was_endless = any(other.is_runaway and other.path == finding.path for other in gone)
+    if finding.is_runaway and adds is not False and not was_endless:
         return True
     try:
         return mismatch(old, finding.witness) is not None

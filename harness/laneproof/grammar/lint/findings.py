@@ -79,6 +79,10 @@ class Finding(Record):
         return self.severity != "note"
 
     @property
+    def is_runaway(self) -> bool:
+        return self.code.startswith("unbounded_") or self.code == "open_object"
+
+    @property
     def is_doubt(self) -> bool:
         return self.code in ("unproven", "unchecked")
 

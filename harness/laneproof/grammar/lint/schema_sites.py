@@ -29,7 +29,6 @@ class Suspicion:
     finding: Finding
     values: Iterable[Spelling | None] = ()
     """To try at the site, best first."""
-    is_runaway: bool = False
 
 
 def suspicions(values: Values, site: Site, length: int) -> Iterator[Suspicion]:
@@ -63,7 +62,7 @@ def suspicions(values: Values, site: Site, length: int) -> Iterator[Suspicion]:
 
 
 def _runaway(code: Code, message: str, advice: str, values: Iterable[Spelling | None]) -> Suspicion:
-    return Suspicion(Finding(code=code, message=message, advice=advice), values, is_runaway=True)
+    return Suspicion(Finding(code=code, message=message, advice=advice), values)
 
 
 def _nested(values: Values, site: Site, ancestor: Site) -> Iterator[Spelling | None]:
@@ -117,7 +116,7 @@ def _of_string(shape: Shape, length: int) -> Iterator[Suspicion]:
     except TooComplex:
         raise
     except DefinitionError as error:
-        yield Suspicion(unsupported(error), is_runaway=True)
+        yield Suspicion(unsupported(error))
         return
     advice = "anchor the pattern with ^ and $, and give each repeat an upper bound"
     if not shape.all("pattern"):

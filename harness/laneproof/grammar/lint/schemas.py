@@ -60,7 +60,8 @@ class _Linter:
         for site in walk:
             try:
                 for suspicion in suspicions(self._values, site, self._settings.runaway_chars):
-                    self._is_bounded &= not suspicion.is_runaway
+                    if suspicion.finding.is_runaway or suspicion.finding.code == "unsupported":
+                        self._is_bounded = False
                     key = (suspicion.finding.code, site.path)
                     if key not in found or found[key].is_doubt:  # another branch may show it
                         found[key] = finding = self._verified(site, suspicion)

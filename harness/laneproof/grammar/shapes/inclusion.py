@@ -1,7 +1,10 @@
 """Proving that one schema accepts all that another does. No proof is not a disproof."""
 
+from itertools import combinations, islice
+
 from laneproof.errors import DefinitionError
 from laneproof.grammar.automata.difference import only_in
+from laneproof.grammar.automata.walks import VARIETY
 from laneproof.grammar.limits import check_time
 from laneproof.grammar.shapes.document import Part, Place
 from laneproof.grammar.shapes.json_text import dumps
@@ -9,9 +12,10 @@ from laneproof.grammar.shapes.largest import most_items
 from laneproof.grammar.shapes.numbers import Bound, Numbers
 from laneproof.grammar.shapes.shape import KEYWORDS, Shape
 from laneproof.grammar.shapes.strings import searching
-from laneproof.grammar.shapes.values import MAX_DEPTH, Values
+from laneproof.grammar.shapes.values import MAX_DEPTH, Values, is_impossible
 
-_EXACT = {"type", "$ref", "allOf", "anyOf"}.union(*KEYWORDS.values())
+_EXACT = {"type", "$ref", "allOf", "anyOf", "oneOf"}.union(*KEYWORDS.values())
+_MOST_TOLD_APART = 20
 
 
 class Inclusion:
@@ -46,11 +50,28 @@ class Inclusion:
         return not part.keywords or (is_local and any(dumps(p.keywords) == text for p in ours))
 
     def _covered(self, ours: Shape, theirs: Place) -> bool:
-        if ours.type in ("enum", "boolean", "null"):
+        if ours.type in ("enum", "boolean", "null") or self._has_few_values(ours):
             return all(
                 self._outer.document.fits(v.text, theirs) for v in self._inner.candidates(ours)
             )
-        return any(_is_exact(s) and self._fits(ours, s) for s in self._outer.shapes(theirs))
+        return any(self._is_exact(s) and self._fits(ours, s) for s in self._outer.shapes(theirs))
+
+    def _has_few_values(self, shape: Shape) -> bool:
+        is_listable = shape.type in ("integer", "string") and not shape.all("format")
+        return is_listable and len([*islice(self._inner.candidates(shape), VARIETY)]) < VARIETY
+
+    def _is_exact(self, shape: Shape) -> bool:
+        in_draft_3 = "extends" in shape.document.draft.VALIDATORS
+        return not in_draft_3 and all(
+            part.keywords.keys() <= _EXACT and self._never_overlaps(part) for part in shape.parts
+        )
+
+    def _never_overlaps(self, part: Part) -> bool:
+        """Then its `oneOf` is an `anyOf`, as in a union with a tag."""
+        options = [self._outer.document.inner(part, c) for c in part.keywords.get("oneOf", ())]
+        return len(options) <= _MOST_TOLD_APART and all(
+            is_impossible(self._outer, pair) for pair in combinations(options, 2)
+        )
 
     def _fits(self, ours: Shape, theirs: Shape) -> bool:
         if ours.type != theirs.type and (ours.type, theirs.type) != ("integer", "number"):
@@ -83,11 +104,6 @@ class Inclusion:
             and all(self._within(ours.member(name), theirs.member(name)) for name in names)
             and self._within(*(shape.place_of("additionalProperties") for shape in (ours, theirs)))
         )
-
-
-def _is_exact(shape: Shape) -> bool:
-    in_draft_3 = "extends" in shape.document.draft.VALIDATORS
-    return not in_draft_3 and all(part.keywords.keys() <= _EXACT for part in shape.parts)
 
 
 def _sizes_fit(least: int, most: int | None, theirs: Shape) -> bool:
