@@ -7,14 +7,19 @@ from laneproof.printable import quote
 
 TIME_LIMIT_S = 2.0
 
+_LONG_PATTERN = 300
+
 
 def find(
     pattern: str, text: str, *, whole: bool = False, partial: bool = False
 ) -> regex.Match[str] | None:
     """Search, or match the `whole` text. With `partial`, text that could still match does too."""
     method = regex.fullmatch if whole else regex.search
+    # For a literal that every match must hold, `regex` builds a search table in up to cubic time,
+    # and heeds no timeout meanwhile. Beside an alternative that never matches, there is none.
+    guarded = f"{pattern}|(?!)" if len(pattern) > _LONG_PATTERN else pattern
     try:
-        return method(pattern, text, partial=partial, timeout=TIME_LIMIT_S)
+        return method(guarded, text, partial=partial, timeout=TIME_LIMIT_S)
     except TimeoutError:
         raise CheckError(
             f"the pattern {quote(pattern)} took over {TIME_LIMIT_S:g} s on one output; "

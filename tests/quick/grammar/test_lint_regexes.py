@@ -1,5 +1,6 @@
 import json
 import re
+import time
 
 import pytest
 
@@ -39,6 +40,10 @@ def test_regex3_fits_192_tokens_of_any_tokenizer():
         ("[a-z]{1,5} [!?]{1,4}", {"filler_word"}),
         (r"go(?:\. ){1,30}", {"filler_run"}),
         ("a[。、]{1,20}", {"filler_run"}),
+        ("a[─━]{1,20}", {"filler_run"}),
+        (r"a[\u200b\u200c]{1,20}", {"filler_run"}),
+        ("<b>(?:[a-z]{1,8}|'{1,8})</b>", {"filler_word"}),
+        (r"a[\x1c-\x1f]", {"control_characters"}),
         ("[a-z]{0,5}", {"empty_output"}),
         (r"a[\x00-\x08]", {"control_characters"}),
         (r"(?a)a\W", {"control_characters", "stray_scripts"}),
@@ -64,6 +69,9 @@ def test_flaws_are_told_apart(pattern, codes):
         r"a\s?b\\d",
         r"\[[a-z]\.\]",
         "(?:a{0}|b)c",
+        "#{1,6} [A-Z][a-z]{1,9}",
+        r"<p>\*{1,5}</p>",
+        r'\{ ?"a" ?: ?\[ ?(?:"[a-z]" ?)?\] ?\}',
         # What the advice recommends.
         "[a-z]{1,9}(?:['-][a-z]{1,9})?[,.]?",
         "[a-z]{1,9}(?:[,.]? [a-z]{1,9}){0,5}",
@@ -71,6 +79,12 @@ def test_flaws_are_told_apart(pattern, codes):
 )
 def test_fixed_text_and_deliberate_classes_are_no_flaw(pattern):
     assert linted(pattern).status == "passed"
+
+
+def test_a_long_literal_is_matched_in_time():
+    started = time.process_time()
+    assert flaws("a" * 3000, max_tokens=9)["cannot_finish"].witness == "a" * 3000
+    assert time.process_time() - started < 3
 
 
 def test_a_runaway_outruns_the_budget():

@@ -45,6 +45,7 @@ def optional(**properties):
         (STRING | {"pattern": "^(?!a)[a-z]$"}, {"unsupported at $"}),
         (STRING | {"format": "date-time"}, {"unbounded_string at $"}),
         (STRING | {"format": "email"}, {"unbounded_string at $"}),
+        (STRING | {"format": "idn-email"}, {"unbounded_string at $"}),
         (closed() | {"patternProperties": {"^x-": FLAG}}, {"open_object at $"}),
         (
             {"type": "object", "maxProperties": 1, "additionalProperties": FLAG},
@@ -102,6 +103,8 @@ def test_a_flaw_has_its_path_and_a_valid_witness(schema, expected):
         STRING | {"pattern": "^a$|^b$"},
         STRING | {"format": "uuid"},
         STRING | {"format": "date"},
+        STRING | {"format": "date", "pattern": "^[0-9]{4}-[0-9]{2}-[0-9]{2}$"},
+        {"type": "object", "properties": {"a": FLAG}, "required": ["a"], "maxProperties": 1},
         {"type": "number", "enum": [0.5, 1.5]},
         {"type": "integer", "exclusiveMinimum": 0, "exclusiveMaximum": 10},
         {"type": "array", "items": {"enum": ["a", "b"]}, "uniqueItems": True},

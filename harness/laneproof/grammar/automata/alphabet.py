@@ -24,7 +24,7 @@ _READABLE = "".join(
 class Kind(Enum):
     SPACE = r"\s"
     DELIMITER = r'[<>"()\[\]{}:=|,;]'
-    MARK = r"[\p{P}!-/:-@\[-`{-~]"
+    MARK = r"[\p{P}\p{Sm}\p{Sc}\p{Sk}\p{Cf}\u2500-\u257f]"  # the range draws boxes
     DIGIT = r"\d"
     OTHER = r"[\s\S]"
 

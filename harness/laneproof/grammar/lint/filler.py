@@ -4,6 +4,7 @@ Only a character that the model chooses counts, so fixed text is never filler.
 """
 
 from collections.abc import Callable, Iterator
+from functools import cache
 
 from laneproof.grammar.automata.alphabet import Kind, Symbol
 from laneproof.grammar.automata.automaton import Automaton
@@ -17,8 +18,8 @@ _LONGEST_SHOWN = 40
 _PUNCTUATION = (Kind.MARK, Kind.DELIMITER)
 _IN_A_WORD = -1
 
-_Tally = Callable[[int, Symbol, bool], int]
-"""From a count, the next symbol and whether it is forced, to the new count."""
+_Tally = Callable[[int, int, Symbol], int]
+"""From a count, a state and the next symbol, to the new count."""
 
 
 def filler(automaton: Automaton) -> Iterator[Finding]:
@@ -43,19 +44,27 @@ def filler(automaton: Automaton) -> Iterator[Finding]:
 
 
 def _word(automaton: Automaton) -> tuple[str, int] | None:
-    def ends_word(symbol: Symbol, forced: bool) -> bool:
-        return symbol.kind is Kind.SPACE or (forced and symbol.kind is Kind.DELIMITER)
+    @cache
+    def is_free(state: int, mark: Symbol) -> bool:
+        """One of a class, or in place of a letter. Not the # of #{1,6}, nor a } after " ?"."""
+        edges = {s: to for s, to in automaton.edges[state].items() if s.kind is not Kind.SPACE}
+        alike = sum(symbol.size for symbol, target in edges.items() if target == edges[mark])
+        return alike > 1 or any(symbol.kind not in _PUNCTUATION for symbol in edges)
 
-    def tally(marks: int, symbol: Symbol, forced: bool) -> int:
-        if ends_word(symbol, forced):
+    def ends_word(state: int, symbol: Symbol) -> bool:
+        is_structure = symbol.kind is Kind.DELIMITER and not is_free(state, symbol)
+        return is_structure or symbol.kind is Kind.SPACE
+
+    def tally(marks: int, state: int, symbol: Symbol) -> int:
+        if ends_word(state, symbol):
             return 0
         if marks == _IN_A_WORD or symbol.kind not in _PUNCTUATION:
             return _IN_A_WORD
-        return min(marks + (not forced), SHORTEST_WORD)
+        counts = state not in automaton.forced if marks else is_free(state, symbol)
+        return min(marks + counts, SHORTEST_WORD)
 
     for state, prefix in _reaching(automaton, tally, SHORTEST_WORD):
-        edges = automaton.edges[state]
-        endings = [s.char for s in edges if ends_word(s, state in automaton.forced)]
+        endings = [symbol.char for symbol in automaton.edges[state] if ends_word(state, symbol)]
         if state in automaton.accepting:
             return prefix, len(prefix) - SHORTEST_WORD
         if endings:
@@ -64,9 +73,9 @@ def _word(automaton: Automaton) -> tuple[str, int] | None:
 
 
 def _run(automaton: Automaton) -> tuple[str, int] | None:
-    def tally(run: int, symbol: Symbol, forced: bool) -> int:
+    def tally(run: int, state: int, symbol: Symbol) -> int:
         says_nothing = symbol.kind is Kind.SPACE or symbol.kind in _PUNCTUATION
-        return run + (not forced) if says_nothing else 0
+        return run + (state not in automaton.forced) if says_nothing else 0
 
     for state, prefix in _reaching(automaton, tally, SHORTEST_RUN):
         last = prefix[-1]
@@ -81,6 +90,6 @@ def _reaching(automaton: Automaton, tally: _Tally, goal: int) -> Iterator[tuple[
     def moves(node: tuple[int, int]) -> Iterator[tuple[str, tuple[int, int]]]:
         state, count = node
         for symbol, target in automaton.edges[state].items():
-            yield symbol.char, (target, tally(count, symbol, state in automaton.forced))
+            yield symbol.char, (target, tally(count, state, symbol))
 
     return ((state, text) for (state, count), text in explore((0, 0), moves) if count == goal)

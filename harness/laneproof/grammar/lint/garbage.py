@@ -10,7 +10,8 @@ from laneproof.grammar.lint.findings import Code, Finding
 from laneproof.grammar.tree import Chars
 from laneproof.printable import quote
 
-_CONTROLS = [c for c in map(chr, [*range(0x20), *range(0x7F, 0xA0)]) if not c.isspace()]
+_SPACES = "\t\n\v\f\r\x85"
+_CONTROLS = [c for c in map(chr, [*range(0x20), *range(0x7F, 0xA0)]) if c not in _SPACES]
 _OF_MANY_SCRIPTS = "仓яकع한ก٤४๔"
 _SWEEPING = re.compile(r"\.\Z|\[\^|(?:\\.|[^\\])*?\\[wdWDSP]", re.DOTALL)
 _SPELLED_OUT = {r"\w": "[A-Za-z0-9_]", r"\d": "[0-9]"}

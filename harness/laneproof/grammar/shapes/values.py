@@ -14,7 +14,7 @@ from laneproof.grammar.shapes.document import Document, Part, Place
 from laneproof.grammar.shapes.json_text import array_of, check_size, dumps, object_of, string_of
 from laneproof.grammar.shapes.numbers import Numbers, written
 from laneproof.grammar.shapes.shape import Shape
-from laneproof.grammar.shapes.strings import automaton_of, patterns_of
+from laneproof.grammar.shapes.strings import likeliest, patterns_of
 from laneproof.grammar.spelling import Spelling
 
 MAX_DEPTH = 40
@@ -174,7 +174,7 @@ class Values:
             members[name] = value
         return members
 
-    def name_shapes(self, shape: Shape) -> list[Shape]:
+    def _name_shapes(self, shape: Shape) -> list[Shape]:
         """Of the keys that an object may have beyond those that it names."""
         patterns = [pattern for table in shape.all("patternProperties") for pattern in table]
         rules: list[dict[str, str]] = [{"pattern": pattern} for pattern in patterns]
@@ -186,8 +186,10 @@ class Values:
 
     def _spare_names(self, shape: Shape) -> list[str]:
         """All such keys, or at least VARIETY of them."""
+        if shape.most is not None and len(shape.required) >= shape.most:
+            return []
         names: dict[str, None] = {}
-        for key_shape in self.name_shapes(shape):
+        for key_shape in self._name_shapes(shape):
             texts = islice(self.candidates(key_shape), VARIETY + len(shape.names))
             names |= dict.fromkeys(json.loads(key.text) for key in texts)
         return sorted((n for n in names if n not in shape.names), key=lambda name: not name)
@@ -204,7 +206,7 @@ def _strings(shape: Shape) -> Iterator[Spelling]:
     check_size(shape.least)
     if patterns_of(shape):
         try:
-            automaton = automaton_of(shape)
+            automaton = likeliest(shape)
         except DefinitionError:
             pass  # lint reports it; a plain string may match all the same
         else:
