@@ -27,10 +27,10 @@ def test_a_page_that_passes_every_check_is_refused_for_its_tokens(workspace):
 @pytest.mark.parametrize(("kind", "status"), [("Q8_0", 0), ("Q4_0", 1)])
 def test_llama_cpp_as_a_reference_tells_fine_from_coarse(workspace, gguf, kind, status):
     write_llama_lane(workspace, "small", gguf(kind))
-    write_llama_lane(workspace, "plain", gguf("F16"))
+    write_llama_lane(workspace, "plain", gguf("Q8_0"))
     in_pieces = 'prompt = "Smile: 😀😀😀"\nprompt_format = "raw"\nstop = ["😀"]'
     workspace.write("tasks/smile.toml", in_pieces)
-    tasks = ["--task", "port_json", "--task", "smile", "--repeat", 1]
+    tasks = ["--task", "port_json", "--task", "smile", "--repeat", 1, "--concurrency", 4]
     probes = ["--probe", "fidelity_short", "--max-tokens", 24]
 
     done = workspace.laneproof("compare", "small", "plain", *tasks, *probes, "--json")

@@ -158,7 +158,8 @@ class LlamaDialect(TokenizingDialect):
         ids: list[int] = []
         for event in events:
             missing = (event.tokens_predicted or 0) - len(ids) - len(event.tokens)
-            spelled = self._encode(event.content) if missing > 0 and event.tokens else []
+            text = event.content or events[-1].stopping_word
+            spelled = self._encode(text) if missing > 0 and event.tokens else []
             ids += spelled if spelled and spelled[missing:] == event.tokens else event.tokens
         return ids
 
