@@ -15,7 +15,7 @@ def write_lane(workspace, **settings):
     return workspace.write("mine.toml", "".join(lines))
 
 
-def deliver(workspace, lane, *flags, concurrency=1):
+def deliver(workspace, lane, *flags, concurrency=1, streams=True):
     """Both tasks, one output of each for every request in flight."""
     counts = ["--repeat", concurrency, "--concurrency", concurrency, "--warmup-runs", 0]
     done = workspace.laneproof(
@@ -25,7 +25,7 @@ def deliver(workspace, lane, *flags, concurrency=1):
     assert done.json["metrics"]["first_attempt_passes"] == 2 * concurrency
     pages = [a for a in workspace.attempts() if a["task"] == "skeleton_status_html"]
     assert all(a["text"].endswith("</html>") and "DOCTYPE" not in a["text"] for a in pages)
-    assert all(0 < a["first_token_s"] < a["elapsed_s"] for a in pages)
+    assert all(0 < a["first_token_s"] < a["elapsed_s"] for a in pages if streams)
     assert max(a["started_at"] for a in pages) < min(a["ended_at"] for a in pages)
     return done.json
 
@@ -82,10 +82,15 @@ def test_the_openai_dialect_on_vllm(workspace, vllm_server):
     assert deliver(workspace, lane)["runtime"]["preflight"]["echoes_prefill"] is False
 
 
-def test_the_openai_dialect_on_llama_cpp_finds_and_removes_the_echo(workspace, llama_server):
+@pytest.mark.parametrize("streams", [True, False])
+def test_the_openai_dialect_on_llama_cpp_which_echoes_unless_it_streams(
+    workspace, llama_server, streams
+):
     regex = {"regex_field": "grammar", "regex_syntax": "gbnf"}
     lane = write_lane(workspace, engine="openai", base_url=llama_server, **regex)
-    assert deliver(workspace, lane)["runtime"]["preflight"]["echoes_prefill"] is True
+    lane.write_text(lane.read_text() + f"extra_body.stream = {json.dumps(streams)}")
+    result = deliver(workspace, lane, streams=streams)
+    assert result["runtime"]["preflight"]["echoes_prefill"] is not streams
 
 
 @pytest.mark.parametrize(

@@ -183,11 +183,13 @@ class LlamaDialect(TokenizingDialect):
     def _choices(self, context: list[int], count: int, top_k: int) -> list[_Choice]:
         """Greedy steps from `context`, at least one and up to the first that goes unreported."""
         body = {"prompt": context, "n_probs": top_k, "return_tokens": True, **_GREEDY}
-        decoded = self.ask(_Decoded, "/completion", body | {"n_predict": count})
-        reported = zip(decoded.tokens, decoded.completion_probabilities, strict=False)
-        if choices := [c for _, c in takewhile(lambda pair: pair[0] == pair[1].id, reported)]:
+        decoded = if_known(lambda: self.ask(_Decoded, "/completion", body | {"n_predict": count}))
+        steps = (
+            zip(decoded.tokens, decoded.completion_probabilities, strict=False) if decoded else ()
+        )
+        if choices := [choice for _, choice in takewhile(lambda s: s[0] == s[1].id, steps)]:
             return choices
-        # A step that ends inside a character goes unreported, so have it end in a letter.
+        # A step that ends inside a character goes unreported, and one that begins there gets a 500.
         body |= {"n_predict": 1, "logit_bias": [[self._letter, 1e6]]}
         if choices := self.ask(_Decoded, "/completion", body).completion_probabilities:
             return choices
