@@ -2,7 +2,7 @@
 
 Each candidate runs on the real small model, one launch of the reference scores them all, and a
 Markdown table follows. Run it again on the same FOLDER to go on where it stopped. It needs the
-environments of `make test-engines`, and an hour on two cores.
+environments of `make test-engines`, and 40 minutes on two cores.
 """
 
 import argparse
@@ -52,6 +52,20 @@ def run_reference(folder, request, runs):
             scorer.score_run(run)
 
     run_into(folder, request, score)
+
+
+def gather(cells, folder, at_once):
+    write_ggufs(folder)
+    owed = [cell for cell in cells if not (folder / cell.name / "result.json").exists()]
+    with ThreadPoolExecutor(at_once) as pool:
+        list(pool.map(lambda cell: run_into(folder / cell.name, cell.request), owed))
+        jobs = [
+            pool.submit(run_reference, folder / f"reference-{name}", request, runs)
+            for name, request in references().items()
+            if (runs := [StoredRun(folder / c.name) for c in cells if c.reference == name])
+        ]
+        for job in jobs:
+            job.result()
 
 
 def refusals(run, reference):
@@ -109,22 +123,14 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=lambda text: Path(text).absolute())
     parser.add_argument("--jobs", type=int, default=2, help="lanes at once, of one thread each")
+    parser.add_argument("--table", action="store_true", help="only judge what FOLDER holds")
     parser.add_argument("--only", default="", help="the lanes whose names hold this")
     given = parser.parse_args()
     folder = given.folder
     folder.mkdir(parents=True, exist_ok=True)
-    write_ggufs(folder)
     cells = [cell for cell in candidates(folder) if given.only in cell.name]
-    owed = [cell for cell in cells if not (folder / cell.name / "result.json").exists()]
-    with ThreadPoolExecutor(given.jobs) as pool:
-        list(pool.map(lambda cell: run_into(folder / cell.name, cell.request), owed))
-        jobs = [
-            pool.submit(run_reference, folder / f"reference-{name}", request, runs)
-            for name, request in references().items()
-            if (runs := [StoredRun(folder / c.name) for c in cells if c.reference == name])
-        ]
-        for job in jobs:
-            job.result()
+    if not given.table:
+        gather(cells, folder, given.jobs)
     show_table(cells, folder)
 
 

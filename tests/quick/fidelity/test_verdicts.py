@@ -27,6 +27,7 @@ def codes(notes):
         (Run(settings=Q4, margins=LIKE_Q4, difference=None), "drifted"),
         (Run(settings=Q4, margins=LIKE_Q4 | {13: 25}, difference=0.33), "corrupted"),
         (Run(settings=BFLOAT16, margins={5: 8.7}), "corrupted"),
+        (Run(settings=BFLOAT16, margins=dict.fromkeys(range(0, 200, 5), 9)), "corrupted"),
         (Run(settings=BFLOAT16, difference=0.03), "drifted"),
         (Run(margins={5: 0.2}), "corrupted"),
         (Run(difference={7: 0.05}), "drifted"),

@@ -46,9 +46,10 @@ class Evidence:
             evidence.requests.append(request_key(attempt))
             if attempt.outcome != "engine_error":
                 grammar = grammars.get(attempt.task) if attempt.grammar else None
+                usable = not (has_logits or attempt.saw_nan)
                 fresh = Output(attempt, output_key(attempt), grammar)
                 output = evidence.outputs.setdefault(_identity(fresh), fresh)
-                output.logprobs = output.logprobs or (None if has_logits else attempt.logprobs)
+                output.logprobs = output.logprobs or (attempt.logprobs if usable else None)
         return evidence
 
     def steering(self) -> list[str]:

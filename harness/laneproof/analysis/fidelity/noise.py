@@ -33,7 +33,7 @@ CAPS: dict[Precision, dict[Signal, float]] = {
     "bfloat16": _limits(3.0, 0.03, 3.0, 0.08, 0.01),
     "8bit": _limits(3.0, 0.05, 3.0, 0.12, 0.01),
 }
-_HEADROOM = _limits(3, 3, 3, 1.5, 0)
+_HEADROOM = _limits(3, 3, 3, 1.3, 0)
 
 _DTYPES: dict[str, Precision] = {p: p for p in FLOORS}
 _QUANTIZED_ACTIVATIONS = re.compile(r"fp8|fp4|w\da[48]|int8")

@@ -12,10 +12,9 @@ from laneproof.printable import plural
 from laneproof.records.fidelity import NoiseFloor, Verdict
 from laneproof.records.result import Note
 
-# A lane that differs everywhere has a long tail of margins, which is still drift and no spike.
-_BROAD_SHARE, _BROAD_COUNT = 0.04, 8
-_TAIL_TO_MEDIAN = 15
-_NEVER_DRIFT_NATS = 10
+# A lane that overturns many near ties has a long tail of margins too, which is drift and no spike.
+_BROAD_SHARE, _BROAD_COUNT, _NEAR_TIE_NATS = 0.04, 8, 1.5
+_TAIL_TO_MEDIAN, _NEVER_DRIFT_NATS = 25, 15
 
 _MEANINGS: dict[Signal, str] = {
     "margin": "the worst margin is",
@@ -75,8 +74,9 @@ def decide(
 def _spikes(readings: Readings, floor: NoiseFloor) -> Iterator[Note]:
     free, bar = readings.free(), floor.limits["margin"]
     flips = [reading.margin for reading in free if reading.margin]
-    if len(flips) >= max(_BROAD_COUNT, _BROAD_SHARE * len(free)):
-        bar = max(bar, min(_TAIL_TO_MEDIAN * statistics.median(flips), _NEVER_DRIFT_NATS))
+    is_broad = len(flips) >= max(_BROAD_COUNT, _BROAD_SHARE * len(free))
+    if is_broad and (usual := statistics.median(flips)) <= _NEAR_TIE_NATS:
+        bar = max(bar, min(_TAIL_TO_MEDIAN * usual, _NEVER_DRIFT_NATS))
     if margins := [reading.margin for reading in readings.tokens if reading.margin > bar]:
         yield Note(
             code="margin",
