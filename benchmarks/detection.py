@@ -101,6 +101,10 @@ def leaves_top_5(ours, theirs, reference):
     return False
 
 
+def figure(level):
+    return "-" if level is None else f"{level:.2g}"
+
+
 def show_table(cells, folder):
     rows = defaultdict(list)
     for cell in cells:
@@ -112,7 +116,7 @@ def show_table(cells, folder):
     for row, trials in rows.items():
         verdicts = ", ".join(f"{n} {v}" for v, n in Counter(f.fidelity for f, _ in trials).items())
         levels = [
-            " / ".join(f"{found.signals[signal] or 0:.2g}" for found, _ in trials)
+            " / ".join(figure(found.signals[signal]) for found, _ in trials)
             for signal in ("margin", "mean_difference")
         ]
         refused = [f"{sum(by[m] for _, by in trials)}/{len(trials)}" for m in methods]

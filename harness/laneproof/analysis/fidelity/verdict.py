@@ -13,7 +13,7 @@ from laneproof.records.fidelity import NoiseFloor, Verdict
 from laneproof.records.result import Note
 
 # A lane that overturns many near ties has a long tail of margins too, which is drift and no spike.
-_BROAD_SHARE, _BROAD_COUNT, _NEAR_TIE_NATS = 0.04, 8, 1.5
+_BROAD_SHARE, _BROAD_COUNT, _NEAR_TIE_NATS = 0.1, 8, 1.5
 _TAIL_TO_MEDIAN, _NEVER_DRIFT_NATS = 25, 15
 
 _MEANINGS: dict[Signal, str] = {
