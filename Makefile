@@ -27,7 +27,7 @@ test: .venv/ready
 	$(BIN)/pytest --numprocesses auto tests/quick
 
 test-engines: .venv/ready .venv-embedded/ready .venv-vllm/ready .venv-llama/ready
-	$(BIN)/pytest --timeout 900 --durations 10 tests/engines
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup --timeout 900 --durations 10 tests/engines
 
 lint: .venv/ready
 	$(BIN)/ruff check .

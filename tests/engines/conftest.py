@@ -8,6 +8,22 @@ import pytest
 from support.engines import LLAMA_BIN, ROOT, SMALL_MODEL, VLLM_PYTHON, run_script, serving
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """vLLM on a CPU keeps to one core, so everything else runs beside it."""
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group("vllm" if "vllm" in item.nodeid else "others"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def one_thread_each():
+    """Threads that spin while they wait for a busy core are several times slower than one."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("OMP_NUM_THREADS", "1")
+        patch.setenv("LLAMA_ARG_THREADS", "1")
+        yield
+
+
 @pytest.fixture(scope="session")
 def models(tmp_path_factory):
     return tmp_path_factory.mktemp("models")
