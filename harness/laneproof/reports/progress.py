@@ -47,6 +47,8 @@ class ProgressDisplay(Observer):
         self._bar.update(self._job, description=visible(activity))
 
     def attempt(self, attempt: Attempt) -> None:
+        if attempt.request_number == 1:  # a new launch, perhaps of another lane
+            self._rejects, self._tokens, self._busy_s = 0, 0, 0.0
         if attempt.phase == "measured":
             self._busy_s += max(min(attempt.elapsed_s, attempt.ended_at - self._busy_until), 0)
             self._busy_until = max(self._busy_until, attempt.ended_at)
