@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from laneproof.analysis.rows import Row
-from laneproof.analysis.statistics import CONFIDENCE
+from laneproof.analysis.statistics import pass_rate_interval
 from laneproof.analysis.summary import result_of
 from laneproof.definitions.files import shown
 from laneproof.definitions.task import Task
@@ -57,7 +57,7 @@ class _Run:
             grammar=grammar.name if grammar else None,
             grammar_sha256=grammar.sha256 if grammar else None,
             metrics=result.metrics,
-            first_attempt_pass_interval=_interval(*counts),
+            first_attempt_pass_interval=pass_rate_interval(*counts),
             text_sha256=texts,
             token_sha256=tokens,
         )
@@ -75,18 +75,6 @@ def side_by_side(old_folder: Path, new_folder: Path) -> SideBySide:
             f"{name}: {note}" for note in _about_a_task(old.tasks[name], new.tasks[name], sides)
         ]
     return SideBySide(passed=status == "passed", status=status, tasks=tasks, notes=notes)
-
-
-def _interval(passes: int, trials: int) -> tuple[float, float] | None:
-    """Two-sided Clopper-Pearson."""
-    if not trials:
-        return None
-    from scipy.special import betaincinv
-
-    def lower(count: int) -> float:
-        return float(betaincinv(count, trials - count + 1, (1 - CONFIDENCE) / 2)) if count else 0.0
-
-    return lower(passes), 1 - lower(trials - passes)
 
 
 def _about_runs(old: _Run, new: _Run) -> Iterator[str]:

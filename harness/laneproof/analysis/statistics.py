@@ -19,13 +19,23 @@ def percentiles(values: list[float]) -> Percentiles | None:
 
 def pass_rate_lower_bound(passes: int, trials: int) -> float | None:
     """The one-sided Clopper-Pearson bound, which assumes independent trials."""
+    return _lowest_rate(passes, trials, 1 - CONFIDENCE) if trials else None
+
+
+def pass_rate_interval(passes: int, trials: int) -> tuple[float, float] | None:
+    """The two-sided Clopper-Pearson interval."""
     if not trials:
         return None
-    if not passes:
+    risk = (1 - CONFIDENCE) / 2
+    return _lowest_rate(passes, trials, risk), 1 - _lowest_rate(trials - passes, trials, risk)
+
+
+def _lowest_rate(count: int, trials: int, risk: float) -> float:
+    if not count:
         return 0.0
     from scipy.special import betaincinv
 
-    return float(betaincinv(passes, trials - passes + 1, 1 - CONFIDENCE))
+    return float(betaincinv(count, trials - count + 1, risk))
 
 
 def mean_interval(values: list[float]) -> tuple[float, float] | None:

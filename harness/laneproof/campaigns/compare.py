@@ -1,6 +1,5 @@
 """A candidate against a reference: the same requests on each, one lane at a time, and the audit."""
 
-import json
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -11,14 +10,13 @@ from laneproof.definitions.strictness import Strictness
 from laneproof.definitions.suite import Suite
 from laneproof.definitions.task_file import load_task, tagged
 from laneproof.errors import DefinitionError
-from laneproof.masking import MASK
 from laneproof.records.fidelity import Fidelity
 from laneproof.records.scores import output_key
 from laneproof.records.store import MANIFEST, RunStore, StoredRun, new_run_id
 from laneproof.running.attempts import Attempts
 from laneproof.running.audit import FIDELITY, audit, judge_stored, saved
 from laneproof.running.observer import Observer
-from laneproof.running.run import run_prepared
+from laneproof.running.run import refuse_masked_options, run_prepared
 from laneproof.running.scoring import Scorer
 from laneproof.running.setup import Setup
 
@@ -83,10 +81,7 @@ def compare_runs(
             f"{shown(other.folder)}: its suite, {lane.suite}, is not here; give --suite, "
             "or name a reference with audit --reference"
         )
-    if MASK in json.dumps(lane.lane_flags.options):
-        raise DefinitionError(
-            f"{shown(other.folder)}: a secret --option was not stored; give it again"
-        )
+    refuse_masked_options(other.folder, lane)
     return audit(candidate, lane, strictness, folder, observer, command, beside=reference)
 
 

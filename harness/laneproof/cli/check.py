@@ -57,7 +57,7 @@ def check(files: tuple[str, ...], as_json: bool, **flags: Any) -> Exit:
 
     result = checking.check(files, checking.CheckRequest(**options.nested(flags)))
     if as_json:
-        click.echo(result.model_dump_json(indent=2, ensure_ascii=True))
+        options.echo_json(result)
     else:
         show_check(console(), result)
     if result.error:

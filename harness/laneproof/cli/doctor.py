@@ -30,7 +30,7 @@ def doctor(as_json: bool, **flags: Any) -> Exit:
     with ProgressDisplay() as progress:
         found = examine(request, progress)
     if as_json:
-        click.echo(found.model_dump_json(indent=2, ensure_ascii=True))
+        options.echo_json(found)
     else:
         show_examination(console(), found)
     return _EXITS[found.status]

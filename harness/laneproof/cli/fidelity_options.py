@@ -50,7 +50,7 @@ def conclude(found: "Fidelity", as_json: bool) -> Exit:
     from laneproof.reports.fidelity_summary import show_fidelity
 
     if as_json:
-        click.echo(found.model_dump_json(indent=2, ensure_ascii=True))
+        options.echo_json(found)
     else:
         show_fidelity(console(), found)
     if found.error:

@@ -142,7 +142,7 @@ def _conclude(result: R, status: str, show: Callable[["Console", R], None], as_j
     from laneproof.reports.console import console
 
     if as_json:
-        click.echo(result.model_dump_json(indent=2, ensure_ascii=True))
+        options.echo_json(result)
     else:
         show(console(), result)
     return _EXITS.get(status, Exit.INCONCLUSIVE)

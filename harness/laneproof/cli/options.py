@@ -2,9 +2,12 @@
 
 import json
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
+
+if TYPE_CHECKING:
+    from pydantic import BaseModel
 
 C = TypeVar("C", bound=Callable[..., Any])
 
@@ -56,6 +59,11 @@ def option_value(text: str) -> object:
         return json.loads({"True": "true", "False": "false", "None": "null"}.get(text, text))
     except ValueError:
         return text
+
+
+def echo_json(document: "BaseModel") -> None:
+    """What `--json` prints: in ASCII, so that no model's text can act on a terminal."""
+    click.echo(document.model_dump_json(indent=2, ensure_ascii=True))
 
 
 COUNT = click.IntRange(min=1)

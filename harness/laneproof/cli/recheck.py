@@ -32,7 +32,7 @@ def recheck(run_dir: str, tasks: tuple[str, ...], suite: str | None, as_json: bo
     with ProgressDisplay() as progress:
         result = rechecking.recheck(Path(run_dir), suite, tasks, progress)
     if as_json:
-        click.echo(result.model_dump_json(indent=2, ensure_ascii=True))
+        options.echo_json(result)
     else:
         show_recheck(console(), result)
     if result.error:

@@ -180,7 +180,7 @@ def conclude(result: "Result", as_json: bool) -> Exit:
     from laneproof.reports.run_summary import show_result
 
     if as_json:
-        click.echo(result.model_dump_json(indent=2, ensure_ascii=True))
+        options.echo_json(result)
     else:
         show_result(console(), result)
     if result.error:

@@ -81,7 +81,12 @@ def _refuse_changes(folder: Path, stored: Definitions, setup: Setup) -> None:
             f"{shown(folder)}: cannot resume, for its definitions have changed: "
             f"{', '.join(changed[:8])}. Put them back, or start a new run"
         )
-    if MASK in json.dumps(setup.request.lane_flags.options):
+    refuse_masked_options(folder, setup.request)
+
+
+def refuse_masked_options(folder: Path, request: RunRequest) -> None:
+    """For a request that was read back from the run in `folder`."""
+    if MASK in json.dumps(request.lane_flags.options):
         raise DefinitionError(f"{shown(folder)}: a secret --option was not stored; give it again")
 
 

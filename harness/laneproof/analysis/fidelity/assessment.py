@@ -138,7 +138,7 @@ def _notes(
         yield Note(code="no_logprobs", message=said + how)
     rejected = [row for row in candidate.rows if row.measured and row.outcome == "rejected"]
     if passed and rejected:
-        codes = Counter(code for row in rejected for code in {f.code for f in row.failures})
+        codes = {failure.code for row in rejected for failure in row.failures}
         yield Note(
             code="models_failures",
             message=f"{plural(len(rejected), 'reject')} ({', '.join(sorted(codes))}): the model's "

@@ -38,7 +38,8 @@ class Reading:
 @dataclass
 class Readings:
     tokens: list[Reading] = field(default_factory=list)
-    unaudited: list[tuple[Output, str]] = field(default_factory=list)
+    unaudited: list[str] = field(default_factory=list)
+    """The reason for each output that was not."""
     unscored: int = 0
     """Outputs that stand only because the reference gave the same."""
 
@@ -54,7 +55,7 @@ def read(runs: Iterable[Evidence], scores: Scores, theirs: Mapping[str, Output])
         for identity, output in run.outputs.items():
             attempt, twin = output.attempt, theirs.get(identity)
             if attempt.token_ids is None:
-                readings.unaudited.append((output, "the engine gave no token ids"))
+                readings.unaudited.append("the engine gave no token ids")
                 continue
             scored = scores.get(output.key)
             try:
@@ -63,10 +64,10 @@ def read(runs: Iterable[Evidence], scores: Scores, theirs: Mapping[str, Output])
                 role: Role = "free" if twin and not output.grammar else "unjudged"
                 each = [Reading(output, index, role) for index in range(len(attempt.token_ids))]
                 readings.unscored += twin is not None
-                readings.unaudited += [] if twin else [(output, str(reason))]
+                readings.unaudited += [] if twin else [str(reason)]
             readings.tokens += _with_logprobs(each, output, scored, twin, steered=bool(steering))
             if attempt.finish_reason == "length" and len(each) < attempt.max_tokens:
-                readings.unaudited.append((output, "the engine cut it off before its budget"))
+                readings.unaudited.append("the engine cut it off before its budget")
     return readings
 
 

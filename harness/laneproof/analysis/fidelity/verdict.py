@@ -86,7 +86,7 @@ def _spikes(readings: Readings, floor: NoiseFloor) -> Iterator[Note]:
 
 
 def _gaps(readings: Readings, strictness: Strictness) -> Iterator[Note]:
-    for reason, count in Counter(reason for _, reason in readings.unaudited).items():
+    for reason, count in Counter(readings.unaudited).items():
         yield Note(code="unaudited", message=f"{plural(count, 'output')} not audited: {reason}")
     if (free := len(readings.free())) < strictness.min_free_tokens:
         yield Note(
