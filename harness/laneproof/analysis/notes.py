@@ -59,7 +59,7 @@ def _about_earlier_launches(manifest: Manifest) -> Iterator[tuple[str, str]]:
         if launch.error:
             yield launch.error.code, f"launch {launch.index} failed: {launch.error.message}"
         elif launch.ending != "finished":
-            how = "was interrupted" if launch.ending else "was cut off"
+            how = f"was {launch.ending or 'cut off'}"
             yield "resumed", f"launch {launch.index} {how}, and the run was resumed"
 
 

@@ -38,12 +38,14 @@ def _lowest_rate(count: int, trials: int, risk: float) -> float:
     return float(betaincinv(count, trials - count + 1, risk))
 
 
-def mean_interval(values: list[float]) -> tuple[float, float] | None:
+def mean_interval(
+    values: list[float], confidence: float = CONFIDENCE
+) -> tuple[float, float] | None:
     """Student's two-sided interval for the mean."""
     if len(values) < 2:
         return None
     from scipy.special import stdtrit
 
-    reach = float(stdtrit(len(values) - 1, (1 + CONFIDENCE) / 2))
+    reach = float(stdtrit(len(values) - 1, (1 + confidence) / 2))
     mean, half = statistics.fmean(values), reach * statistics.stdev(values) / math.sqrt(len(values))
     return mean - half, mean + half

@@ -13,6 +13,8 @@ from laneproof.records.result import Note, Runtime
 Verdict = Literal["identical", "faithful", "drifted", "corrupted", "inconclusive"]
 Signals = dict[Signal, float | None]
 
+ACCUSATIONS: tuple[Verdict, ...] = ("drifted", "corrupted")
+
 
 class Side(Record):
     run_dir: str

@@ -8,7 +8,7 @@ from laneproof.records.base import FORMAT_VERSION, Record
 from laneproof.records.preflight import Preflight
 from laneproof.worker.wire import EngineInfo
 
-Ending = Literal["finished", "interrupted", "failed"]
+Ending = Literal["finished", "stopped", "interrupted", "failed"]
 
 
 class Hardware(Record):
@@ -36,7 +36,8 @@ class Launch(Record):
     peak_gpu_memory_bytes: int | None = None
     ended_at: str | None = None
     ending: Ending | None = None
-    """None while it runs, and for ever if the harness was killed."""
+    """None while it runs, and for ever if the harness was killed. A campaign that has seen enough
+    leaves it "stopped"."""
     error: Problem | None = None
 
 

@@ -2,23 +2,26 @@
 
 import contextlib
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from laneproof.analysis.fidelity.assessment import assess
 from laneproof.analysis.fidelity.evidence import Evidence
 from laneproof.definitions.files import shown
+from laneproof.definitions.lane import Lane
 from laneproof.definitions.lane_file import load_lane
 from laneproof.definitions.plan import Plan
 from laneproof.definitions.request import Definitions, RunRequest
 from laneproof.definitions.strictness import Strictness
 from laneproof.definitions.suite import Suite
+from laneproof.definitions.task import Task
 from laneproof.errors import DefinitionError
 from laneproof.records import disk
-from laneproof.records.fidelity import Fidelity
+from laneproof.records.fidelity import ACCUSATIONS, Fidelity
 from laneproof.records.manifest import Launch
-from laneproof.records.store import MANIFEST, RunStore, StoredRun
+from laneproof.records.scores import output_key
+from laneproof.records.store import MANIFEST, RunStore, StoredRun, new_run_id
 from laneproof.running.attempts import Attempts
 from laneproof.running.identity import differences
 from laneproof.running.launches import Launcher
@@ -31,7 +34,6 @@ AUDITS = "audits"
 FIDELITY = "fidelity.json"
 
 _TOKENS_A_REQUEST = 64
-_ACCUSATIONS = ("drifted", "corrupted")
 
 
 @dataclass(frozen=True)
@@ -62,34 +64,62 @@ def audit(
     """`reference` names a lane. `beside` is a stored run of that lane, to compare with."""
     strictness, observer = strictness or Strictness(), observer or Observer()
     run, others = StoredRun(run_dir), [StoredRun(beside)] if beside else []
-    candidate = evidence_of(run)
-    setup = _setup(candidate, reference.in_its_suite())
-    manifest = setup.new_manifest(command)
-    folder = audit_dir or run.folder / AUDITS / manifest.run_id
-    audited = sum(output.attempt.tokens or 0 for output in candidate.outputs.values())
-
+    reference = reference.in_its_suite()
+    run.manifest()  # so that a folder which is no run is the first thing said
+    lane = load_lane(Suite.at(reference.suite), reference.lane, reference.lane_flags)
+    setup = reference_setup(reference, lane, [run])
+    folder = audit_dir or run.folder / AUDITS / new_run_id(lane.name)
     if (folder / MANIFEST).exists() or (folder / FIDELITY).exists():
         raise DefinitionError(f"{shown(folder)}: already holds a run; choose another folder")
 
+    def verdict(store: StoredRun) -> Fidelity:
+        return judge_stored(run, [store, *others], strictness)
+
+    def accuses(store: StoredRun) -> bool:
+        return verdict(store).fidelity in ACCUSATIONS
+
+    scored = score_runs([run], setup, folder, accuses, observer, command, own=others)
+    return saved(verdict(scored), scored.folder)
+
+
+def score_runs(
+    runs: Sequence[StoredRun],
+    setup: Setup,
+    folder: Path,
+    accuses: Callable[[StoredRun], bool],
+    observer: Observer,
+    command: Sequence[str] = (),
+    own: Sequence[StoredRun] = (),
+    done: Iterable[str] = (),
+) -> StoredRun:
+    """One launch of a reference, which scores `runs` and measures its own noise in `folder`.
+
+    `accuses` says whether the scores there so far speak against a lane. `own` are stored runs of
+    the reference itself, and `done` the keys of outputs that it need not score again.
+    """
+    manifest = setup.new_manifest(command)
+    distinct = {output_key(a): a.tokens or 0 for run in runs for a in run.attempts()}
+
     def score(attempts: Attempts, store: RunStore) -> None:
-        for other in others:
+        for other in own:
             _refuse_another_lane(other, attempts.launch)
         if not attempts.engine.info.capabilities.score:
             return
-        scorer, own = Scorer(attempts.engine, store, observer), _OwnOutput(attempts, observer)
-        for each in [run, *others]:
-            scorer.score_run(each)
+        scorer = Scorer(attempts.engine, store, observer, done)
+        for run in [*runs, *own]:
+            scorer.score_run(run)
+        noise = _OwnOutput(attempts, observer)
         for sample in (_AT_FIRST, _BEFORE_ACCUSING):
-            own.write_up_to(sample.tokens(audited))
+            noise.write_up_to(sample.tokens(sum(distinct.values())))
             scorer.score_run(store)
-            if judge_stored(run, [store, *others], strictness).fidelity not in _ACCUSATIONS:
+            if not accuses(store):
                 return
 
-    no_repeats = Work.left(setup.definitions, [])
+    work = Work.left(setup.definitions, [])
     with setup.judge() as judge, contextlib.closing(RunStore.create(folder, manifest)) as store:
         observer.say(f"Audit folder: {shown(store.folder)}")
-        Launcher(store, manifest, setup).run(no_repeats, judge, observer, score)
-    return saved(judge_stored(run, [store, *others], strictness), store.folder)
+        Launcher(store, manifest, setup).run(work, judge, observer, score)
+    return StoredRun(folder)
 
 
 def _refuse_another_lane(run: StoredRun, launch: Launch) -> None:
@@ -123,13 +153,19 @@ def saved(fidelity: Fidelity, folder: Path) -> Fidelity:
     return fidelity
 
 
-def _setup(candidate: Evidence, reference: RunRequest) -> Setup:
-    """The run's own prompts, without its validators: code that came with a run is never run."""
+def reference_setup(
+    request: RunRequest, lane: Lane, runs: Sequence[StoredRun], questions: Sequence[Task] = ()
+) -> Setup:
+    """The runs' own prompts, without their validators: code that came with a run is never run.
+
+    The reference first answers each case of the `questions` once.
+    """
     bare: dict[str, object] = {"validators": [], "pins": [], "grammar": None}
-    tasks = [task.model_copy(update=bare) for task in candidate.manifest.definitions.tasks]
-    lane = load_lane(Suite.at(reference.suite), reference.lane, reference.lane_flags)
-    plan = Plan(warmup_runs=0, repeats_of={task.name: 0 for task in tasks})
-    return Setup(reference, Definitions(lane=lane, tasks=tasks, plan=plan))
+    stored = (task for run in runs for task in run.manifest().definitions.tasks)
+    tasks = {task.name: task.model_copy(update=bare) for task in stored}
+    repeats = dict.fromkeys(tasks, 0) | {task.name: len(task.every_case()) for task in questions}
+    plan = Plan(warmup_runs=0, repeats_of=repeats)
+    return Setup(request, Definitions(lane=lane, tasks=[*tasks.values(), *questions], plan=plan))
 
 
 class _OwnOutput:

@@ -21,7 +21,7 @@ from laneproof.records.manifest import Launch, Manifest
 from laneproof.records.store import ENGINE_LOG, RunStore
 from laneproof.running.attempts import Attempts
 from laneproof.running.identity import differences, fingerprint_parts, hardware
-from laneproof.running.observer import Observer
+from laneproof.running.observer import Enough, Observer
 from laneproof.running.preflight import Needs, preflight
 from laneproof.running.repeats import Repeats, Work
 from laneproof.running.setup import Setup
@@ -53,15 +53,17 @@ class Launcher:
             with contextlib.closing(self._start(log, observer)) as engine:
                 observer.doing("preflight")
                 self._preflight(engine)
+                observer.launched(self._launch)
                 attempts = self._measure(engine, work, judge, observer)
                 if afterwards:
                     afterwards(attempts, self._store)
                 observer.doing("stopping the engine")
             refuse_survivors(log)
             self._update(ending="finished", ended_at=_now())
-        except KeyboardInterrupt:
+        except (Enough, KeyboardInterrupt) as cause:
+            ending = "stopped" if isinstance(cause, Enough) else "interrupted"
             with contextlib.suppress(StoreError):
-                self._update(ending="interrupted", ended_at=_now())
+                self._update(ending=ending, ended_at=_now())
         except LaneproofError as error:
             with contextlib.suppress(StoreError):
                 self._update(ending="failed", ended_at=_now(), error=Problem.of(error))

@@ -1,6 +1,11 @@
 """How a run says what it is doing, without printing."""
 
 from laneproof.records.attempt import Attempt
+from laneproof.records.manifest import Launch
+
+
+class Enough(Exception):
+    """Raised by an observer from `launched` or `attempt`, to end the launch with nothing amiss."""
 
 
 class Observer:
@@ -11,6 +16,9 @@ class Observer:
 
     def doing(self, activity: str) -> None:
         """What the run is now waiting for."""
+
+    def launched(self, launch: Launch) -> None:
+        """Called once the engine is identified and has passed preflight."""
 
     def progress(self, settled: int, total: int | None) -> None:
         """How many repeats are delivered or given up. A soak run has no total."""

@@ -23,11 +23,14 @@ _SHOWN_TOKENS = 4
 class Scorer:
     """Keeps the scores in the reference's own run. Identical outputs are scored once."""
 
-    def __init__(self, engine: Engine, store: RunStore, observer: Observer) -> None:
+    def __init__(
+        self, engine: Engine, store: RunStore, observer: Observer, done: Iterable[str] = ()
+    ) -> None:
+        """`done` are the keys that an earlier launch of this reference has scored."""
         self._engine, self._store, self._observer = engine, store, observer
         self._render = lru_cache(64)(engine.render)
         self._texts: dict[int, str] = {}
-        self._done: set[str] = set()
+        self._done = set(done)
 
     def score_run(self, run: StoredRun) -> None:
         if not self._engine.info.capabilities.score:

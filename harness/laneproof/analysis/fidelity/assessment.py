@@ -103,8 +103,8 @@ def _unfinished(candidate: Evidence, launches: list[Launch]) -> Iterator[Note]:
     for launch in launches:
         if launch.error:
             yield Note(code=launch.error.code, message=f"a run stopped: {launch.error.message}")
-        elif launch.ending == "interrupted":
-            yield Note(code="interrupted", message="a run was interrupted")
+        elif launch.ending in ("interrupted", "stopped"):
+            yield Note(code=launch.ending, message=f"a run was {launch.ending}")
 
 
 def _notes(

@@ -1,16 +1,19 @@
 """A stored run as an audit needs it: each distinct output once, and every attempt in brief."""
 
+import itertools
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Self
+from typing import Self, TypeVar
 
 from laneproof.analysis.rows import Row
 from laneproof.definitions.grammar import Grammar
 from laneproof.hashing import sha256_json
 from laneproof.records.attempt import Attempt
-from laneproof.records.manifest import Manifest
+from laneproof.records.manifest import Launch, Manifest
 from laneproof.records.scores import output_key
+
+R = TypeVar("R", Attempt, Launch)
 
 _MOVES_THE_CHOICE = re.compile(
     r"bias|penalty|bad_words|allowed_token|min_tokens|ignore_eos|temperature|samplers|mirostat|"
@@ -52,10 +55,28 @@ class Evidence:
                 output.logprobs = output.logprobs or (attempt.logprobs if usable else None)
         return evidence
 
+    @classmethod
+    def joined(cls, run_dir: str, runs: Sequence[tuple[Manifest, Iterable[Attempt]]]) -> Self:
+        """Runs of one lane, oldest first, as if they were the launches of a single run."""
+        launches: list[Launch] = []
+        attempts: list[Iterable[Attempt]] = []
+        for manifest, own in runs:
+            attempts.append(_renumbered(own, "launch", len(launches)))
+            launches += list(_renumbered(manifest.launches, "index", len(launches)))
+        tasks = {task.name: task for manifest, _ in runs for task in manifest.definitions.tasks}
+        last = runs[-1][0]
+        definitions = last.definitions.model_copy(update={"tasks": list(tasks.values())})
+        whole = last.model_copy(update={"definitions": definitions, "launches": launches})
+        return cls.of(run_dir, whole, itertools.chain(*attempts))
+
     def steering(self) -> list[str]:
         """The lane's extra request fields that change which token is chosen."""
         extra = self.manifest.definitions.lane.extra_body
         return [name for name, value in extra.items() if value and _MOVES_THE_CHOICE.search(name)]
+
+
+def _renumbered(records: Iterable[R], field: str, by: int) -> Iterator[R]:
+    return (r.model_copy(update={field: getattr(r, field) + by}) for r in records)
 
 
 def gives_logits(manifest: Manifest) -> bool:

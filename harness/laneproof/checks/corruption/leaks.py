@@ -33,7 +33,7 @@ _HEAD = 4
 
 def foreign_marker(scan: Scan) -> Iterator[Finding]:
     for found in markers_in(scan.text):
-        if found[0] != scan.output.marker:
+        if found[0] != scan.output.marker and found[0] not in scan.output.prompt:
             yield Finding(*found.span(), f"{found[0]} is the marker of another request")
 
 
