@@ -6,7 +6,7 @@ import os
 import re
 import secrets
 import threading
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Self, TypeVar
@@ -57,8 +57,9 @@ class StoredRun:
         except (ValueError, LookupError, TypeError) as error:
             raise DefinitionError(f"{shown(path)}: damaged: {_brief(error)}") from None
 
-    def attempts(self) -> Iterator[Attempt]:
-        return _lines(self.folder / ATTEMPTS, Attempt)
+    def attempts(self, only: Container[int] | None = None) -> Iterator[Attempt]:
+        """`only` picks some by their places, from 0, and saves parsing the others."""
+        return _lines(self.folder / ATTEMPTS, Attempt, only)
 
     def scores(self) -> Iterator[Scored]:
         """What this run's lane made of outputs, if it has served as a reference."""
@@ -66,17 +67,20 @@ class StoredRun:
         return _lines(path, Scored) if path.exists() else iter(())
 
 
-def _lines(path: Path, record: type[R]) -> Iterator[R]:
+def _lines(path: Path, record: type[R], only: Container[int] | None = None) -> Iterator[R]:
     """Every finished record. A last line that a crash cut short was never finished."""
     try:
         with path.open("rb") as file:
-            for number, line in enumerate(file, 1):
+            filled = ((number, line) for number, line in enumerate(file, 1) if not line.isspace())
+            for place, (number, line) in enumerate(filled):
+                if only is not None and place not in only:
+                    continue
                 try:
                     yield record.model_validate_json(line)
                 except ValidationError as error:
-                    if line.endswith(b"\n") and line.strip():
-                        place = f"{shown(path)}, line {number}"
-                        raise DefinitionError(f"{place}: damaged: {_brief(error)}") from None
+                    if line.endswith(b"\n"):
+                        where = f"{shown(path)}, line {number}"
+                        raise DefinitionError(f"{where}: damaged: {_brief(error)}") from None
     except OSError as error:
         raise DefinitionError(f"{shown(path)}: cannot be read: {error.strerror}") from None
 

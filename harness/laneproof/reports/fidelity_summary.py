@@ -29,21 +29,37 @@ _BEFORE, _AFTER = 28, 16
 
 
 def show_fidelity(out: Console, found: Fidelity) -> None:
-    lanes = found.candidate.runtime.lane
-    lanes += f" against {found.reference.runtime.lane}" if found.reference else ""
-    first, *others = [reason.message for reason in found.reasons] or [_PASSES[found.fidelity]]
+    first, *others = reasons_for(found)
     word = "INTERRUPTED" if found.interrupted else found.fidelity.upper()
-    out.print(line((word, _STYLES[found.fidelity]), f"  {lanes}: {first}"))
+    out.print(line((word, _STYLES[found.fidelity]), f"  {describe_pair(found)}: {first}"))
     show_facts(out, [("also", reason) for reason in others])
     show_facts(out, _tokens(found))
-    show_facts(out, [("candidate", _lane(found.candidate))])
-    if found.reference:
-        show_facts(out, [("reference", _lane(found.reference)), *_side_by_side(found)])
-    show_facts(out, [*_coverage(found), *_signals(found)])
+    show_facts(out, [*audit_facts(found), *_signals(found)])
     for note in found.notes:
         out.print(line(("  note       ", "yellow"), note.message))
     if found.saved_as:
         show_facts(out, [("evidence", shlex.quote(shown(Path(found.saved_as).parent)))])
+
+
+def describe_pair(found: Fidelity) -> str:
+    against = f" against {found.reference.runtime.lane}" if found.reference else ""
+    return found.candidate.runtime.lane + against
+
+
+def reasons_for(found: Fidelity) -> list[str]:
+    return [reason.message for reason in found.reasons] or [_PASSES[found.fidelity]]
+
+
+def audit_facts(found: Fidelity) -> Iterator[Fact]:
+    yield "candidate", _lane(found.candidate)
+    if found.reference:
+        yield "reference", _lane(found.reference)
+        yield from _side_by_side(found)
+    yield from _coverage(found)
+
+
+def nats(value: float | None) -> str:
+    return "-" if value is None else f"{value:.2g}" if value < 10 else f"{value:.0f}"
 
 
 def _lane(side: Side) -> str:
@@ -115,11 +131,8 @@ def _signals(found: Fidelity) -> Iterator[Fact]:
     def row(values: list[object]) -> str:
         return "".join(f"{value:<17}" for value in values).rstrip()
 
-    def figure(value: float | None) -> str:
-        return "-" if value is None else f"{value:.2g}" if value < 10 else f"{value:.0f}"
-
     yield "in nats", row(list(floor.limits))
-    yield "  lane", row([figure(value) for value in found.signals.values()])
-    yield "  ref.", row([figure(value) for value in floor.reference_signals.values()])
-    yield "  floor", row([*map(figure, floor.limits.values())])
+    yield "  lane", row([nats(value) for value in found.signals.values()])
+    yield "  ref.", row([nats(value) for value in floor.reference_signals.values()])
+    yield "  floor", row([*map(nats, floor.limits.values())])
     yield "", f"the floor is for {floor.precision}; a fault below it cannot be seen"

@@ -25,17 +25,17 @@ _GIB = 1 << 30
 def show_result(out: Console, result: Result) -> None:
     runtime, overall = result.runtime, result.metrics
     word = "INTERRUPTED" if result.interrupted else result.status.upper()
-    headline = _headline(overall, runtime.concurrency)
+    headline = describe_delivery(overall, runtime.concurrency)
     out.print(line((word, _STYLES[result.status]), f"  {runtime.lane}  {headline}"))
     show_facts(out, [("lane", describe_lane(runtime))])
-    figures = [*_figures(overall), *_memory(runtime)]
+    figures = [*figure_facts(overall), *memory_facts(runtime)]
     if len(result.tasks) == 1:
         ((name, task),) = result.tasks.items()
-        show_facts(out, [("task", name), *figures, *_findings(task)])
+        show_facts(out, [("task", name), *figures, *task_facts(task)])
     elif overall.all_attempt_decode_elapsed_s:
         show_facts(out, figures)
         _show_tasks(out, result)
-    show_facts(out, _timeline(result.timeline))
+    show_facts(out, timeline_facts(result.timeline))
     for note in result.notes:
         out.print(line(("  note       ", "yellow"), note.message))
     folder = shlex.quote(shown(Path(result.run_dir)))
@@ -53,12 +53,12 @@ def _show_tasks(out: Console, result: Result) -> None:
     width = max(map(len, result.tasks))
     for name, task in result.tasks.items():
         status = (f"{task.status:<10}", _STYLES[task.status])
-        headline = _headline(task.metrics, result.runtime.concurrency)
+        headline = describe_delivery(task.metrics, result.runtime.concurrency)
         out.print(line("  ", status, f" {name:<{width}}  {headline}"))
-        show_facts(out, [f for f in _findings(task) if f[0] != "hashes" or _varied(task)], 13)
+        show_facts(out, [f for f in task_facts(task) if f[0] != "hashes" or _varied(task)], 13)
 
 
-def _headline(m: Metrics, concurrency: int) -> str:
+def describe_delivery(m: Metrics, concurrency: int) -> str:
     delivered = f"{m.accepted_outputs}/{m.expected_outputs} delivered"
     if m.effective_accepted_output_tok_s is None:
         return delivered
@@ -74,7 +74,7 @@ def _known(*figures: tuple[float | None, str]) -> list[str]:
     return [template.format(value) for value, template in figures if value]
 
 
-def _figures(m: Metrics) -> Iterator[Fact]:
+def figure_facts(m: Metrics) -> Iterator[Fact]:
     if not m.judged_repeats:
         return
     speeds = _known(
@@ -101,13 +101,13 @@ def _figures(m: Metrics) -> Iterator[Fact]:
         yield "", "the repeats are one greedy request, which tests only repeatability"
 
 
-def _memory(runtime: Runtime) -> Iterator[Fact]:
+def memory_facts(runtime: Runtime) -> Iterator[Fact]:
     host, gpu = runtime.peak_memory_bytes or 0, runtime.peak_gpu_memory_bytes or 0
     if peaks := _known((host / _GIB, "{:.2f} GiB at most"), (gpu / _GIB, "{:.2f} GiB on GPUs")):
         yield "memory", ", ".join(peaks)
 
 
-def _timeline(windows: list[Window]) -> Iterator[Fact]:
+def timeline_facts(windows: list[Window]) -> Iterator[Fact]:
     for index, window in enumerate(windows):
         rate = _known((window.effective_wall_accepted_output_tok_s, "{:.1f} tok/s"))
         failed = window.rejected_attempts + window.engine_errors
@@ -119,7 +119,7 @@ def _varied(task: TaskResult) -> bool:
     return any(level.stable is False for level in task.stability.values())
 
 
-def _findings(task: TaskResult) -> Iterator[Fact]:
+def task_facts(task: TaskResult) -> Iterator[Fact]:
     if task.first_output is not None:
         yield "output", quote(task.first_output, 72)
     compared = {name: level for name, level in task.stability.items() if level.compared}
@@ -139,13 +139,13 @@ def _findings(task: TaskResult) -> Iterator[Fact]:
     if m.rejected_attempts or m.engine_errors:
         counts = [plural(m.rejected_attempts, "reject"), plural(m.engine_errors, "engine error")]
         said = " and ".join(count for count in counts if not count.startswith("0"))
-        yield "failing", f"{said}, at {_requests(m.failing_requests)}"
+        yield "failing", f"{said}, at {describe_requests(m.failing_requests)}"
     for example in task.examples:
         failure = example.failure
         yield "", f"{failure.code} x{m.failure_counts[failure.code]}: {failure.message}"
 
 
-def _requests(by_launch: dict[int, list[int]]) -> str:
+def describe_requests(by_launch: dict[int, list[int]]) -> str:
     parts = []
     for launch, numbers in by_launch.items():
         listed = ", ".join(map(str, numbers[:_MOST_LISTED]))
