@@ -26,6 +26,12 @@ class DefinitionError(LaneproofError):
     code = "bad_definition"
 
 
+class NewerFormatError(DefinitionError):
+    """A later laneproof wrote the file. Nothing is wrong with it."""
+
+    code = "newer_format"
+
+
 class EngineError(LaneproofError):
     """The engine crashed, hung or would not start. `log` holds the telling lines of its log."""
 

@@ -17,6 +17,7 @@ class Row:
     elapsed_s: float
     tokens: int | None
     task: str = ""
+    case: str | None = None
     phase: Phase = "measured"
     repeat_index: int = 0
     attempt_index: int = 0
@@ -53,6 +54,7 @@ class Row:
             elapsed_s=attempt.elapsed_s,
             tokens=attempt.tokens,
             task=attempt.task,
+            case=attempt.case,
             phase=attempt.phase,
             repeat_index=attempt.repeat_index,
             attempt_index=attempt.attempt_index,
