@@ -37,7 +37,7 @@ def compare(
 ) -> Fidelity:
     """The tasks and the plan are those of `candidate`. Without `probes`, the suite's are used."""
     strictness, observer = strictness or Strictness(), observer or Observer()
-    request = _with_probes(candidate.in_its_suite(), probes)
+    request = with_probes(candidate.in_its_suite(), probes)
     lane = reference.in_its_suite().model_dump(include={"lane", "lane_flags"}, exclude_unset=True)
     requests = request, RunRequest.model_validate({**request.given(), "lane_flags": {}, **lane})
     ours, theirs = (Setup(each, resolve(each)) for each in requests)
@@ -85,7 +85,7 @@ def compare_runs(
     return audit(candidate, lane, strictness, folder, observer, command, beside=reference)
 
 
-def _with_probes(request: RunRequest, probes: Sequence[str] | None) -> RunRequest:
+def with_probes(request: RunRequest, probes: Sequence[str] | None) -> RunRequest:
     """Each case of a probe runs once. `repeat` is for the tasks, or else for the short probes."""
     suite, repeat = Suite.at(request.suite), request.plan.repeat
     probes = tagged(suite, PROBE_TAG) if probes is None else probes

@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 
+from pydantic import Field
+
 from laneproof.hashing import sha256_json
 from laneproof.records.attempt import Attempt
 from laneproof.records.base import Record
@@ -20,6 +22,8 @@ class ScoredToken(Record):
     """False when the reference says only that it is no more than `logprob`."""
     rivals: list[Rival] = []
     """What the reference found likelier, best first, before any mask or penalty."""
+    runners_up: list[Rival] = Field(default=[], exclude_if=lambda rest: not rest)
+    """The rest of its top choices, where they were kept."""
 
 
 class Scored(Record):

@@ -24,13 +24,19 @@ class Scorer:
     """Keeps the scores in the reference's own run. Identical outputs are scored once."""
 
     def __init__(
-        self, engine: Engine, store: RunStore, observer: Observer, done: Iterable[str] = ()
+        self,
+        engine: Engine,
+        store: RunStore,
+        observer: Observer,
+        done: Iterable[str] = (),
+        *,
+        runners_up: bool = False,
     ) -> None:
         """`done` are the keys that an earlier launch of this reference has scored."""
         self._engine, self._store, self._observer = engine, store, observer
         self._render = lru_cache(64)(engine.render)
         self._texts: dict[int, str] = {}
-        self._done = set(done)
+        self._done, self._runners_up = set(done), runners_up
 
     def score_run(self, run: StoredRun) -> None:
         if not self._engine.info.capabilities.score:
@@ -48,21 +54,25 @@ class Scorer:
     def _score(self, key: str, prompt_ids: list[int], token_ids: list[int]) -> Scored:
         clock = time.perf_counter()
         scores = self._engine.score(prompt_ids, token_ids, TOP_K) if token_ids else []
-        ahead = [[(i, p) for i, p in score.top if p > score.logprob] for score in scores]
-        self._learn([*token_ids, *(i for rivals in ahead for i, _ in rivals)])
+        kept = [[(i, p) for i, p in s.top if self._runners_up or p > s.logprob] for s in scores]
+        self._learn([*token_ids, *(i for top in kept for i, _ in top)])
         tokens = [
             ScoredToken(
                 text=self._texts[token],
                 logprob=finite(score.logprob),
                 exact=score.exact,
-                rivals=[Rival(id=i, text=self._texts[i], logprob=finite(p)) for i, p in rivals],
+                rivals=[self._rival(i, p) for i, p in top if p > score.logprob],
+                runners_up=[self._rival(i, p) for i, p in top if p <= score.logprob and i != token],
             )
-            for token, score, rivals in zip(token_ids, scores, ahead, strict=True)
+            for token, score, top in zip(token_ids, scores, kept, strict=True)
         ]
         saw_nan = any(math.isnan(score.logprob) for score in scores)
         return Scored(
             key=key, tokens=tokens, saw_nan=saw_nan, elapsed_s=time.perf_counter() - clock
         )
+
+    def _rival(self, token: int, logprob: float) -> Rival:
+        return Rival(id=token, text=self._texts[token], logprob=finite(logprob))
 
     def _learn(self, token_ids: Iterable[int]) -> None:
         if new := sorted(set(token_ids) - self._texts.keys()):

@@ -72,8 +72,8 @@ def assess(
         coverage=_coverage(candidate, ours.readings),
         signals=ours.measured.levels(),
         noise_floor=floor,
-        first_divergence=first or (_suspect(flipped[0], scores) if flipped else None),
-        worst_tokens=[_suspect(reading, scores) for reading in worst],
+        first_divergence=first or (suspect(flipped[0], scores) if flipped else None),
+        worst_tokens=[suspect(reading, scores) for reading in worst],
         hash_agreement=agreement,
         settings_differences=side_by_side.settings_differences(candidate, beside) if beside else {},
         speed_ratio=side_by_side.speed_ratio(candidate, beside) if beside else None,
@@ -182,7 +182,7 @@ def _first_parting(
     return _in_context(output, index, _texts(other, scores)[index], margin, scores)
 
 
-def _suspect(reading: Reading, scores: Scores) -> TokenInContext:
+def suspect(reading: Reading, scores: Scores) -> TokenInContext:
     expected = reading.expected.text if reading.expected else None
     return _in_context(reading.output, reading.index, expected, reading.margin, scores)
 
