@@ -14,7 +14,7 @@ from typing import Self, TypeVar
 from pydantic import ValidationError
 
 from laneproof.definitions.files import shown
-from laneproof.errors import DefinitionError
+from laneproof.errors import DefinitionError, NewerFormatError
 from laneproof.records import disk
 from laneproof.records.attempt import Attempt
 from laneproof.records.base import FORMAT_VERSION, Record
@@ -36,26 +36,30 @@ def new_run_id(lane: str) -> str:
     return f"{datetime.now(UTC):%Y%m%dT%H%M%SZ}-{name}-{secrets.token_hex(3)}"
 
 
+def read_versioned(path: Path, record: type[R], what: str) -> R:
+    """`what` is what the file's folder would be, such as "a run"."""
+    try:
+        text = path.read_bytes()
+        version = json.loads(text)["format_version"]
+        if version > FORMAT_VERSION:
+            raise NewerFormatError(
+                f"{shown(path)}: format {version} is newer than this laneproof knows "
+                f"({FORMAT_VERSION}); upgrade laneproof to open it"
+            )
+        return record.model_validate_json(text)
+    except OSError as error:
+        reason = f"{path.name}: {error.strerror}"
+        raise DefinitionError(f"{shown(path.parent)}: not {what} ({reason})") from None
+    except (ValueError, LookupError, TypeError) as error:
+        raise DefinitionError(f"{shown(path)}: damaged: {_brief(error)}") from None
+
+
 class StoredRun:
     def __init__(self, folder: Path) -> None:
         self.folder = folder.absolute()
 
     def manifest(self) -> Manifest:
-        path = self.folder / MANIFEST
-        try:
-            text = path.read_bytes()
-            version = json.loads(text)["format_version"]
-            if version > FORMAT_VERSION:
-                raise DefinitionError(
-                    f"{shown(path)}: format {version} is newer than this laneproof knows "
-                    f"({FORMAT_VERSION}); upgrade laneproof to open it"
-                )
-            return Manifest.model_validate_json(text)
-        except OSError as error:
-            reason = f"{MANIFEST}: {error.strerror}"
-            raise DefinitionError(f"{shown(self.folder)}: not a run ({reason})") from None
-        except (ValueError, LookupError, TypeError) as error:
-            raise DefinitionError(f"{shown(path)}: damaged: {_brief(error)}") from None
+        return read_versioned(self.folder / MANIFEST, Manifest, "a run")
 
     def attempts(self, only: Container[int] | None = None) -> Iterator[Attempt]:
         """`only` picks some by their places, from 0, and saves parsing the others."""
