@@ -84,16 +84,18 @@ def read_lane_file(path: Path) -> LaneFile:
     return parse(LaneFile, read_toml(path), shown(path))
 
 
-def load_lane(suite: Suite, reference: str | None, flags: LaneFile) -> Lane:
-    """Parents, the lane, the tables of its mode, then `flags`."""
+def load_lane(
+    suite: Suite, reference: str | None, flags: LaneFile, *over: tuple[Path, LaneFile]
+) -> Lane:
+    """Parents, the lane, the tables of its mode, `flags`, then what other files lay `over` it."""
     chain = _chain(suite, suite.find("lane", reference)) if reference else []
     files = [_Layer(suite, file, path) for path, file in chain]
-    last = _Layer(suite, flags, None)
-    settings: dict[str, Any] = reduce(merged, (layer.settings() for layer in [*files, last]))
+    last = [_Layer(suite, flags, None), *(_Layer(suite, file, path) for path, file in over)]
+    settings: dict[str, Any] = reduce(merged, (layer.settings() for layer in [*files, *last]))
     mode = settings.get("mode")
     overlays: list[tuple[_Layer, Overlay]] = [(layer, layer.file) for layer in files]
     overlays += [(layer, layer.file.modes[mode]) for layer in files if mode in layer.file.modes]
-    overlays.append((last, flags))
+    overlays += [(layer, layer.file) for layer in last]
     steps = [layer.step(overlay) for layer, overlay in overlays]
     settings["environment"] = [step for step in steps if step != EnvironmentStep()]
     settings["options"] = reduce(merged, (overlay.options for _, overlay in overlays))

@@ -68,9 +68,10 @@ class Measured:
 
     def beyond(self, limits: dict[Signal, float]) -> list[Signal]:
         """A mean must clear its limit by two standard errors, so that no one token decides it."""
-        return [s for s in SIGNALS if (self.level(s) or 0) - 2 * self._error(s) > limits[s]]
+        return [s for s in SIGNALS if (self.level(s) or 0) - 2 * self.error(s) > limits[s]]
 
-    def _error(self, signal: Signal) -> float:
+    def error(self, signal: Signal) -> float:
+        """The standard error of a mean."""
         values = self.values[signal]
         if not (signal.startswith("mean") and values):
             return 0.0

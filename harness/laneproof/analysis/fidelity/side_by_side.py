@@ -75,14 +75,14 @@ def settings_differences(candidate: Evidence, reference: Evidence) -> dict[str, 
     launches = candidate.manifest.last_started(), reference.manifest.last_started()
     if not (launches[0] and launches[1]):
         return {}
-    ours, theirs = (dict(_flat(launch.fingerprint_parts)) for launch in launches if launch)
+    ours, theirs = (dict(flat(launch.fingerprint_parts)) for launch in launches if launch)
     names = dict.fromkeys([*ours, *theirs])
     return {n: (ours.get(n), theirs.get(n)) for n in names if ours.get(n) != theirs.get(n)}
 
 
-def _flat(table: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def flat(table: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for key, value in table.items():
         if isinstance(value, dict):
-            yield from _flat(value, f"{prefix}{key}.")
+            yield from flat(value, f"{prefix}{key}.")
         else:
             yield prefix + key, value
