@@ -4,18 +4,31 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from laneproof.api import compare, promote, run
     from laneproof.checks.output import Output
     from laneproof.checks.validator import validator
     from laneproof.errors import LaneproofError
     from laneproof.records.validation import Failure
 
 __version__ = "0.1.0"
-__all__ = ["Failure", "LaneproofError", "Output", "__version__", "validator"]
+__all__ = [
+    "Failure",
+    "LaneproofError",
+    "Output",
+    "__version__",
+    "compare",
+    "promote",
+    "run",
+    "validator",
+]
 
 _HOMES = {
     "Failure": "records.validation",
     "LaneproofError": "errors",
     "Output": "checks.output",
+    "compare": "api",
+    "promote": "api",
+    "run": "api",
     "validator": "checks.validator",
 }
 

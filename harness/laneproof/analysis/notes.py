@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from laneproof.analysis.patterns import patterns
 from laneproof.analysis.rows import Row, by_repeat
 from laneproof.analysis.soak import expected_repeats
 from laneproof.definitions.request import Definitions
@@ -19,6 +20,7 @@ def notes(manifest: Manifest, rows: Sequence[Row]) -> list[Note]:
         *about_the_launches(manifest),
         *_about_requests(manifest, rows),
         *_about_rejects(rows),
+        *_about_patterns(manifest, rows),
     ]
     for task in manifest.definitions.tasks:
         own = [row for row in rows if row.task == task.name]
@@ -94,6 +96,14 @@ def _about_rejects(rows: Sequence[Row]) -> Iterator[tuple[str, str]]:
             "warmup_rejected",
             f"{count} rejected, and left out of the figures: {', '.join(codes)}",
         )
+
+
+def _about_patterns(manifest: Manifest, rows: Sequence[Row]) -> Iterator[tuple[str, str]]:
+    for launch in manifest.launches:
+        own = [row for row in rows if row.launch == launch.index and row.measured]
+        failed = {row.request_number for row in own if row.outcome != "accepted"}
+        where = f"in launch {launch.index}, " if manifest.launches[1:] else ""
+        yield from ((note.code, where + note.message) for note in patterns(own, failed))
 
 
 def _about_a_task(

@@ -42,7 +42,7 @@ def _fits(
     by_phase = Counter(number % period for number in failed)
     commonest = [phase for phase, hits in by_phase.most_common(_MOST_PHASES) if hits > 1]
     hits, places, starts = 0, 0, []
-    # Counting is the slow part. In a long run, each phase has very nearly its share of the requests.
+    # Counting is the slow part. In a long run, each phase has very nearly its share.
     asked_at = Counter(n % period for n in asked) if commonest and len(asked) < 4096 else None
     for series, phase in enumerate(commonest, 1):
         hits += by_phase[phase]

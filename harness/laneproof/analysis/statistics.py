@@ -22,6 +22,11 @@ def pass_rate_lower_bound(passes: int, trials: int) -> float | None:
     return _lowest_rate(passes, trials, 1 - CONFIDENCE) if trials else None
 
 
+def repeats_to_show(rate: float) -> int:
+    """The fewest trials that, all passing, show this pass rate."""
+    return math.ceil(math.log(1 - CONFIDENCE) / math.log(rate))
+
+
 def pass_rate_interval(passes: int, trials: int) -> tuple[float, float] | None:
     """The two-sided Clopper-Pearson interval."""
     if not trials:

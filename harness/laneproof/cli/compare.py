@@ -9,7 +9,13 @@ import click
 from laneproof.cli import options
 from laneproof.cli.exits import Exit
 from laneproof.cli.fidelity_options import STRICTNESS_OPTIONS, conclude, take_strictness
-from laneproof.cli.lane_options import LANE_OPTIONS, MODES, request_from
+from laneproof.cli.lane_options import (
+    CANDIDATES_OWN,
+    LANE_OPTIONS,
+    REFERENCE_MODE,
+    reference_request,
+    request_from,
+)
 from laneproof.cli.options import COUNT, setting
 
 _EXAMPLES = """\b
@@ -19,7 +25,6 @@ Examples:
   laneproof compare small-embedded small-embedded --patch faults:stale_input
   laneproof compare runs/graph runs/eager
 """
-_CANDIDATES_OWN = ("lane_flags__mode", "lane_flags__patch", "lane_flags__cache_root")
 
 _WHAT_TO_RUN = options.together(
     setting("--task", "tasks", "A task's name or file. Repeatable.", multiple=True, metavar="TASK"),
@@ -47,7 +52,7 @@ _WHAT_TO_RUN = options.together(
         "Through the model's chat template, or as written.",
         type=click.Choice(["chat", "raw"]),
     ),
-    click.option("--reference-mode", type=MODES, help="The reference's mode."),
+    REFERENCE_MODE,
     click.option(
         "--run-dir", type=Path, metavar="DIR", help="For both runs.  [default: runs/<id>]"
     ),
@@ -75,8 +80,7 @@ def compare(
     from laneproof.reports.progress import ProgressDisplay
 
     strictness, command = take_strictness(flags), ["laneproof", *sys.argv[1:]]
-    shared = {name: value for name, value in flags.items() if name not in _CANDIDATES_OWN}
-    theirs = request_from(**shared, lane_flags__mode=reference_mode)
+    theirs = reference_request(flags, reference_mode)
     stored = {_is_a_run(candidate), _is_a_run(reference)}
     if stored == {True, False}:
         raise click.UsageError("give two lanes or two runs; for a run and a lane, use audit")
@@ -84,7 +88,7 @@ def compare(
         rest = strictness, run_dir, progress, command
         if True in stored:
             asks = probes or theirs.given().keys() - {"suite", "lane_flags"}
-            if asks or any(flags[name] for name in _CANDIDATES_OWN):
+            if asks or any(flags[name] for name in CANDIDATES_OWN):
                 raise click.UsageError(
                     "a stored run's tasks and candidate cannot be changed by flags"
                 )

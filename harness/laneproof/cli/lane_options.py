@@ -75,6 +75,16 @@ LANE_OPTIONS = options.together(
 )
 
 
+REFERENCE_MODE = click.option("--reference-mode", type=MODES, help="The reference's mode.")
+CANDIDATES_OWN = ("lane_flags__mode", "lane_flags__patch", "lane_flags__cache_root")
+
+
+def reference_request(flags: dict[str, Any], mode: str | None) -> "RunRequest":
+    """Where a command has two lanes, the flags that are not the candidate's own apply to both."""
+    shared = {name: value for name, value in flags.items() if name not in CANDIDATES_OWN}
+    return request_from(**shared, lane_flags__mode=mode)
+
+
 def request_from(extra_options: tuple[str, ...], **settings: Any) -> "RunRequest":
     from laneproof.definitions.request import RunRequest
 

@@ -15,11 +15,16 @@ from laneproof.cli.check import check
 from laneproof.cli.compare import compare
 from laneproof.cli.doctor import doctor
 from laneproof.cli.exits import FOR_ERRORS, Exit
+from laneproof.cli.export import export
 from laneproof.cli.grammar import grammar
 from laneproof.cli.init import init
 from laneproof.cli.list import list_
+from laneproof.cli.promote import promote
 from laneproof.cli.recheck import recheck
+from laneproof.cli.report import report
 from laneproof.cli.run import run
+from laneproof.cli.status import status
+from laneproof.cli.sweep import sweep
 from laneproof.errors import LaneproofError
 
 
@@ -33,7 +38,22 @@ def cli() -> None:
     """
 
 
-for command in (run, audit, compare, doctor, check, recheck, grammar, init, list_):
+for command in (
+    run,
+    audit,
+    compare,
+    promote,
+    status,
+    sweep,
+    doctor,
+    check,
+    recheck,
+    report,
+    export,
+    grammar,
+    init,
+    list_,
+):
     cli.add_command(command)
 
 

@@ -69,6 +69,9 @@ def echo_json(document: "BaseModel") -> None:
 COUNT = click.IntRange(min=1)
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
+ledger = click.option(
+    "--ledger", metavar="DIR", help="[default: $LANEPROOF_LEDGER, or ledger/ in the suite]"
+)
 suite = setting(
     "--suite", "suite", "Your suite's folder.  [default: $LANEPROOF_SUITE, or .]", metavar="DIR"
 )

@@ -18,7 +18,7 @@ def derived(task: Task, kind: str, **changes: object) -> Task:
 
 def origin(name: str) -> str:
     """The name of the task that the one so named was made from, or else its own."""
-    return name.rpartition(_SEPARATOR)[0] or name
+    return name.partition(_SEPARATOR)[0]
 
 
 def varied(task: Task, kind: str = "varied") -> Task:

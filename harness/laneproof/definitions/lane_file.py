@@ -88,7 +88,7 @@ def load_lane(
     suite: Suite, reference: str | None, flags: LaneFile, *over: tuple[Path, LaneFile]
 ) -> Lane:
     """Parents, the lane, the tables of its mode, `flags`, then what other files lay `over` it."""
-    chain = _chain(suite, suite.find("lane", reference)) if reference else []
+    chain = lane_chain(suite, suite.find("lane", reference)) if reference else []
     files = [_Layer(suite, file, path) for path, file in chain]
     last = [_Layer(suite, flags, None), *(_Layer(suite, file, path) for path, file in over)]
     settings: dict[str, Any] = reduce(merged, (layer.settings() for layer in [*files, *last]))
@@ -112,7 +112,7 @@ def merged(under: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
     return result
 
 
-def _chain(suite: Suite, path: Path) -> list[tuple[Path, LaneFile]]:
+def lane_chain(suite: Suite, path: Path) -> list[tuple[Path, LaneFile]]:
     """The lane and its ancestors, eldest first."""
     chain = [(path, read_lane_file(path))]
     while (parent := chain[0][1].extends) is not None:

@@ -1,12 +1,13 @@
 """Writes that a crash or a full disk cannot leave half done."""
 
 import contextlib
+import fcntl
 import os
 from collections.abc import Iterator
 from pathlib import Path
 
 from laneproof.definitions.files import shown
-from laneproof.errors import StoreError
+from laneproof.errors import DefinitionError, StoreError
 
 
 @contextlib.contextmanager
@@ -17,14 +18,31 @@ def writing(path: Path) -> Iterator[None]:
         raise StoreError(f"{shown(path)}: cannot be written: {error.strerror}") from None
 
 
-def replace(path: Path, text: str, *, durable: bool = True) -> None:
+@contextlib.contextmanager
+def locked(folder: Path, *, wait: bool = False) -> Iterator[None]:
+    """Makes the folder if need be, and keeps any other laneproof out until the block ends."""
+    with writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        fd = os.open(folder, os.O_RDONLY)
+    try:
+        try:
+            fcntl.flock(fd, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+        except BlockingIOError:
+            raise DefinitionError(f"{shown(folder)}: another laneproof is using it") from None
+        yield
+        os.fsync(fd)
+    finally:
+        os.close(fd)
+
+
+def replace(path: Path, text: str | bytes, *, durable: bool = True) -> None:
     """Afterwards the file holds all of `text`, or just what it held before."""
     draft = path.with_name(f".{path.name}.{os.getpid()}.tmp")
     with writing(path):
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             with draft.open("wb") as file:
-                file.write(text.encode())
+                file.write(text.encode() if isinstance(text, str) else text)
                 if durable:
                     file.flush()
                     os.fsync(file.fileno())

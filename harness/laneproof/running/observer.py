@@ -25,3 +25,25 @@ class Observer:
 
     def attempt(self, attempt: Attempt) -> None:
         """Called once the attempt is on disk."""
+
+
+class Relay(Observer):
+    """Passes everything on. Subclass it to listen in."""
+
+    def __init__(self, observer: Observer) -> None:
+        self._observer = observer
+
+    def say(self, message: str) -> None:
+        self._observer.say(message)
+
+    def doing(self, activity: str) -> None:
+        self._observer.doing(activity)
+
+    def launched(self, launch: Launch) -> None:
+        self._observer.launched(launch)
+
+    def progress(self, settled: int, total: int | None) -> None:
+        self._observer.progress(settled, total)
+
+    def attempt(self, attempt: Attempt) -> None:
+        self._observer.attempt(attempt)

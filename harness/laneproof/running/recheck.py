@@ -48,7 +48,7 @@ def recheck(
     with JudgeProcess(today.definitions.tasks, today.definitions.lane.model) as judge:
         if (launch := manifest.last_started()) and launch.engine:
             judge.learn_special_tokens(launch.engine.special_tokens)
-        pairs = _judged_again(run, today.definitions.tasks, judge, observer or Observer())
+        pairs = judged_again(run, today.definitions.tasks, judge, observer or Observer())
         result, changes = revise(manifest, today, pairs, str(run.folder))
     now = datetime.now(UTC)
     path = run.folder / RECHECKS / f"{now:%Y%m%dT%H%M%SZ}-{secrets.token_hex(3)}.json"
@@ -77,7 +77,7 @@ def _manifest_today(manifest: Manifest, tasks: list[Task]) -> Manifest:
     return manifest.model_copy(update={"definitions": definitions, "launches": launches})
 
 
-def _judged_again(
+def judged_again(
     run: StoredRun, tasks: list[Task], judge: JudgeProcess, observer: Observer
 ) -> Iterator[tuple[Attempt, Attempt]]:
     known = {(task.name, case and case.id) for task in tasks for case in task.every_case()}

@@ -8,13 +8,14 @@ from dataclasses import dataclass
 
 from laneproof.analysis.rows import Row, by_repeat, is_settled
 from laneproof.analysis.soak import expected_repeats, time_left_s
+from laneproof.definitions.plan import LOGPROB_CASES
 from laneproof.definitions.request import Definitions
 from laneproof.records.attempt import Attempt
 from laneproof.running.attempts import Abandoned, Attempts, Ready
 from laneproof.running.observer import Observer
 
 _ABANDON_WAIT_S = 15
-_LOGPROB_CASES, _LOGPROB_TOKENS = 8, 128
+_LOGPROB_TOKENS = 128
 
 Job = tuple[Ready, int, int]
 """A task, a repeat, and the attempts that the repeat has used."""
@@ -37,7 +38,7 @@ class Work:
         logprobs = {
             task.name: [
                 index
-                for index in range(min(len(task.every_case()), plan.repeats(task), _LOGPROB_CASES))
+                for index in range(min(len(task.every_case()), plan.repeats(task), LOGPROB_CASES))
                 if plan.logprobs and (task.name, index) not in gathered
             ]
             for task in definitions.tasks

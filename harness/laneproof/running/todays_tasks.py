@@ -10,7 +10,7 @@ from laneproof.definitions.filling import MARKER, argument_slots, uses, values_o
 from laneproof.definitions.request import RunRequest
 from laneproof.definitions.suite import BUILT_IN, Suite
 from laneproof.definitions.task import Case, Task
-from laneproof.definitions.task_file import load_task
+from laneproof.definitions.task_file import TaskFlags, load_task
 from laneproof.errors import DefinitionError, suggestion
 from laneproof.records.manifest import Manifest
 
@@ -50,7 +50,7 @@ def todays_tasks(manifest: Manifest, suite: str | None, given: Sequence[str]) ->
                     f'the run\'s task "{task.name}" is no longer to be found; name the folder of '
                     "its suite with --suite, or its file with --task"
                 )
-        found.append(_today(task, home, reference, request))
+        found.append(todays_task(task, home, reference, request.task_flags))
     return found
 
 
@@ -68,9 +68,9 @@ def _by_stored_name(given: Sequence[str], names: list[str]) -> dict[str, str]:
     return chosen
 
 
-def _today(stored: Task, suite: Suite, reference: str, request: RunRequest) -> TodaysTask:
+def todays_task(stored: Task, suite: Suite, reference: str, given: TaskFlags) -> TodaysTask:
     # The files that these two flags named may be gone, and their contents are on record anyway.
-    flags = request.task_flags.model_copy(update=dict.fromkeys(_FILE_FLAGS))
+    flags = given.model_copy(update=dict.fromkeys(_FILE_FLAGS))
     today, path = load_task(suite, reference, flags), suite.find("task", reference)
     cases = {case.id: case for case in today.cases}
     changes = {name: getattr(today, name) for name in JUDGES}
@@ -84,7 +84,7 @@ def _today(stored: Task, suite: Suite, reference: str, request: RunRequest) -> T
                 f"holds no value{f' in case {case.id}' if case else ''}; start a new run"
             )
     parts = ["prompt", "system_prompt"]
-    parts += (part for part in _FILE_FLAGS if getattr(request.task_flags, part) is None)
+    parts += (part for part in _FILE_FLAGS if getattr(given, part) is None)
     different = [part for part in parts if getattr(stored, part) != getattr(today, part)]
     return TodaysTask(task, path, [*different, *_changed_cases(stored.cases, cases)])
 

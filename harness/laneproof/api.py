@@ -1,0 +1,175 @@
+"""`run`, `compare` and `promote` for a test suite. They print nothing and never exit.
+
+A mistake in a definition raises `LaneproofError`. Whatever an engine does is in the result.
+"""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+from laneproof.campaigns import compare as comparing
+from laneproof.campaigns.promotion.conduct import conduct
+from laneproof.campaigns.promotion.plan import prepare
+from laneproof.campaigns.promotion.request import PromotionRequest
+from laneproof.definitions.base import parse
+from laneproof.definitions.policy import Policy
+from laneproof.definitions.request import RunRequest
+from laneproof.definitions.strictness import Strictness
+from laneproof.records.fidelity import Fidelity
+from laneproof.records.promotion import Promotion
+from laneproof.records.result import Result
+from laneproof.running import run as running
+from laneproof.running.observer import Observer
+
+Name = str | os.PathLike[str]
+"""A name in the suite, or a path."""
+Names = Name | Sequence[Name]
+Table = Mapping[str, Any]
+"""Keys and values as a TOML file would have them."""
+
+_PLACE = "the arguments"
+
+
+class _Verdict:
+    """True only if it passed, so that a bare `assert` cannot let a failure through."""
+
+    def __bool__(self) -> bool:
+        return bool(vars(self)["passed"])
+
+
+class RunResult(_Verdict, Result):
+    def __repr__(self) -> str:
+        done, cause = (
+            self.metrics,
+            self.error.message if self.error else self.metrics.failure_counts,
+        )
+        delivered = f"{done.accepted_outputs}/{done.expected_outputs} delivered"
+        return f"<{self.status}: {delivered}{f', {cause}' if cause else ''}; see {self.run_dir}>"
+
+
+class Comparison(_Verdict, Fidelity):
+    def __repr__(self) -> str:
+        return f"<{'; '.join([self.fidelity, *(r.message for r in self.reasons)])}>"
+
+
+class PromotionResult(_Verdict, Promotion):
+    def __repr__(self) -> str:
+        return f"<{'; '.join([self.decision, *(r.message for r in self.reasons)])}>"
+
+
+def run(
+    lane: Name,
+    tasks: Names,
+    *,
+    repeat: int | None = None,
+    retry_until_pass: int | None = None,
+    lane_changes: Table | None = None,
+    task_changes: Table | None = None,
+    plan: Table | None = None,
+    suite: Name | None = None,
+    run_dir: Name | None = None,
+    observer: Observer | None = None,
+) -> RunResult:
+    """As `laneproof run`. `plan` holds its other flags, such as `concurrency` and `warmup_runs`."""
+    counts = _given(repeat=repeat, retry_until_pass=retry_until_pass)
+    request = _request(
+        lane,
+        lane_changes,
+        suite,
+        tasks=_names(tasks),
+        task_flags=task_changes,
+        plan={**(plan or {}), **counts},
+    )
+    return _returned(RunResult, running.run(request, _path(run_dir), observer))
+
+
+def compare(
+    candidate: Name,
+    reference: Name,
+    tasks: Names = (),
+    *,
+    repeat: int | None = None,
+    probes: Names | None = None,
+    exact: bool = False,
+    lane_changes: Table | None = None,
+    reference_changes: Table | None = None,
+    task_changes: Table | None = None,
+    plan: Table | None = None,
+    strictness: Table | None = None,
+    suite: Name | None = None,
+    run_dir: Name | None = None,
+    observer: Observer | None = None,
+) -> Comparison:
+    """As `laneproof compare`. `lane_changes` apply to the candidate alone."""
+    plan = {**(plan or {}), **_given(repeat=repeat)}
+    ours = _request(
+        candidate, lane_changes, suite, tasks=_names(tasks), task_flags=task_changes, plan=plan
+    )
+    theirs = _request(reference, reference_changes, suite)
+    limits = parse(Strictness, {"exact": exact, **(strictness or {})}, "strictness")
+    chosen = None if probes is None else _names(probes)
+    found = comparing.compare(ours, theirs, chosen, limits, _path(run_dir), observer)
+    return _returned(Comparison, found)
+
+
+def promote(
+    lane: Name,
+    reference: Name,
+    tasks: Names = (),
+    *,
+    policy: Name | Table | None = None,
+    override: str | None = None,
+    lane_changes: Table | None = None,
+    reference_changes: Table | None = None,
+    ledger: Name | None = None,
+    suite: Name | None = None,
+    run_dir: Name | None = None,
+    observer: Observer | None = None,
+) -> PromotionResult:
+    """As `laneproof promote`. `policy` is a file, or its keys."""
+    request = PromotionRequest(
+        candidate=_request(lane, lane_changes, suite, tasks=_names(tasks)),
+        reference=_request(reference, reference_changes, suite),
+        **_given(
+            policy=parse(Policy, dict(policy), "policy") if isinstance(policy, Mapping) else policy,
+            ledger=ledger,
+        ),
+    )
+    return _returned(PromotionResult, conduct(prepare(request, _path(run_dir)), observer, override))
+
+
+def _request(lane: Name, changes: Table | None, suite: Name | None, **rest: object) -> RunRequest:
+    return parse(RunRequest, _given(lane=lane, lane_flags=changes, suite=suite, **rest), _PLACE)
+
+
+def _given(**arguments: object) -> dict[str, Any]:
+    return {name: _plain(value) for name, value in arguments.items() if value is not None}
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return os.path.abspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _names(names: Names) -> list[str]:
+    return [
+        str(_plain(name)) for name in ([names] if isinstance(names, str | os.PathLike) else names)
+    ]
+
+
+def _path(name: Name | None) -> Path | None:
+    return None if name is None else Path(name)
+
+
+V = TypeVar("V", RunResult, Comparison, PromotionResult)
+
+
+def _returned(kind: type[V], result: Result | Fidelity | Promotion) -> V:
+    """By now the engine is stopped and the evidence is stored, so Ctrl-C can go on its way."""
+    if result.interrupted:
+        raise KeyboardInterrupt
+    return kind(**dict(result))

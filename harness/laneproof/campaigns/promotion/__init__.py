@@ -1,0 +1,1 @@
+"""Promotion: planning a campaign, conducting it, recording it, and verifying it later."""

@@ -1,0 +1,159 @@
+"""Making a campaign's launches, one at a time, until the decision is certain."""
+
+import shutil
+from collections.abc import Callable
+
+from laneproof.analysis.gate.auditing import Audit
+from laneproof.analysis.gate.decision import decide, is_unjudgeable
+from laneproof.analysis.gate.dossier import CHANGED, Dossier
+from laneproof.campaigns.promotion.plan import REFERENCE_CACHE, Prepared
+from laneproof.campaigns.promotion.recording import record_decision, record_override
+from laneproof.definitions.request import Definitions
+from laneproof.errors import DefinitionError
+from laneproof.records import disk
+from laneproof.records.attempt import Attempt
+from laneproof.records.campaign import CAMPAIGN, CANDIDATE, REFERENCE, Step, StoredCampaign
+from laneproof.records.fidelity import ACCUSATIONS
+from laneproof.records.manifest import Launch
+from laneproof.records.promotion import PROMOTION, Promotion
+from laneproof.records.store import StoredRun
+from laneproof.running.audit import reference_setup, score_runs
+from laneproof.running.identity import differences
+from laneproof.running.observer import Enough, Observer, Relay
+from laneproof.running.run import run_prepared
+from laneproof.running.setup import Setup
+
+_MAY_BE_CORRUPTION = {"not_delivered", "pin_mismatch", "hashes_differ"}
+
+
+def conduct(
+    prepared: Prepared, observer: Observer | None = None, override: str | None = None
+) -> Promotion:
+    """`override` is a reason to lift the refusals that stand against the lane."""
+    if override is not None and not override.strip():
+        raise DefinitionError("an override needs its reason, which the ledger keeps")
+    folder, conductor = prepared.folder, _Conductor(prepared, observer or Observer(), override)
+    with prepared.ledger.held():  # better now than after an hour, if it cannot be written
+        pass
+    with disk.locked(folder):
+        if not (folder / CAMPAIGN).exists():
+            disk.replace(folder / CAMPAIGN, prepared.campaign.model_dump_json(indent=2) + "\n")
+        promotion = record_decision(prepared, interrupted=not conductor.run())
+        disk.replace(folder / PROMOTION, promotion.model_dump_json(indent=2) + "\n")
+    if not promotion.resumable:
+        shutil.rmtree(folder / REFERENCE_CACHE, ignore_errors=True)
+    return promotion
+
+
+class _Conductor:
+    def __init__(self, prepared: Prepared, observer: Observer, override: str | None) -> None:
+        self._prepared, self._observer, self._override = prepared, observer, override
+        self._campaign, self._stored = prepared.campaign, StoredCampaign(prepared.folder)
+
+    def run(self) -> bool:
+        """False if it was interrupted. A step that fails is not tried again."""
+        tried = set()
+        try:
+            dossier = Dossier.of(self._stored)
+            self._lift_refusals(dossier.identity(CANDIDATE))
+            while (step := self._next(dossier)) and step.name not in tried:
+                tried.add(step.name)
+                self._launch(step, dossier)
+                dossier = Dossier.of(self._stored)
+                if dossier.legs and dossier.legs[-1].launch.ending == "interrupted":
+                    return False
+        except KeyboardInterrupt:
+            return False
+        return True
+
+    def _decide(self, dossier: Dossier | None = None) -> Promotion:
+        entries = self._prepared.ledger.read().entries
+        return decide(dossier or Dossier.of(self._stored), entries)
+
+    def _next(self, dossier: Dossier) -> Step | None:
+        self._observer.doing("weighing the evidence")
+        so_far, pending = self._decide(dossier), dossier.pending()
+        if so_far.resumable:
+            return pending[0]
+        # Only an audit tells a weak model from a corrupted lane, whose refusal must stand.
+        causes = {reason.code for reason in so_far.reasons}
+        audited = any(leg.step.purpose == "audit" and leg.complete for leg in dossier.legs[-1:])
+        if causes and causes <= _MAY_BE_CORRUPTION and not audited:
+            return next((s for s in pending if (s.purpose, s.lane) == ("audit", REFERENCE)), None)
+        return None
+
+    def _launch(self, step: Step, dossier: Dossier) -> None:
+        campaign, request = self._campaign, self._prepared.request
+        self._observer.say(
+            f"Launch {campaign.steps.index(step) + 1} of {len(campaign.steps)}: {step.name}"
+        )
+        lane, owed = self._prepared.lanes[step.lane], dossier.owed(step) or {}
+        asked = request.reference if step.lane == REFERENCE else request.candidate
+        tasks, folder = [campaign.tasks[name] for name in owed], self._stored.next_folder(step)
+        watch = _Watch(self._observer, lambda launch: self._admit(step, dossier, launch))
+        if step.purpose == "audit":
+            runs = [StoredRun(self._stored.folder / leg.name) for leg in dossier.ours]
+            setup, done = reference_setup(asked, lane, runs, tasks), dossier.scores(step.lane)
+            accuses = self._accuses if step.lane == REFERENCE else lambda _: False
+            score_runs(runs, setup, folder, accuses, watch, campaign.command, done=done)
+            return
+        if step.lane == CANDIDATE:
+            watch.failed = self._stop_if_refused
+        plan = step.plan.model_copy(update={"repeats_of": owed})
+        setup = Setup(asked, Definitions(lane=lane, tasks=tasks, plan=plan))
+        run_prepared(setup, folder, watch, campaign.command)
+
+    def _accuses(self, _: StoredRun) -> bool:
+        found = Audit(Dossier.of(self._stored)).fidelity
+        return found is not None and found.fidelity in ACCUSATIONS
+
+    def _admit(self, step: Step, before: Dossier, launch: Launch) -> None:
+        first = before.identity(step.lane)
+        changed = (
+            list(differences(first.fingerprint_parts, launch.fingerprint_parts)) if first else []
+        )
+        if changed:
+            raise DefinitionError(
+                f"lane {self._campaign.lanes[step.lane].name} is no longer what this campaign "
+                f"first launched; it differs in {', '.join(changed[:8])}",
+                code=CHANGED,
+            )
+        if first is None:
+            if step.lane == CANDIDATE:
+                self._lift_refusals(launch)
+            so_far = self._decide()
+            if is_unjudgeable(so_far.requirements) or (
+                step.lane == CANDIDATE and not so_far.resumable
+            ):
+                raise Enough
+
+    def _lift_refusals(self, launch: Launch | None) -> None:
+        if self._override and launch:
+            lifted = record_override(self._prepared, str(launch.fingerprint), self._override)
+            self._observer.say("Override recorded." if lifted else "No refusal stands to override.")
+
+    def _stop_if_refused(self, attempt: Attempt) -> None:
+        """An engine's error that is not retried ends the launch by itself."""
+        if attempt.error:
+            telling = attempt.backoff_s is not None
+        else:
+            of_engine = any(failure.class_ == "engine" for failure in attempt.validation.failures)
+            telling = of_engine or attempt.task in self._campaign.promoted_for
+        if telling and self._decide().decision == "refused":
+            raise Enough
+
+
+class _Watch(Relay):
+    def __init__(self, observer: Observer, admit: Callable[[Launch], None]) -> None:
+        super().__init__(observer)
+        self._admit = admit
+        self.failed: Callable[[Attempt], None] = lambda _: None
+
+    def launched(self, launch: Launch) -> None:
+        super().launched(launch)
+        self._admit(launch)
+
+    def attempt(self, attempt: Attempt) -> None:
+        super().attempt(attempt)
+        if attempt.outcome != "accepted":
+            self.failed(attempt)

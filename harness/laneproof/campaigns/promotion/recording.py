@@ -1,0 +1,94 @@
+"""Putting a campaign's decision, or an override, in the ledger."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from laneproof.analysis.gate.decision import decide
+from laneproof.analysis.gate.dossier import Dossier
+from laneproof.analysis.standing import standing_refusals
+from laneproof.campaigns.promotion.plan import Prepared
+from laneproof.definitions.task import Task
+from laneproof.hashing import sha256_json
+from laneproof.records.archive import pack
+from laneproof.records.campaign import CANDIDATE, REFERENCE, Campaign, StoredCampaign
+from laneproof.records.ledger import BoundTask, Entry
+from laneproof.records.promotion import Promotion
+from laneproof.records.result import Note, TaskResult
+
+
+def record_decision(prepared: Prepared, *, interrupted: bool) -> Promotion:
+    """It is made while the ledger is held, so that no refusal can slip in before a promotion."""
+    stored, ledger = StoredCampaign(prepared.folder), prepared.ledger
+    dossier = Dossier.of(stored)
+    with ledger.held() as entries:
+        promotion = decide(dossier, entries)
+        if interrupted and promotion.resumable:
+            return promotion.model_copy(update={"interrupted": True})
+        archive, evidence = pack(stored.folder, stored.evidence())
+        same = (e for e in entries if (e.evidence, e.kind) == (evidence, promotion.decision))
+        where = {
+            "run_dir": os.path.relpath(stored.folder, ledger.folder),
+            "suite": os.path.relpath(dossier.campaign.roots[0], ledger.folder),
+        }
+        new = Entry(**claims(dossier, promotion), **where, evidence=evidence)
+        entry = next(same, None) or ledger.append(new, entries, archive)
+    folder = ledger.read().folders[entry.sha256]
+    return promotion.model_copy(update={"ledger_entry": str(folder)})
+
+
+def claims(dossier: Dossier, promotion: Promotion) -> dict[str, Any]:
+    """The fields of an entry that follow from the evidence."""
+    campaign, ours, theirs = dossier.campaign, *map(dossier.identity, (CANDIDATE, REFERENCE))
+    return {
+        **_about(campaign),
+        "model": promotion.model,
+        "kind": promotion.decision,
+        "reasons": promotion.reasons,
+        "fingerprint": ours and ours.fingerprint,
+        "reference": promotion.reference,
+        "reference_fingerprint": theirs and theirs.fingerprint,
+        "scope": promotion.scope,
+        "tasks": {
+            t: _bound(campaign.tasks[t], promotion.tasks.get(t)) for t in promotion.promoted_for
+        },
+        "corrupted_tasks": promotion.corrupted_tasks,
+        "concessions": list(campaign.policy.concessions()),
+        "policy_sha256": sha256_json(campaign.policy.model_dump()),
+    }
+
+
+def _about(campaign: Campaign) -> dict[str, Any]:
+    lane = campaign.lanes[CANDIDATE]
+    return {"campaign_id": campaign.campaign_id, "model": campaign.model, "lane": lane}
+
+
+def _bound(task: Task, result: TaskResult | None) -> BoundTask:
+    return BoundTask(
+        sha256=sha256_json(task.model_dump()),
+        grammar=task.grammar.name if task.grammar else None,
+        grammar_sha256=task.grammar.sha256 if task.grammar else None,
+        validators={use.file.name: use.file.sha256 for use in task.validators},
+        tok_s=result.metrics.effective_accepted_output_tok_s if result else None,
+    )
+
+
+def record_override(prepared: Prepared, fingerprint: str, reason: str) -> Entry | None:
+    """It lets the lane try again, and promotes nothing."""
+    campaign = prepared.campaign
+    with prepared.ledger.held() as entries:
+        standing = standing_refusals(entries, fingerprint, campaign.narrow_task)
+        lifts = [entry.sha256 for entry in standing if entry.campaign_id != campaign.campaign_id]
+        reasons = [Note(code="override", message=reason.strip())]
+        entry = Entry(
+            **_about(campaign),
+            kind="override",
+            reasons=reasons,
+            fingerprint=fingerprint,
+            lifts=lifts,
+        )
+        return prepared.ledger.append(entry, entries) if lifts else None
+
+
+def campaign_folder(ledger: Path, entry: Entry) -> Path | None:
+    return Path(os.path.normpath(ledger / entry.run_dir)) if entry.run_dir else None

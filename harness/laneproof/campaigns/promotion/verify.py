@@ -1,0 +1,132 @@
+"""Whether a ledger's entries still follow from their evidence, by today's definitions."""
+
+import hashlib
+import os
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from laneproof.analysis.gate.decision import decide
+from laneproof.analysis.gate.dossier import Dossier
+from laneproof.campaigns.promotion.plan import lane_files
+from laneproof.campaigns.promotion.recording import campaign_folder, claims
+from laneproof.checks.judge_process import JudgeProcess
+from laneproof.definitions.derived import origin
+from laneproof.definitions.files import read_bytes, shown
+from laneproof.definitions.policy import read_policy
+from laneproof.definitions.suite import BUILT_IN, Suite
+from laneproof.definitions.task import Task
+from laneproof.definitions.task_file import TaskFlags, load_task
+from laneproof.errors import LaneproofError, NewerFormatError
+from laneproof.records.archive import alterations, unpack
+from laneproof.records.attempt import Attempt
+from laneproof.records.campaign import CAMPAIGN, CANDIDATE, Campaign, StoredCampaign
+from laneproof.records.ledger import ARCHIVE, Entry
+from laneproof.records.result import Note
+from laneproof.records.store import StoredRun
+from laneproof.running.identity import differences
+from laneproof.running.observer import Observer
+from laneproof.running.recheck import judged_again
+from laneproof.running.todays_tasks import todays_task
+
+_BINDING = ("model", "lane", "fingerprint", "scope")
+
+
+def verify(entry: Entry, folder: Path, is_current: bool, suite: str | None) -> Iterator[Note]:
+    """`folder` is the entry's own. One that is only history needs no more than its evidence."""
+    if entry.kind == "override":
+        return
+    original = campaign_folder(folder.parent, entry)
+    if original and _holds_campaign(original, entry):
+        for problem in alterations(original, entry.evidence):
+            yield Note(code="evidence_altered", message=f"{shown(original)}: {problem}")
+    with tempfile.TemporaryDirectory() as unpacked:
+        code = "evidence_altered"
+        try:
+            unpack(folder / ARCHIVE, entry.evidence, Path(unpacked))
+            if is_current:
+                stored, code = StoredCampaign(Path(unpacked)), "definition_changed"
+                root = Suite.at(suite or folder.parent / (entry.suite or ".."))
+                today = _Today(stored.campaign(), root)
+                yield from (Note(code=code, message=said) for said in today.changes())
+                yield from _decided_again(entry, Dossier.of(stored, today.judged))
+        except NewerFormatError:
+            raise
+        except LaneproofError as error:
+            yield Note(code=code, message=str(error))
+
+
+def _holds_campaign(folder: Path, entry: Entry) -> bool:
+    """A campaign's folder may be deleted, or used again: the archive has all that matters."""
+    path = folder / CAMPAIGN
+    return path.is_file() and entry.campaign_id.encode() in path.read_bytes()
+
+
+def _decided_again(entry: Entry, dossier: Dossier) -> Iterator[Note]:
+    promotion = decide(dossier)
+    for reason in promotion.reasons:
+        said = f"judged today, its rows no longer earn a promotion: {reason.message}"
+        yield Note(code="withdrawn", message=said)
+    found = claims(dossier, promotion)
+    wrong = [name for name in _BINDING if getattr(entry, name) != found[name]]
+    if wrong := wrong + ["tasks"] * (entry.tasks.keys() != found["tasks"].keys()):
+        said = f"its evidence is not that of its {', '.join(wrong)}"
+        yield Note(code="evidence_altered", message=said)
+
+
+class _Today:
+    """A campaign's files as they are now, in whichever clone this is."""
+
+    def __init__(self, campaign: Campaign, suite: Suite) -> None:
+        self._campaign, self._suite = campaign, suite
+        moves = zip(campaign.roots, (suite.roots[0], BUILT_IN), strict=True)
+        self._moves = sorted(moves, key=lambda move: -len(move[0]))
+
+    def _moved(self, reference: str) -> str:
+        for old, new in self._moves:
+            if os.path.isabs(reference) and Path(reference).is_relative_to(old):
+                return str(new / Path(reference).relative_to(old))
+        return reference
+
+    def changes(self) -> Iterator[str]:
+        campaign, suite, lane = self._campaign, self._suite, self._campaign.lanes[CANDIDATE]
+        for name in campaign.promoted_for:
+            task = load_task(suite, self._moved(campaign.task_references[name]))
+            idle = {"description", "tags"}
+            then, now = (each.model_dump(exclude=idle) for each in (campaign.tasks[name], task))
+            yield from _changed(f"task {name}", then, now)
+        if isinstance(file := campaign.request.get("policy"), str):
+            policies = campaign.policy, read_policy(Path(self._moved(file)))
+            yield from _changed(
+                "the policy", *(p.model_dump(exclude={"description"}) for p in policies)
+            )
+        files = lane_files(suite, self._moved(campaign.request["candidate"]["lane"]))
+        yield from _changed(f"lane {lane.name}", campaign.lane_files, files)
+        for use in [lane.patch, *(file for step in lane.environment for file in step.env_files)]:
+            path = Path(self._moved(use.path)) if use else None
+            if use and path and hashlib.sha256(read_bytes(path)).hexdigest() != use.sha256:
+                yield f"{shown(path)}, which lane {lane.name} uses, has changed"
+
+    def judged(self, run: StoredRun) -> list[Attempt]:
+        """By today's files. Validators that came with the evidence are never run."""
+        manifest = run.manifest()
+        tasks, launch = [*map(self._task, manifest.definitions.tasks)], manifest.last_started()
+        with JudgeProcess(tasks, manifest.definitions.lane.model) as judge:
+            if launch and launch.engine:
+                judge.learn_special_tokens(launch.engine.special_tokens)
+            return [again for _, again in judged_again(run, tasks, judge, Observer())]
+
+    def _task(self, stored: Task) -> Task:
+        is_promoted = stored.name in self._campaign.promoted_for
+        if not (stored.validators or is_promoted):
+            return stored
+        reference = self._moved(
+            self._campaign.task_references.get(origin(stored.name), stored.name)
+        )
+        task = todays_task(stored, self._suite, reference, TaskFlags()).task
+        return task if is_promoted else task.model_copy(update={"pins": []})
+
+
+def _changed(what: str, then: object, now: object) -> Iterator[str]:
+    if paths := list(differences(then, now)):
+        yield f"{what} has changed" + (f": {', '.join(paths[:8])}" if all(paths) else "")

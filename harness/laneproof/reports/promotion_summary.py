@@ -1,0 +1,129 @@
+"""A campaign in the terminal: its plan beforehand, and afterwards its decision and evidence."""
+
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+
+from rich.console import Console
+
+from laneproof.campaigns.promotion.plan import DEFAULT_TASK, REFERENCE_CACHE
+from laneproof.definitions.files import shown
+from laneproof.printable import plural
+from laneproof.records.campaign import CANDIDATE, PROBES, REFERENCE, Campaign, Step
+from laneproof.records.fidelity import ACCUSATIONS
+from laneproof.records.promotion import NOT_CLEARED, Promotion, Showing
+from laneproof.reports.console import Fact, line, show_facts
+from laneproof.reports.fidelity_summary import token_facts
+from laneproof.reports.run_summary import describe_lane
+
+DECISION_STYLES: dict[str, str] = {
+    "promoted": "bold green",
+    "refused": "bold red",
+    "inconclusive": "bold yellow",
+}
+_MARKS: dict[Showing, tuple[str, str]] = {
+    "proven": ("ok", "green"),
+    "failed": ("FAILED", "bold red"),
+    "unknown": ("UNKNOWN", "bold yellow"),
+    "pending": ("not reached", "dim"),
+}
+_MOST_SETTINGS, _MOST_TOKENS = 8, 2
+_CHOSEN = ("options.", "environment.")
+
+
+def show_plan(out: Console, campaign: Campaign) -> None:
+    ours, theirs = campaign.lanes[CANDIDATE], campaign.lanes[REFERENCE]
+    goal = f"  {ours.name} for {', '.join(campaign.promoted_for)}, against {theirs.name}"
+    out.print(line(("PLAN", "bold"), goal))
+    names = max(len(step.name) for step in campaign.steps)
+    lanes = max(len(lane.name) for lane in campaign.lanes.values())
+    for number, step in enumerate(campaign.steps, 1):
+        label = f"  {number:>2}  {step.name:<{names}}  {campaign.lanes[step.lane].name:<{lanes}}  "
+        out.print(line(label, (_work(step), "dim")))
+    ahead = [step.plan for step in campaign.steps if step.lane == CANDIDATE]
+    work = [(campaign.tasks[task], n) for plan in ahead for task, n in plan.repeats_of.items()]
+    requests, tokens = sum(n for _, n in work), sum(task.max_tokens * n for task, n in work)
+    said = f"{requests} requests and up to {tokens:,} tokens of the lane, besides warm-ups"
+    show_facts(out, [("in all", f"{said}; it stops once refusal is certain")])
+    for note in _about_the_plan(campaign):
+        out.print(line(("  note       ", "yellow"), note))
+
+
+def _work(step: Step) -> str:
+    asked = [f"{n} x {task.replace(PROBES, 'probes')}" for task, n in step.plan.repeats_of.items()]
+    if step.purpose == "audit":
+        return ", then ".join([*asked, "score all that the lane has written"])
+    return ", ".join(asked) + (", cold" if step.plan.cold else "")
+
+
+def _about_the_plan(campaign: Campaign) -> Iterator[str]:
+    policy, given = campaign.policy, campaign.request["candidate"]
+    if not (policy.tasks or given.get("tasks") or given.get("tags")):
+        yield f"no task was named, so {DEFAULT_TASK} stands in; gate on your real ones with --task"
+    if policy.narrow:
+        yield NOT_CLEARED
+    if less := ", ".join(policy.concessions()):
+        yield f"the policy asks for less than the default: {less}"
+    if campaign.lanes[CANDIDATE].attaches and policy.launches > 1:
+        yield "a running server cannot be relaunched, so this policy can only refuse it"
+    if str(campaign.lanes[REFERENCE].cache_root).endswith(REFERENCE_CACHE):
+        yield "the reference gets a new compile cache, which the lane cannot have spoiled"
+
+
+def headline(promotion: Promotion) -> str:
+    """What follows the decision and the lane's name."""
+    if promotion.reasons:
+        return promotion.reasons[0].message
+    speeds = {t: r.metrics.effective_accepted_output_tok_s for t, r in promotion.tasks.items()}
+    tasks = ", ".join(f"{t} ({rate:.1f} tok/s)" if rate else t for t, rate in speeds.items())
+    return f"for {tasks}{'' if promotion.free_form_cleared else ' only'}"
+
+
+def show_promotion(out: Console, promotion: Promotion) -> None:
+    word = "INTERRUPTED" if promotion.interrupted else promotion.decision.upper()
+    style = DECISION_STYLES[promotion.decision]
+    out.print(line((word, style), f"  {promotion.lane}  {headline(promotion)}"))
+    show_facts(out, _tokens(promotion))
+    for note in promotion.notes:
+        out.print(line(("  note       ", "yellow"), note.message))
+    _show_requirements(out, promotion)
+    if promotion.runtime:
+        show_facts(out, [("lane", describe_lane(promotion.runtime))])
+    show_facts(out, [*_untested(promotion), *_whereabouts(promotion)])
+
+
+def _tokens(promotion: Promotion) -> Iterator[Fact]:
+    found = promotion.fidelity
+    if found and any(reason.code in ACCUSATIONS for reason in promotion.reasons):
+        worst = [t for t in found.worst_tokens if t.margin > found.noise_floor.limits["margin"]]
+        for token in worst[:_MOST_TOKENS]:
+            yield from token_facts("worst" if token is worst[0] else "", token)
+
+
+def _show_requirements(out: Console, promotion: Promotion) -> None:
+    reached = [each for each in promotion.requirements if each.status != "pending"]
+    for each in reached:
+        mark, style = _MARKS[each.status]
+        out.print(line((f"  {mark:<10} ", style), (f"{each.name}: ", "bold"), each.detail))
+    if rest := [each.name for each in promotion.requirements if each.status == "pending"]:
+        show_facts(out, [("not done", ", ".join(rest))])
+
+
+def _untested(promotion: Promotion) -> Iterator[Fact]:
+    if promotion.untested:
+        chosen = [name.partition(".")[2] for name in promotion.untested if name.startswith(_CHOSEN)]
+        basics = (n for n in ("engine", "build", "model", "patch") if n in promotion.untested)
+        named = [*basics, *chosen][:_MOST_SETTINGS]
+        rest = plural(len(promotion.untested) - len(named), "more setting")
+        yield "untested", f"shared with {promotion.reference}: {', '.join(named)} and {rest}"
+
+
+def _whereabouts(promotion: Promotion) -> Iterator[Fact]:
+    folder = shlex.quote(shown(Path(promotion.run_dir)))
+    launches = f"{promotion.launches} launch{'' if promotion.launches == 1 else 'es'}"
+    yield "evidence", f"{folder}  ({launches}, {promotion.elapsed_s:.0f} s)"
+    if promotion.ledger_entry:
+        stands = "  (it stands until the lane changes)" if promotion.corrupted_tasks else ""
+        yield "ledger", shlex.quote(shown(Path(promotion.ledger_entry))) + stands
+    if promotion.resumable:
+        yield "continue", f"laneproof promote --resume {folder}"
