@@ -4,7 +4,7 @@ BIN := .venv/bin
 INSTALL := -m pip install --quiet --no-deps
 LLAMA_CPP := llama.cpp=9222=cpu*
 
-.PHONY: demo test test-engines lint clean
+.PHONY: demo test test-browser test-engines lint clean
 .DELETE_ON_ERROR:
 
 DEMO := runs/demo-$(shell date +%Y%m%dT%H%M%S)
@@ -25,6 +25,9 @@ demo: .venv/ready .venv-embedded/ready
 
 test: .venv/ready
 	$(BIN)/pytest --numprocesses auto tests/quick
+
+test-browser: .venv/ready
+	$(BIN)/pytest tests/browser
 
 test-engines: .venv/ready .venv-embedded/ready .venv-vllm/ready .venv-llama/ready
 	$(BIN)/pytest --numprocesses 2 --dist loadgroup --timeout 900 --durations 10 tests/engines

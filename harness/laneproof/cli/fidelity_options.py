@@ -1,11 +1,13 @@
 """What `audit` and `compare` share: the thresholds, and how a verdict ends the command."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
 from laneproof.cli import options
 from laneproof.cli.exits import FOR_ERRORS, Exit
+from laneproof.cli.report import with_a_report
 
 if TYPE_CHECKING:
     from laneproof.definitions.strictness import Strictness
@@ -49,10 +51,11 @@ def conclude(found: "Fidelity", as_json: bool) -> Exit:
     from laneproof.reports.console import console, show_problem
     from laneproof.reports.fidelity_summary import show_fidelity
 
-    if as_json:
-        options.echo_json(found)
-    else:
-        show_fidelity(console(), found)
+    with with_a_report(Path(found.saved_as).parent if found.saved_as else None, as_json):
+        if as_json:
+            options.echo_json(found)
+        else:
+            show_fidelity(console(), found)
     if found.error:
         show_problem(console(stderr=True), found.error)
     if found.fidelity != "inconclusive":

@@ -11,6 +11,7 @@ import click
 
 import laneproof
 from laneproof.cli.audit import audit
+from laneproof.cli.bisect import bisect
 from laneproof.cli.check import check
 from laneproof.cli.compare import compare
 from laneproof.cli.doctor import doctor
@@ -45,6 +46,7 @@ for command in (
     promote,
     status,
     sweep,
+    bisect,
     doctor,
     check,
     recheck,
