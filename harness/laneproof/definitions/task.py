@@ -79,6 +79,8 @@ class Task(TaskSettings):
     grammar: Grammar | None = None
     validators: list[ValidatorUse] = []
     cases: list[Case] = []
+    fixed_shape: bool = False
+    """Exactly `pad_to_tokens` in and `max_tokens` out, for speed only. No task file can set it."""
 
     def place(self, case: Case | None = None) -> str:
         """For messages. The folder is left out: a stored task means the same on any machine."""

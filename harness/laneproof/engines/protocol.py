@@ -35,6 +35,8 @@ class Request:
     """Other requests may be in flight."""
     logprobs: bool = False
     """Have the engine say how likely it found its own tokens, if it can."""
+    ignore_eos: bool = False
+    """Use the whole budget, whatever end token comes."""
     echoed: bool = False
     """Preflight found that this engine repeats the prefill, which is then not part of the text."""
 

@@ -110,6 +110,7 @@ class WorkerEngine:
             cold=request.cold,
             overlap=request.overlap,
             logprobs=request.logprobs,
+            ignore_eos=request.ignore_eos,
             **dict(request.sampling),
         )
         return wire.Completion(**self._call("generate", call, "attempt_s", "generating"))

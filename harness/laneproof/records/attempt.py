@@ -78,6 +78,7 @@ class Attempt(Sample):
     sampling: Sampling
     max_tokens: int
     cold: bool = False
+    ignore_eos: bool = False
     started_at: float
     elapsed_s: float = Field(ge=0, allow_inf_nan=False)
     """Includes `backoff_s`."""

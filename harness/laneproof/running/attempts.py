@@ -87,7 +87,9 @@ class Attempts:
 
     def prepare(self, task: Task) -> Ready:
         questions = Questions(task, self.engine)
-        questions.ask("measured", 0)
+        # Fitting filler takes many calls, which would hold up overlapping requests later.
+        for index in range(len(task.every_case()) if task.fixed_shape else 1):
+            questions.ask("measured", index)
         if task.grammar is None:
             return Ready(task, questions, None)
         if task.grammar.kind not in self.engine.info.capabilities.grammars:
@@ -117,6 +119,7 @@ class Attempts:
             cold=plan.is_cold(attempt_index),
             overlap=self.launch.concurrency > 1,
             logprobs=phase == "logprobs",
+            ignore_eos=task.fixed_shape,
             echoed=bool(preflight and preflight.echoes_prefill),
         )
         asked: dict[str, Any] = {
@@ -131,6 +134,7 @@ class Attempts:
             "sampling": request.sampling,
             "max_tokens": request.max_tokens,
             "cold": request.cold,
+            "ignore_eos": request.ignore_eos,
             "phase": phase,
             "repeat_index": repeat_index,
             "attempt_index": attempt_index,

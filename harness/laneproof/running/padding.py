@@ -27,3 +27,11 @@ def padding(seed: str, target: int, tokens_with: Callable[[str], int]) -> str:
         range(1, len(words)), target, key=lambda count: tokens_with(" ".join(words[:count]))
     )
     return " ".join(words[:fitting])
+
+
+def exact(filler: str, target: int, tokens_with: Callable[[str], int]) -> str:
+    """`filler`, with scraps in the room that was too small for its next word."""
+    for scrap in (" a", "."):
+        while tokens_with(filler) < tokens_with(filler + scrap) <= target:
+            filler += scrap
+    return filler

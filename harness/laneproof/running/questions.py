@@ -8,7 +8,7 @@ from laneproof.engines.protocol import Engine, Rendered
 from laneproof.errors import DefinitionError
 from laneproof.markers import marker_for
 from laneproof.records.attempt import Phase, Prompt
-from laneproof.running.padding import padding
+from laneproof.running.padding import exact, padding
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,8 @@ class Questions:
             target, room = task.pad_to_tokens, self._engine.info.context_length
             if task.pad_within_context and room:
                 target = min(target, room - task.max_tokens - 1)  # scoring needs one more
-            self._fillers[key] = padding(f"{task.name}/{key}", target, tokens_with)
+            filler = padding(f"{task.name}/{key}", target, tokens_with)
+            self._fillers[key] = exact(filler, target, tokens_with) if task.fixed_shape else filler
         return self._fillers.get(key, "")
 
     def _refuse_overlong(self, rendered: Rendered) -> None:

@@ -149,16 +149,17 @@ class EmbeddedBackend:
         chooser = Chooser(request, mask, self._device)
         ids: list[int] = []
         finish_reason, first_token_s = "length", None
+        ends = set() if request.ignore_eos else self._end_tokens
         # A token is at least a byte, so a stop string lies within this many of the last ones.
         window = max((len(stop.encode()) for stop in request.stop), default=0)
         for token in self._decode(chooser, budget):
             ids.append(token)
             first_token_s = first_token_s or time.perf_counter() - clock
             tail = self.tokens.decode_after(prompt, ids[-window:]) if window else ""
-            if token in self._end_tokens or any(stop in tail for stop in request.stop):
+            if token in ends or any(stop in tail for stop in request.stop):
                 finish_reason = "stop"
                 break
-        spoken = ids[:-1] if ids and ids[-1] in self._end_tokens else ids
+        spoken = ids[:-1] if ids and ids[-1] in ends else ids
         text = cut_after_stop(self.tokens.decode_after(prompt, spoken), request.stop)
         elapsed_s = time.perf_counter() - clock
         return Completion(

@@ -60,6 +60,7 @@ class Generate:
     cold: bool = False
     overlap: bool = False
     logprobs: bool = False
+    ignore_eos: bool = False
     temperature: float = 0.0
     top_p: float = 1.0
     top_k: int = 0

@@ -102,9 +102,11 @@ def _choices(output: Output, scored: Scored | None, steering: list[str]) -> list
 
 
 def _allowed_rivals(output: Output, tokens: list[ScoredToken]) -> list[list[Rival] | None]:
-    if output.grammar is None:
+    if not (output.grammar or output.attempt.ignore_eos):
         return [token.rivals for token in tokens]
     plain = [[r for r in t.rivals if not _LOOKS_SPECIAL.fullmatch(r.text)] for t in tokens]
+    if output.grammar is None:  # llama.cpp ignores its end tokens by masking them
+        return [*plain]
     steps = [Step(t.text, [r.text for r in own]) for t, own in zip(tokens, plain, strict=True)]
     allowed = open_rivals(output.grammar, output.attempt.text, steps)
     return [

@@ -215,6 +215,8 @@ class LlamaDialect(TokenizingDialect):
         }
         if request.logprobs:
             body["n_probs"] = 1
+        if request.ignore_eos:
+            body["ignore_eos"] = True
         if sampling.repetition_penalty != 1:
             body["repeat_last_n"] = -1  # the whole context, as the other engines have it
         if request.grammar and request.grammar.kind == "regex":

@@ -121,6 +121,8 @@ class VllmDialect(TokenizingDialect):
             body["cache_salt"] = uuid.uuid4().hex
         if request.logprobs:
             body["logprobs"] = 1
+        if request.ignore_eos:
+            body |= {"ignore_eos": True, "stop_token_ids": []}
         reply = self.complete("/v1/completions", body, request)
         answer = read_answer(reply)
         done = answer.completion
