@@ -94,7 +94,7 @@ def _examples(rows: Sequence[Row]) -> list[Example]:
     return list(first.values())
 
 
-def _peak(figures: Iterable[int | None]) -> int | None:
+def peak(figures: Iterable[int | None]) -> int | None:
     return max(filter(None, figures), default=None)
 
 
@@ -114,7 +114,7 @@ def runtime_of(manifest: Manifest) -> Runtime:
         launches=len(manifest.launches),
         concurrency=launch.concurrency if launch else 1,
         preflight=launch.preflight if launch else None,
-        peak_memory_bytes=_peak(each.peak_memory_bytes for each in manifest.launches),
-        peak_gpu_memory_bytes=_peak(each.peak_gpu_memory_bytes for each in manifest.launches),
+        peak_memory_bytes=peak(each.peak_memory_bytes for each in manifest.launches),
+        peak_gpu_memory_bytes=peak(each.peak_gpu_memory_bytes for each in manifest.launches),
         plan=manifest.definitions.plan,
     )

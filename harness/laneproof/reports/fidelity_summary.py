@@ -72,12 +72,12 @@ def _tokens(found: Fidelity) -> Iterator[Fact]:
     worst = [t for t in found.worst_tokens if t.margin > found.noise_floor.limits["margin"]]
     worst = worst[:_MOST_TOKENS] or found.worst_tokens[:1]
     if found.first_divergence and found.first_divergence not in worst:
-        yield from _token("first", found.first_divergence)
+        yield from token_facts("first", found.first_divergence)
     for token in worst:
-        yield from _token("worst" if token is worst[0] else "", token)
+        yield from token_facts("worst" if token is worst[0] else "", token)
 
 
-def _token(label: str, token: TokenInContext) -> Iterator[Fact]:
+def token_facts(label: str, token: TokenInContext) -> Iterator[Fact]:
     place = f"{token.task}, request {token.request_number}, token {token.index}"
     context = f"{token.before[-_BEFORE:]}[{token.token}]{token.after[:_AFTER]}"
     yield label, f"{place}:  ...{visible(context)}..."

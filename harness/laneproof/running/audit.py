@@ -91,11 +91,13 @@ def score_runs(
     command: Sequence[str] = (),
     own: Sequence[StoredRun] = (),
     done: Iterable[str] = (),
+    refused: Callable[[StoredRun, DefinitionError], None] | None = None,
 ) -> StoredRun:
     """One launch of a reference, which scores `runs` and measures its own noise in `folder`.
 
     `accuses` says whether the scores there so far speak against a lane. `own` are stored runs of
-    the reference itself, and `done` the keys of outputs that it need not score again.
+    the reference itself, and `done` the keys of outputs that it need not score again. With
+    `refused`, a run that the reference cannot take is reported there, and the rest are scored.
     """
     manifest = setup.new_manifest(command)
     distinct = {output_key(a): a.tokens or 0 for run in runs for a in run.attempts()}
@@ -107,7 +109,12 @@ def score_runs(
             return
         scorer = Scorer(attempts.engine, store, observer, done)
         for run in [*runs, *own]:
-            scorer.score_run(run)
+            try:
+                scorer.score_run(run)
+            except DefinitionError as error:
+                if not refused:
+                    raise
+                refused(run, error)
         noise = _OwnOutput(attempts, observer)
         for sample in (_AT_FIRST, _BEFORE_ACCUSING):
             noise.write_up_to(sample.tokens(sum(distinct.values())))

@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 from typing import Any
 
@@ -48,7 +48,7 @@ class Launcher:
     ) -> Manifest:
         """The manifest that it returns is true even when the disk would no longer take it."""
         log = Log(self._store.folder / ENGINE_LOG, self._masker)
-        try:
+        with self._recording():
             self._update()
             with contextlib.closing(self._start(log, observer)) as engine:
                 observer.doing("preflight")
@@ -59,6 +59,24 @@ class Launcher:
                     afterwards(attempts, self._store)
                 observer.doing("stopping the engine")
             refuse_survivors(log)
+        return self._manifest
+
+    def join(self, host: Attempts, work: Work, observer: Observer) -> Manifest:
+        """Like `run`, on the engine that another run of the same lane has started, and logs."""
+        with self._recording():
+            shared = {"engine", "fingerprint", "fingerprint_parts"}
+            known = {name: getattr(host.launch, name) for name in shared}
+            self._update(**known, concurrency=self._concurrency(host.engine))
+            self._preflight(host.engine)
+            observer.launched(self._launch)
+            self._measure(host.engine, work, host.judge, observer)
+        return self._manifest
+
+    @contextlib.contextmanager
+    def _recording(self) -> Iterator[None]:
+        """However the launch ends, that goes on the record and no further."""
+        try:
+            yield
             self._update(ending="finished", ended_at=_now())
         except (Enough, KeyboardInterrupt) as cause:
             ending = "stopped" if isinstance(cause, Enough) else "interrupted"
@@ -67,7 +85,6 @@ class Launcher:
         except LaneproofError as error:
             with contextlib.suppress(StoreError):
                 self._update(ending="failed", ended_at=_now(), error=Problem.of(error))
-        return self._manifest
 
     def _preflight(self, engine: Engine) -> None:
         lane, tasks = self._definitions.lane, self._definitions.tasks
@@ -131,12 +148,13 @@ class Launcher:
         self._update(
             engine=engine.info,
             startup_s=startup_s,
-            concurrency=self._definitions.plan.concurrency
-            if engine.info.capabilities.concurrent
-            else 1,
+            concurrency=self._concurrency(engine),
             fingerprint=sha256_json(parts),
             fingerprint_parts=parts,
         )
+
+    def _concurrency(self, engine: Engine) -> int:
+        return self._definitions.plan.concurrency if engine.info.capabilities.concurrent else 1
 
     def _update(self, **changes: Any) -> None:
         self._launch = self._launch.model_copy(update=changes)

@@ -1,0 +1,141 @@
+"""The cells that a sweep's file comes to today, and the lanes that they need."""
+
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import JsonValue, model_validator
+
+from laneproof.definitions.base import Definition, parse
+from laneproof.definitions.files import read_toml, shown
+from laneproof.definitions.lane import Lane
+from laneproof.definitions.lane_file import LaneFile, load_lane
+from laneproof.definitions.plan import Plan
+from laneproof.definitions.request import RunRequest
+from laneproof.definitions.suite import Suite
+from laneproof.definitions.sweep_file import Combination, Settings, SweepFile
+from laneproof.definitions.sweep_tasks import Job, Jobs
+from laneproof.definitions.task import Task
+from laneproof.errors import DefinitionError, suggestion
+from laneproof.masking import Masker
+
+_NOT_THE_REFERENCES = {"mode", "patch", "cache_root"}
+
+
+class Cell(Definition):
+    """A row of the table: one lane, grammar and concurrency, timed on every task and shape."""
+
+    name: str
+    settings: dict[str, JsonValue]
+    lane: int
+    jobs: list[str]
+
+
+class SweepPlan(Definition):
+    lanes: list[Lane]
+    reference: Lane | None
+    cells: list[Cell]
+    baseline: int
+    jobs: dict[str, Job]
+    """By the name of the task. Cells on one lane share those that they have in common."""
+    probes: list[Job]
+    """What every launch answers first."""
+    each_job: Plan
+    launches: int
+    """Of each lane."""
+    noise: float
+
+    @model_validator(mode="after")
+    def _holds_together(self) -> Self:
+        lanes = range(len(self.lanes))
+        whole = all(c.lane in lanes and self.jobs.keys() >= set(c.jobs) for c in self.cells)
+        if not (whole and 0 <= self.baseline < len(self.cells)):
+            raise ValueError("it names a lane, a job or a cell that it does not have")
+        return self
+
+    def jobs_of(self, lane: int) -> list[str]:
+        return list(dict.fromkeys(j for cell in self.cells if cell.lane == lane for j in cell.jobs))
+
+    def tasks(self) -> list[Task]:
+        return [job.task for job in [*self.probes, *self.jobs.values()]]
+
+    def workloads(self) -> list[Job]:
+        """As the baseline has them. Every cell has the same names."""
+        jobs = (self.jobs[name] for name in self.cells[self.baseline].jobs)
+        return [job for job in jobs if job.workload]
+
+
+def plan_sweep(path: Path, request: RunRequest) -> SweepPlan:
+    """`request` gives the suite, and flags that lie over each lane and under a cell's settings."""
+    suite, place = Suite.at(request.suite), shown(path)
+    file = parse(SweepFile, read_toml(path), place)
+    source = Jobs(suite, file, path)
+    lanes: list[Lane] = []
+    jobs: dict[str, Job] = {}
+    cells = []
+    for combination in file.combinations():
+        settings = combination.settings
+        base = settings.lane or file.lane
+        if not (base or request.lane_flags.engine):
+            raise DefinitionError(f'{place}: "lane" is required')
+        base = base and str(suite.find("lane", base, path))
+        lane = load_lane(suite, base, request.lane_flags, (path, _layer(settings, place)))
+        if lane not in lanes:
+            lanes.append(lane)
+        own = {job.task.name: job for job in source.of(settings)}
+        jobs |= own
+        name, given = _described(file, combination)
+        cells.append(
+            Cell(name=name or lane.name, settings=given, lane=lanes.index(lane), jobs=[*own])
+        )
+    reference = None
+    if file.reference:
+        shared = request.lane_flags.model_dump(exclude_unset=True, exclude=_NOT_THE_REFERENCES)
+        found = str(suite.find("lane", file.reference, path))
+        reference = load_lane(suite, found, LaneFile.model_validate(shared))
+    return SweepPlan(
+        lanes=lanes,
+        reference=reference,
+        cells=cells,
+        baseline=_baseline(cells, file.baseline, place),
+        jobs=jobs,
+        probes=source.probes(),
+        each_job=Plan(
+            warmup_runs=file.warmup_runs, retry_until_pass=file.retry_until_pass, cold=True
+        ),
+        launches=file.launches,
+        noise=file.noise,
+    )
+
+
+def _layer(settings: Settings, place: str) -> LaneFile:
+    layer = settings.model_dump(include={"model", "mode", "patch", "options"}, exclude_none=True)
+    if settings.context:
+        layer["options"]["max_model_len"] = settings.context
+    layer["unset"] = [name for name, value in settings.env.items() if value is False]
+    layer["env"] = {name: value for name, value in settings.env.items() if value is not False}
+    return parse(LaneFile, layer, place)
+
+
+def _described(file: SweepFile, combination: Combination) -> tuple[str, dict[str, Any]]:
+    """A cell's name and settings, without secrets."""
+    given = combination.settings.model_dump(exclude_unset=True)
+    masker = Masker(given)
+    words = (
+        file.word(key, masker.data(value, key[-1])) for key, value in combination.choices.items()
+    )
+    return " ".join(filter(None, [combination.variant, *words])), masker.data(given)
+
+
+def _baseline(cells: list[Cell], wanted: str, place: str) -> int:
+    """The first cell whose name has all the words."""
+    words = [set(cell.name.split()) for cell in cells]
+    for index, own in enumerate(words):
+        if own.issuperset(wanted.split()):
+            return index
+    known = set().union(*words)
+    for word in wanted.split():
+        if word not in known:
+            raise DefinitionError(
+                f'{place}: baseline: no cell has "{word}"{suggestion(word, known)}'
+            )
+    raise DefinitionError(f'{place}: baseline: no one cell has all of "{wanted}"')

@@ -1,0 +1,177 @@
+"""A sweep's plan, and its table: a line a cell, best first, with its workloads beneath."""
+
+import shlex
+import textwrap
+from collections.abc import Iterator
+from pathlib import Path
+
+from rich.console import Console
+
+from laneproof.analysis.ranking import LAUNCHES_FOR_AN_INTERVAL, noise_band, undelivered
+from laneproof.analysis.speed import CONFIDENCE
+from laneproof.definitions.files import shown
+from laneproof.definitions.sweep import SweepPlan
+from laneproof.printable import plural, visible
+from laneproof.records.attempt import Problem
+from laneproof.records.fidelity import Fidelity
+from laneproof.records.sweep import CellResult, Mark, Measure, Sweep
+from laneproof.reports.console import line, show_facts
+from laneproof.reports.fidelity_summary import token_facts
+
+_STYLES: dict[Mark, str] = {
+    "better": "green",
+    "neutral": "",
+    "worse": "yellow",
+    "corrupted": "bold red",
+    "blocked": "red",
+    "pending": "dim",
+}
+_FIGURES = "{:>7} {:>7} {:>6} {:>8}  "
+_WIDTH, _LABELS, _REMARKS = 100, 24, 5
+_GIB = 1 << 30
+
+
+def show_plan(out: Console, plan: SweepPlan) -> None:
+    launches = len(plan.lanes) * plan.launches
+    reference = plan.reference.name if plan.reference else "the baseline's lane"
+    size = f"{plural(len(plan.cells), 'cell')} on {plural(len(plan.lanes), 'lane')}"
+    cost = (
+        f"{launches} {'launch' if launches == 1 else 'launches'}, and one of {reference} to audit"
+    )
+    out.print(line(("PLAN", "bold"), f"  {size}: {cost}"))
+    timed = [
+        f"{job.workload} x{job.repeat}{' (speed only)' * job.task.fixed_shape}"
+        for job in plan.workloads()
+    ]
+    probes = plural(sum(job.repeat for job in plan.probes), "request")
+    show_facts(out, [("timed", ", ".join(timed)), ("probes", f"{probes} a launch")])
+    for lane in range(len(plan.lanes)):
+        cells = [(at, cell) for at, cell in enumerate(plan.cells) if cell.lane == lane]
+        names = [cell.name + " (baseline)" * (at == plan.baseline) for at, cell in cells]
+        show_facts(out, zip([f"lane {lane + 1}", *[""] * len(names)], names, strict=False))
+
+
+def show_sweep(out: Console, sweep: Sweep) -> None:
+    word, style, said = headline(sweep)
+    out.print(line((word, style), f"  {said}"), "\n", sep="")
+    figures = _FIGURES.format("tok/s", "mean", "least", "greatest")
+    out.print(line((f"{'#':>3}  {'mark':<10}{'audit':<9}{figures}cell", "bold")))
+    for cell in sweep.cells:
+        _show_cell(out, cell, sweep)
+    out.print()
+    facts = [("speed", describe_method(sweep)), *(("note", note.message) for note in sweep.notes)]
+    for label, text in facts:
+        first, *rest = textwrap.wrap(text, _WIDTH - 13)
+        show_facts(out, [(label, first), *(("", more) for more in rest)])
+    folder = shlex.quote(shown(Path(sweep.run_dir)))
+    show_facts(out, [("evidence", folder)])
+    if not sweep.complete:
+        show_facts(out, [("next", f"laneproof sweep --resume {folder}")])
+
+
+def headline(sweep: Sweep) -> tuple[str, str, str]:
+    if not sweep.complete:
+        pending = plural(sum(cell.mark == "pending" for cell in sweep.cells), "cell")
+        word = "INTERRUPTED" if sweep.interrupted else "INCOMPLETE"
+        return word, "bold yellow", f"{pending} still to run, and then the audit"
+    if not (best := next((cell for cell in sweep.cells if cell.name == sweep.best), None)):
+        return "NONE", "bold red", "no cell both delivered and was found clean"
+    against = "the baseline"
+    if best.speedup and not best.baseline:
+        against = f"{best.speedup.mean.value:.2f} times the baseline"
+        against += ", which is within the noise" * (best.mark == "neutral")
+    return "BEST", "bold green", f"{best.name}: {best.tok_s:.1f} tok/s, {against}"
+
+
+def describe_method(sweep: Sweep) -> str:
+    said = "accepted tok/s in normally tokenized text, then the speed-up over the baseline; "
+    if sweep.launches >= LAUNCHES_FOR_AN_INTERVAL:
+        return said + f"neutral where its {CONFIDENCE:.0%} interval over the launches holds 1"
+    band = noise_band(sweep.noise, sweep.launches)
+    return said + f"from {1 / band:.2f} to {band:.2f} it is within the noise between launches"
+
+
+def describe_audit(cell: CellResult) -> str:
+    return "unaudited" if cell.fidelity == "inconclusive" else cell.fidelity
+
+
+def _show_cell(out: Console, cell: CellResult, sweep: Sweep) -> None:
+    speedup, measured = cell.speedup, [m for m in cell.measures if m.metrics]
+    ratios = (speedup.mean.value, speedup.least, speedup.greatest) if speedup else (None,) * 3
+    out.print(
+        line(
+            f"{cell.rank or '-':>3}  ",
+            (f"{cell.mark:<10}", _STYLES[cell.mark] if cell.clean or not cell.rank else "yellow"),
+            (f"{describe_audit(cell) if sweep.audits[cell.lane] else '-':<9}", ""),
+            _FIGURES.format(_speed(cell.tok_s), *map(_ratio, ratios)),
+            (visible(cell.name), "bold"),
+            " (baseline)" * cell.baseline,
+        )
+    )
+    for measure in measured:
+        figures = f"{_speed(measure.tok_s):>7} {_ratio(measure.speedup):>7}"
+        label = textwrap.shorten(visible(measure.workload), _WIDTH)
+        own = f"{'':<{_REMARKS}}{label:<{_LABELS - _REMARKS}}{figures}  {_details(measure)}"
+        out.print(line((own.rstrip(), "dim")))
+    for remark in remarks(cell, sweep):
+        indent = " " * _REMARKS
+        out.print(
+            line(
+                textwrap.fill(
+                    visible(remark), _WIDTH, initial_indent=indent, subsequent_indent=indent + "  "
+                )
+            )
+        )
+
+
+def _speed(value: float | None) -> str:
+    return "-" if value is None else f"{value:.1f}"
+
+
+def _ratio(value: float | None) -> str:
+    return "-" if value is None else f"{value:.2f}x"
+
+
+def _details(measure: Measure) -> str:
+    m = measure.metrics
+    assert m is not None
+    gpu, host = measure.peak_gpu_memory_bytes, measure.peak_memory_bytes
+    known = [
+        (m.prefill_tok_s, "prefill {:.0f}"),
+        (m.decode_tok_s, "decode {:.1f}"),
+        (m.draft_acceptance_rate, "drafts {:.0%}"),
+        ((gpu or host or 0) / _GIB, "{:.1f} GiB" + " GPU" * bool(gpu)),
+    ]
+    first = "speed only" if measure.speed_only else f"{m.accepted_outputs}/{m.expected_outputs}"
+    return ", ".join([first, *(template.format(value) for value, template in known if value)])
+
+
+def remarks(cell: CellResult, sweep: Sweep) -> Iterator[str]:
+    """Why a cell stands where it does, if its figures do not say."""
+    audit = sweep.audits[cell.lane]
+    if (
+        audit
+        and sweep.complete
+        and not cell.clean
+        and (cell.mark != "blocked" or cell.fidelity != "inconclusive")
+    ):
+        yield from _about_the_audit(cell, audit)
+    if cell.blocked:
+        blocked = [m.workload for m in cell.measures if m.blocked == cell.blocked]
+        where = f" at {', '.join(blocked)}" if 0 < len(blocked) < len(cell.measures) else ""
+        yield f"blocked{where}: {_cause(cell.blocked)}"
+    for measure in undelivered(cell):
+        codes = ", ".join(measure.metrics.failure_counts) if measure.metrics else ""
+        yield f"delivered nothing on {measure.workload}: {codes}"
+    yield from (note.message for note in cell.notes)
+
+
+def _about_the_audit(cell: CellResult, audit: Fidelity) -> Iterator[str]:
+    yield f"{describe_audit(cell)}: {audit.reasons[0].message}"
+    if audit.reasons[0].code == "margin" and cell.fidelity == "corrupted":
+        yield from (text.strip() for _, text in token_facts("", audit.worst_tokens[0]))
+
+
+def _cause(problem: Problem) -> str:
+    named = f"{problem.code}: " if problem.source == "engine" else ""
+    return named + "; ".join([problem.message, *problem.log[:1]])
