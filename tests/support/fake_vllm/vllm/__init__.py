@@ -1,7 +1,8 @@
 """A stand-in for vLLM that follows a script, so that the real worker can meet any fault quickly.
 
 The folder named by SCRIPTED holds `script.json`. Requests are numbered from 1 across launches and
-logged to `requests.jsonl`; every process started is logged to `pids`.
+logged to `requests.jsonl`; every process started is logged to `pids`. Each entry of the script's
+`when` changes the script of a launch that has all of its `variables`.
 """
 
 import itertools
@@ -22,6 +23,8 @@ __version__ = "0.0.scripted"
 
 FOLDER = Path(os.environ["SCRIPTED"])
 SCRIPT = json.loads((FOLDER / "script.json").read_text())
+for rule in SCRIPT.get("when", []):
+    SCRIPT |= rule if os.environ.keys() >= set(rule["variables"]) else {}
 OPTIONS = """dtype tensor_parallel_size max_model_len max_num_seqs max_num_batched_tokens block_size
     enable_prefix_caching enable_chunked_prefill enforce_eager compilation_config hf_token
     trust_remote_code distributed_executor_backend worker_extension_cls"""
@@ -78,7 +81,7 @@ class LLM:
         self.tokenizer = Tokenizer(SCRIPT.get("generation_prompt", "[assistant]"))
         self.seen = set()
         self.queued = []
-        self.numbers = itertools.count()
+        self.numbers, self.served = itertools.count(), itertools.count(1)
 
     def get_tokenizer(self):
         return self.tokenizer
@@ -117,12 +120,17 @@ class LLM:
         act(step)
         text = asked.split("[user]")[-1].split("\n[")[0] if step.get("echo") else step["text"]
         ids = step.get("token_ids") or [*map(ord, text), EOS]
+        if params.ignore_eos and not SCRIPT.get("always_ends"):
+            ids += [EOS] * params.max_tokens
+            text = self.tokenizer.decode(ids[: params.max_tokens])
         cut_off = len(ids) > params.max_tokens
         ids = ids[: params.max_tokens]
         warm = asked in self.seen and "cache_salt" not in prompt
         self.seen.add(asked)
         choice = Bag(
-            text=text[: len(ids)] if cut_off else text + "</s>" * (ids[-1] == EOS),
+            text=text[: None if params.ignore_eos else len(ids)]
+            if cut_off
+            else text + "</s>" * (ids[-1] == EOS),
             token_ids=ids,
             finish_reason=step.get("finish_reason", "length" if cut_off else "stop"),
             stop_reason=None,
@@ -139,7 +147,9 @@ class LLM:
         expected = ids[:start] + [*map(ord, SCRIPT.get("text", "ready"))] + [EOS] * len(ids)
         other = Bag(logprob=-0.1 - SCRIPT.get("margin", 12))
         pairs = zip(ids, expected, strict=False)
-        return Bag(prompt_logprobs=[{got: other, best: Bag(logprob=-0.1)} for got, best in pairs])
+        listed = {ord(c): Bag(logprob=-0.1 - by) for c, by in SCRIPT.get("runners_up", {}).items()}
+        tops = [{got: other, **listed, best: Bag(logprob=-0.1)} for got, best in pairs]
+        return Bag(prompt_logprobs=tops)
 
     def next_step(self, asked, prompt, params):
         grammar = params.structured_outputs and vars(params.structured_outputs)
@@ -149,4 +159,5 @@ class LLM:
         )
         number = len((FOLDER / "requests.jsonl").read_text().splitlines())
         default = {"text": SCRIPT.get("text", "ready"), **SCRIPT.get("every", {})}
+        default |= SCRIPT.get("in_each_launch", {}).get(str(next(self.served)), {})
         return default | SCRIPT.get("at", {}).get(str(number), {})

@@ -1,0 +1,102 @@
+"""The bad lane with the guilty settings reverted, as a lane file that is seen to load to it."""
+
+import contextlib
+import os
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from laneproof.campaigns.bisect.lanes import Lanes
+from laneproof.campaigns.bisect.search import Mix
+from laneproof.campaigns.bisect.settings import (
+    Absent,
+    Settings,
+    as_file,
+    differences,
+    mixed,
+    settings_of,
+)
+from laneproof.definitions.lane import CACHE_VARIABLES, Lane
+from laneproof.definitions.lane_file import LaneFile, load_lane, merged
+from laneproof.errors import DefinitionError
+
+File = dict[str, Any]
+
+_BY_MODE = ("env", "unset", "options")
+
+
+def reverted_lane(lanes: Lanes, kept: Mix) -> tuple[str, list[str]]:
+    """The file's text, and the secrets that it lacks."""
+    wanted, bad = lanes.settings(kept), lanes.bad.definitions.lane
+    reverted = ", ".join(lanes.names(lanes.everything - kept))
+    heading = {
+        "description": f"{bad.name}, with {reverted} as in {lanes.good.definitions.lane.name}"
+    }
+    deadlines = bad.deadlines.model_dump(exclude_defaults=True)
+    for base in _bases(lanes, wanted):
+        # TOML has no null, and a file that is sourced out of its order may fail.
+        with contextlib.suppress(DefinitionError, TypeError):
+            for file in _completed(lanes, base, wanted):
+                if not any(differences(settings_of(_load(lanes, file)), wanted)):
+                    file |= {"deadlines": deadlines} if deadlines else {}
+                    return _without_secrets(lanes, heading | file)
+    raise DefinitionError(f"no lane file can say what {bad.name} is; revert {reverted} by hand")
+
+
+def _bases(lanes: Lanes, wanted: Settings) -> Iterator[File]:
+    """Best is to extend the bad lane. That cannot take an option away, so then it is spelt out."""
+    steps = lanes.bad.definitions.lane.environment
+    mode = {"mode": wanted["mode"]} if "mode" in wanted else {}
+    yield {"extends": str(lanes.suite.find("lane", lanes.request.bad)), **mode}
+    whole = as_file(wanted, os.environ)
+    env = wanted.get("env", {})
+    # Even what this shell has already, for the next shell may not.
+    whole["env"] = {name: env[name] for step in steps for name in step.env if name in env}
+    whole["unset"] = [name for step in steps for name in step.unset if name not in env]
+    yield whole | {"env_files": [file.path for step in steps for file in step.env_files]}
+    yield whole
+
+
+def _completed(lanes: Lanes, base: File, wanted: Settings) -> Iterator[File]:
+    """`base` with what it lacks: at its top, or else in its mode's table, which applies later."""
+    loaded = settings_of(_load(lanes, base))
+    lacking = [d for d in differences(loaded, wanted) if d.new != Absent()]
+    together = (
+        {"command", "base_url"} if {"command", "base_url"} & {d.path[0] for d in lacking} else ()
+    )
+    changes = mixed({}, lacking) | {key: wanted[key] for key in together if key in wanted}
+    rest = as_file(changes | {"env": wanted.get("env", {})}, loaded["env"])
+    unset = [*base.get("unset", []), *rest.get("unset", [])]
+    if (
+        "cache_root" in loaded
+        and "cache_root" not in wanted
+        and wanted["engine"] in CACHE_VARIABLES
+    ):
+        unset.append(CACHE_VARIABLES[wanted["engine"]])
+    rest |= {"unset": sorted(set(unset))} if unset else {}
+    rest |= {"patch": ""} if "patch" in loaded and "patch" not in wanted else {}
+    base = {key: value for key, value in base.items() if value}
+    yield merged(base, rest)
+    if "mode" in wanted:
+        table = {key: rest.pop(key) for key in _BY_MODE if key in rest}
+        yield merged(base, rest) | {"modes": {wanted["mode"]: table}}
+
+
+def _load(lanes: Lanes, file: File) -> Lane:
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "reverted.toml")
+        path.write_text(tomli_w.dumps(file), encoding="utf-8")
+        return load_lane(lanes.suite, str(path), LaneFile())
+
+
+def _without_secrets(lanes: Lanes, file: File) -> tuple[str, list[str]]:
+    """A secret variable is left to the shell. Any other is masked, to be filled in."""
+    masked = lanes.masker.data(file)
+    secrets = list(differences(file, masked))
+    for secret in (secret for secret in secrets if secret.path[-2:-1] == ("env",)):
+        table = masked["modes"][secret.path[1]] if secret.path[0] == "modes" else masked
+        table.get("env", {}).pop(secret.path[-1], None)
+    return tomli_w.dumps(masked), [secret.name for secret in secrets]
