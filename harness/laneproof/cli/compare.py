@@ -26,7 +26,7 @@ Examples:
   laneproof compare runs/graph runs/eager
 """
 
-_WHAT_TO_RUN = options.together(
+WHAT_TO_ASK = options.together(
     setting("--task", "tasks", "A task's name or file. Repeatable.", multiple=True, metavar="TASK"),
     setting("--tag", "tags", "Every task with this tag. Repeatable.", multiple=True, metavar="TAG"),
     setting(
@@ -52,6 +52,8 @@ _WHAT_TO_RUN = options.together(
         "Through the model's chat template, or as written.",
         type=click.Choice(["chat", "raw"]),
     ),
+)
+_OWN = options.together(
     REFERENCE_MODE,
     click.option(
         "--run-dir", type=Path, metavar="DIR", help="For both runs.  [default: runs/<id>]"
@@ -62,7 +64,9 @@ _WHAT_TO_RUN = options.together(
 @click.command(epilog=_EXAMPLES)
 @click.argument("candidate")
 @click.argument("reference")
-@options.together(_WHAT_TO_RUN, options.suite, options.as_json, STRICTNESS_OPTIONS, LANE_OPTIONS)
+@options.together(
+    WHAT_TO_ASK, _OWN, options.suite, options.as_json, STRICTNESS_OPTIONS, LANE_OPTIONS
+)
 def compare(
     candidate: str,
     reference: str,
@@ -95,9 +99,13 @@ def compare(
             found = campaign.compare_runs(Path(candidate), Path(reference), theirs, *rest)
         else:
             ours = request_from(**flags, lane=candidate)
-            chosen = [probe for probe in probes if probe != "none"] if probes else None
+            chosen = chosen_probes(probes)
             found = campaign.compare(ours, theirs.with_changes({"lane": reference}), chosen, *rest)
     return conclude(found, as_json)
+
+
+def chosen_probes(probes: tuple[str, ...]) -> list[str] | None:
+    return [probe for probe in probes if probe != "none"] if probes else None
 
 
 def _is_a_run(argument: str) -> bool:

@@ -26,15 +26,14 @@ from laneproof.errors import DefinitionError
 File = dict[str, Any]
 
 _BY_MODE = ("env", "unset", "options")
+_WHERE_A_SERVER_IS = {"command", "base_url"}  # a file that gives one replaces both
 
 
 def reverted_lane(lanes: Lanes, kept: Mix) -> tuple[str, list[str]]:
     """The file's text, and the secrets that it lacks."""
     wanted, bad = lanes.settings(kept), lanes.bad.definitions.lane
     reverted = ", ".join(lanes.names(lanes.everything - kept))
-    heading = {
-        "description": f"{bad.name}, with {reverted} as in {lanes.good.definitions.lane.name}"
-    }
+    heading = {"description": f"{bad.name}, with {reverted} reverted"}
     deadlines = bad.deadlines.model_dump(exclude_defaults=True)
     for base in _bases(lanes, wanted):
         # TOML has no null, and a file that is sourced out of its order may fail.
@@ -62,27 +61,25 @@ def _bases(lanes: Lanes, wanted: Settings) -> Iterator[File]:
 
 def _completed(lanes: Lanes, base: File, wanted: Settings) -> Iterator[File]:
     """`base` with what it lacks: at its top, or else in its mode's table, which applies later."""
-    loaded = settings_of(_load(lanes, base))
-    lacking = [d for d in differences(loaded, wanted) if d.new != Absent()]
-    together = (
-        {"command", "base_url"} if {"command", "base_url"} & {d.path[0] for d in lacking} else ()
-    )
-    changes = mixed({}, lacking) | {key: wanted[key] for key in together if key in wanted}
-    rest = as_file(changes | {"env": wanted.get("env", {})}, loaded["env"])
-    unset = [*base.get("unset", []), *rest.get("unset", [])]
-    if (
-        "cache_root" in loaded
-        and "cache_root" not in wanted
-        and wanted["engine"] in CACHE_VARIABLES
-    ):
-        unset.append(CACHE_VARIABLES[wanted["engine"]])
-    rest |= {"unset": sorted(set(unset))} if unset else {}
-    rest |= {"patch": ""} if "patch" in loaded and "patch" not in wanted else {}
+    rest = _lacking(settings_of(_load(lanes, base)), wanted)
+    if unset := sorted({*base.get("unset", []), *rest.get("unset", [])}):
+        rest["unset"] = unset
     base = {key: value for key, value in base.items() if value}
     yield merged(base, rest)
     if "mode" in wanted:
         table = {key: rest.pop(key) for key in _BY_MODE if key in rest}
         yield merged(base, rest) | {"modes": {wanted["mode"]: table}}
+
+
+def _lacking(loaded: Settings, wanted: Settings) -> File:
+    changes = mixed({}, (d for d in differences(loaded, wanted) if d.new != Absent()))
+    if changes.keys() & _WHERE_A_SERVER_IS:
+        changes |= {key: wanted[key] for key in wanted.keys() & _WHERE_A_SERVER_IS}
+    gone, inherited = loaded.keys() - wanted.keys(), loaded["env"]
+    if "cache_root" in gone and (variable := CACHE_VARIABLES.get(loaded["engine"])):
+        inherited = {**inherited, variable: loaded["cache_root"]}
+    file = as_file(changes | {"env": wanted.get("env", {})}, inherited)
+    return file | {"patch": ""} if "patch" in gone else file
 
 
 def _load(lanes: Lanes, file: File) -> Lane:
