@@ -22,6 +22,8 @@ from laneproof.records.result import Result
 from laneproof.running import run as running
 from laneproof.running.observer import Observer
 
+__all__ = ["Comparison", "Observer", "PromotionResult", "RunResult", "compare", "promote", "run"]
+
 Name = str | os.PathLike[str]
 """A name in the suite, or a path."""
 Names = Name | Sequence[Name]

@@ -8,6 +8,7 @@ from laneproof.analysis.fidelity.noise import Measured, most_noise
 from laneproof.analysis.fidelity.readings import read
 from laneproof.analysis.gate.delivery import Request
 from laneproof.analysis.gate.dossier import Dossier
+from laneproof.analysis.gate.reference import is_unfit
 from laneproof.analysis.gate.wording import PENDING, Finding, proven, requests
 from laneproof.analysis.patterns import patterns
 from laneproof.definitions.derived import origin
@@ -26,8 +27,9 @@ class Audit:
     def __init__(self, dossier: Dossier) -> None:
         self._dossier, self._policy = dossier, dossier.campaign.policy
         self._candidate = dossier.evidence(CANDIDATE, self._counts)
-        self._references = list(filter(None, [dossier.evidence(REFERENCE)]))
-        self._scores = dossier.scores()
+        heard = not is_unfit(dossier, REFERENCE)  # a broken reference accuses nobody
+        self._references = list(filter(None, [heard and dossier.evidence(REFERENCE)]))
+        self._scores = dossier.scores() if heard else {}
 
     def _counts(self, attempt: Attempt) -> bool:
         """A narrow grant rests on what was delivered, and on nothing that no healthy lane gives."""
@@ -59,11 +61,11 @@ class Audit:
         return lenient if lenient and lenient.fidelity in ACCUSATIONS else None
 
     def findings(self) -> Iterator[Finding]:
-        found = self.fidelity
+        found, pending = self.fidelity, self._dossier.pending()
         if accused := self.accusation:
             said = "; ".join(reason.message for reason in accused.reasons)
             yield "failed", accused.fidelity, f"{accused.fidelity}: {said}"
-        elif found is None or any(step.lane == REFERENCE for step in self._dossier.pending()):
+        elif not (found and self._references) or any(s.lane == REFERENCE for s in pending):
             yield PENDING
         elif found.passed:
             seen = found.coverage
@@ -114,7 +116,8 @@ class Audit:
 
     def drift(self, bound: Drift) -> Iterator[Finding]:
         dossier = self._dossier
-        if self._candidate is None or any(step.lane == DRIFT for step in dossier.pending()):
+        unheard = is_unfit(dossier, DRIFT) or any(s.lane == DRIFT for s in dossier.pending())
+        if self._candidate is None or unheard:
             yield PENDING
             return
         readings = read([self._candidate], dossier.scores(DRIFT), {})

@@ -71,7 +71,7 @@ def sound(dossier: Dossier, fidelity: Fidelity | None, lane: str = REFERENCE) ->
     said = f"the reference {dossier.campaign.lanes[lane].name} cannot judge"
     faults = [*launches.preflight(legs), *launches.mode(legs), *launches.faults(legs)]
     causes = [detail for status, _, detail in faults if status != "proven"]
-    causes += (cause for leg in legs for cause in _unfit(leg))
+    causes += (cause for leg in legs for cause in _shortcomings(leg))
     causes += (r.message for r in (fidelity.reasons if fidelity else ()) if r.code == _BROKEN)
     if len({leg.launch.fingerprint for leg in legs}) > 1:
         causes.append("its fingerprint differs between its launches")
@@ -82,7 +82,11 @@ def sound(dossier: Dossier, fidelity: Fidelity | None, lane: str = REFERENCE) ->
     yield proven(f"another lane, with no failure, and {known} of {known} known answers right")
 
 
-def _unfit(leg: Leg) -> Iterator[str]:
+def is_unfit(dossier: Dossier, lane: str) -> bool:
+    return any(status == "unknown" for status, _, _ in sound(dossier, None, lane))
+
+
+def _shortcomings(leg: Leg) -> Iterator[str]:
     if leg.launch.engine and not leg.launch.engine.capabilities.score:
         yield "its engine cannot score tokens"
     for attempt in leg.attempts:

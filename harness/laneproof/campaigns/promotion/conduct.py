@@ -2,10 +2,12 @@
 
 import shutil
 from collections.abc import Callable
+from functools import partial
 
 from laneproof.analysis.gate.auditing import Audit
 from laneproof.analysis.gate.decision import decide, is_unjudgeable
 from laneproof.analysis.gate.dossier import CHANGED, Dossier
+from laneproof.analysis.gate.reference import is_unfit
 from laneproof.campaigns.promotion.plan import REFERENCE_CACHE, Prepared
 from laneproof.campaigns.promotion.recording import record_decision, record_override
 from laneproof.definitions.request import Definitions
@@ -92,6 +94,7 @@ class _Conductor:
         tasks, folder = [campaign.tasks[name] for name in owed], self._stored.next_folder(step)
         watch = _Watch(self._observer, lambda launch: self._admit(step, dossier, launch))
         if step.purpose == "audit":
+            watch.failed = partial(self._stop_if_unfit, step.lane)
             runs = [StoredRun(self._stored.folder / leg.name) for leg in dossier.ours]
             setup, done = reference_setup(asked, lane, runs, tasks), dossier.scores(step.lane)
             accuses = self._accuses if step.lane == REFERENCE else lambda _: False
@@ -131,6 +134,10 @@ class _Conductor:
         if self._override and launch:
             lifted = record_override(self._prepared, str(launch.fingerprint), self._override)
             self._observer.say("Override recorded." if lifted else "No refusal stands to override.")
+
+    def _stop_if_unfit(self, lane: str, attempt: Attempt) -> None:
+        if not attempt.error and is_unfit(Dossier.of(self._stored), lane):
+            raise Enough
 
     def _stop_if_refused(self, attempt: Attempt) -> None:
         """An engine's error that is not retried ends the launch by itself."""

@@ -117,12 +117,12 @@ class _Today:
             return [again for _, again in judged_again(run, tasks, judge, Observer())]
 
     def _task(self, stored: Task) -> Task:
-        is_promoted = stored.name in self._campaign.promoted_for
+        campaign = self._campaign
+        # A reference is given the task's prompt under the same name, with no judges.
+        is_promoted = stored in (campaign.tasks[name] for name in campaign.promoted_for)
         if not (stored.validators or is_promoted):
             return stored
-        reference = self._moved(
-            self._campaign.task_references.get(origin(stored.name), stored.name)
-        )
+        reference = self._moved(campaign.task_references.get(origin(stored.name), stored.name))
         task = todays_task(stored, self._suite, reference, TaskFlags()).task
         return task if is_promoted else task.model_copy(update={"pins": []})
 

@@ -1,0 +1,201 @@
+"""An engine played in the test's own process, so that a whole campaign takes under a second.
+
+A lane's `[options]` say how it behaves, and so are part of its fingerprint. What must not be, such
+as luck, is in `Stage.quirks`. A token is a character, and time is only reported, never spent.
+"""
+
+import itertools
+import json
+import random
+import re
+from collections import defaultdict
+
+import laneproof
+from laneproof.checks.judge import Judge
+from laneproof.engines.protocol import Rendered
+from laneproof.errors import EngineError, TransientError
+from laneproof.worker.wire import Capabilities, Completion, EngineInfo, TokenScore
+
+EOS = 0x110001
+TASK = """
+prompt = "Report on the lab."
+grammar = "status"
+max_tokens = 40
+validators = [{ use = "shop:says_ready" }]
+"""
+VALIDATOR = """
+from laneproof import Failure, validator
+
+@validator
+def says_ready(output):
+    if "ready" not in output.text:
+        yield Failure("not_ready", "it does not say ready")
+"""
+STATUS = "All cards are ready."
+CAPITALS = {"France": "Paris", "Japan": "Tokyo", "Italy": "Rome", "Germany": "Berlin"}
+WORDS = "harbour ferry lantern orchard meadow copper willow anchor market timber".split()  # noqa: SIM905
+
+
+def right_answer(prompt):
+    if country := re.search(r"capital of (\w+)", prompt):
+        return f"It is {CAPITALS[country[1]]}."
+    if "Report on the lab." in prompt:
+        return STATUS
+    return "The {} by the {}.".format(*random.Random(prompt).sample(WORDS, 2))
+
+
+class PlayedEngine:
+    pid = None
+
+    def __init__(self, lane, stage):
+        self.launch = stage.launches.count(lane.name)
+        stage.launches.append(lane.name)
+        self.stage, self.numbers = stage, itertools.count(1)
+        quirks = stage.quirks[lane.name]
+        self.does = {**lane.options, **quirks, **quirks.get("in_launch", {}).get(self.launch, {})}
+        if self.does.get("will_not_start"):
+            raise EngineError("out of memory", code="out_of_memory")
+        self.info = EngineInfo(
+            mode=self.does.get("runs_as", lane.mode or "eager"),
+            mode_evidence="as played",
+            capabilities=Capabilities(
+                ["regex"], True, self.does.get("scores", True), self.does.get("concurrent", True)
+            ),
+            settings={"dtype": "float32"},
+            unhonoured=dict.fromkeys(lane.options.keys() & {"ignored"}, "it has no such option"),
+            versions={"played": self.does.get("version", "1")},
+            context_length=4096,
+        )
+
+    def render(self, prompt):
+        text = f"{prompt.user}\x02{prompt.prefill}"
+        return Rendered(prompt, text, [*map(ord, text)])
+
+    def compile_grammar(self, grammar):
+        return "played"
+
+    def answer(self, prompt):
+        return self.does.get("says") or right_answer(prompt)
+
+    def generate(self, request):
+        prompt = request.prompt.prompt.user
+        if "Recite the alphabet" in prompt:
+            obeys = request.grammar and not self.does.get("ignores_grammars")
+            text = "qz7-kkxw" if obeys else "A, B, C, D, E"
+        else:
+            text = self.spoiled(self.answer(prompt), next(self.numbers), request)
+        ids = [*map(ord, text), EOS][: request.max_tokens]
+        return Completion(
+            text=text[: len(ids)],
+            token_ids=ids,
+            generated_tokens=len(ids),
+            finish_reason="stop" if ids[-1] == EOS else "length",
+            started_at=next(self.stage.clock),
+            elapsed_s=len(ids) / self.does.get("tok_s", 100),
+            prompt_tokens=len(request.prompt.token_ids),
+            normal_tokens=len(ids),
+            cached_tokens=len(request.prompt.token_ids) if self.does.get("always_warm") else 0,
+        )
+
+    def spoiled(self, text, number, request):
+        does = self.does
+        self.stage.requests += 1
+        if number == does.get("interrupted_at"):
+            raise KeyboardInterrupt
+        if number == does.get("crashes_at"):
+            raise EngineError("the engine died")
+        if number == does.get("drops_at"):
+            raise TransientError("the connection was reset", code="reset", retry_after_s=0)
+        if number == does.get("nul_at"):
+            return f"{text[:5]}\0{text[6:]}"
+        if number in does.get("unready_at", ()):
+            return text.replace("ready", "rusty")
+        if number in does.get("tied_at", ()):
+            return text.replace("a", "o", 1)
+        period, first = does.get("slips_every", (0, 0))
+        slips = (period and number % period == first % period) or any(
+            [
+                does.get("slips_free") and not request.grammar,
+                does.get("slips_in_batches") and request.overlap,
+                len(request.prompt.token_ids) > does.get("slips_past", 10**9),
+            ]
+        )
+        return f"{text[:5]}q{text[6:]}" if slips else text
+
+    def score(self, prompt_ids, token_ids, top_k):
+        """It expects its own answer, place by place, and finds "o" just as good as "a"."""
+        prompt = "".join(map(chr, prompt_ids)).partition("\x02")[0]
+        expected = [*map(ord, self.answer(prompt)), *[EOS] * len(token_ids)]
+        gap = self.does.get("doubt", 12)
+        return [
+            TokenScore.among({got: -0.1 - gap * ({got, best} != {97, 111}), best: -0.1}, got, top_k)
+            for got, best in zip(token_ids, expected, strict=False)
+        ]
+
+    def spell(self, token_ids):
+        return ["</s>" if token == EOS else chr(token) for token in token_ids]
+
+    def close(self):
+        pass
+
+
+class OwnJudge:
+    """`JudgeProcess` without the process."""
+
+    def __init__(self, tasks, model=None):
+        self.judges = {task.name: Judge(task, model) for task in tasks}
+
+    def learn_special_tokens(self, tokens):
+        pass
+
+    def judge(self, sample):
+        return self.judges[sample.task].judge(sample)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        pass
+
+
+class Stage:
+    """A suite in the current folder, with the task `status` and the lanes `fast` and `plain`."""
+
+    def __init__(self, workspace, monkeypatch):
+        self.workspace, self.launches, self.requests = workspace, [], 0
+        self.quirks, self.clock = defaultdict(dict), itertools.count(1_800_000_000, 10)
+        monkeypatch.chdir(workspace.folder)
+        for name in ("LANEPROOF_SUITE", "LANEPROOF_LEDGER"):
+            monkeypatch.delenv(name, raising=False)
+        monkeypatch.setattr("os.fsync", lambda _: None)
+        monkeypatch.setattr("laneproof.running.setup.JudgeProcess", OwnJudge)
+        monkeypatch.setattr("laneproof.campaigns.promotion.verify.JudgeProcess", OwnJudge)
+        monkeypatch.setattr(
+            "laneproof.running.launches.launch_engine", lambda lane, *_: PlayedEngine(lane, self)
+        )
+        workspace.write("tasks/status.toml", TASK)
+        workspace.write("grammars/status.regex", r"[A-Z][a-z ]{2,30}\.")
+        workspace.write("validators/shop.py", VALIDATOR)
+        self.lane("fast", 'mode = "graph"')
+        self.lane("plain", 'mode = "eager"')
+
+    def lane(self, name, top='mode = "graph"', **options):
+        table = "".join(f"{key} = {json.dumps(value)}\n" for key, value in options.items())
+        text = f'engine = "vllm"\nmodel = "org/model"\n{top}\n[options]\n{table}'
+        self.workspace.write(f"lanes/{name}.toml", text)
+
+    def promote(self, lane="fast", reference="plain", tasks="status", **more):
+        return laneproof.promote(lane, reference, tasks, **more)
+
+    def briefly(self, lane="fast", *, override=None, run_dir=None, **policy):
+        """Under a policy that asks for few requests, and whatever else is given."""
+        brief = {"repeat": 4, "probes": {"requests": 10, "long": []}}
+        return self.promote(lane, policy=brief | policy, override=override, run_dir=run_dir)
+
+
+def codes(notes):
+    return [note.code for note in notes]
+
+
+def said(notes, code):
+    return next(note.message for note in notes if note.code == code)
