@@ -4,9 +4,7 @@ Only a mistake found before anything was started is raised.
 """
 
 import contextlib
-import fcntl
-import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -79,7 +77,7 @@ class PreparedSweep:
         observer, sweep_id = observer or Observer(), new_run_id(self.file.stem)
         stored = StoredSweep(self._resumed or folder or Path("runs", sweep_id))
         sweeper = Sweeper(stored, self.plan, self.stored_plan, self.request, observer, command)
-        with contextlib.closing(sweeper), _locked(stored.folder):
+        with contextlib.closing(sweeper), disk.locked(stored.folder):
             self._save(stored, sweep_id, command)
             observer.say(f"Sweep folder: {shown(stored.folder)}")
             ending: dict[str, object] = {}
@@ -121,20 +119,3 @@ class PreparedSweep:
 
 def _measuring(plan: SweepPlan) -> dict[str, object]:
     return plan.model_dump(exclude=_MAY_CHANGE)
-
-
-@contextlib.contextmanager
-def _locked(folder: Path) -> Iterator[None]:
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        fd = os.open(folder, os.O_RDONLY)
-    except OSError as error:
-        raise DefinitionError(f"{shown(folder)}: cannot hold a sweep: {error.strerror}") from None
-    try:
-        try:
-            fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise DefinitionError(f"{shown(folder)}: another laneproof is using it") from None
-        yield
-    finally:
-        os.close(fd)

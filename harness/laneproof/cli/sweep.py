@@ -9,6 +9,7 @@ import click
 from laneproof.cli import options
 from laneproof.cli.exits import FOR_ERRORS, Exit
 from laneproof.cli.lane_options import LANE_OPTIONS, request_from
+from laneproof.cli.report import with_a_report
 
 if TYPE_CHECKING:
     from laneproof.records.sweep import Sweep
@@ -70,10 +71,11 @@ def sweep(
         return Exit.PASSED
     with ProgressDisplay() as progress:
         result = prepared.run(run_dir, progress, ["laneproof", *sys.argv[1:]])
-    if as_json:
-        options.echo_json(result)
-    else:
-        show_sweep(console(), result)
+    with with_a_report(Path(result.run_dir), as_json):
+        if as_json:
+            options.echo_json(result)
+        else:
+            show_sweep(console(), result)
     if result.error:
         show_problem(console(stderr=True), result.error)
     return _status(result)
@@ -87,6 +89,6 @@ def _status(result: "Sweep") -> Exit:
     if result.passed:
         return Exit.PASSED
     if all(cell.mark == "blocked" for cell in result.cells):
-        return min(FOR_ERRORS[cell.blocked.source] for cell in result.cells if cell.blocked)
+        return max(FOR_ERRORS[cell.blocked.source] for cell in result.cells if cell.blocked)
     unknown = any(c.rank and c.tok_s and c.fidelity == "inconclusive" for c in result.cells)
     return Exit.INCONCLUSIVE if unknown else Exit.FAILED

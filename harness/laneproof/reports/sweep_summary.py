@@ -13,7 +13,8 @@ from laneproof.definitions.files import shown
 from laneproof.definitions.sweep import SweepPlan
 from laneproof.printable import plural, visible
 from laneproof.records.attempt import Problem
-from laneproof.records.fidelity import Fidelity
+from laneproof.records.fidelity import ACCUSATIONS, Fidelity
+from laneproof.records.result import Metrics
 from laneproof.records.sweep import CellResult, Mark, Measure, Sweep
 from laneproof.reports.console import line, show_facts
 from laneproof.reports.fidelity_summary import token_facts
@@ -27,7 +28,7 @@ _STYLES: dict[Mark, str] = {
     "pending": "dim",
 }
 _FIGURES = "{:>7} {:>7} {:>6} {:>8}  "
-_WIDTH, _LABELS, _REMARKS = 100, 24, 5
+_WIDTH, _TO_THE_SPEED, _INDENT = 100, 27, " " * 5
 _GIB = 1 << 30
 
 
@@ -55,7 +56,7 @@ def show_sweep(out: Console, sweep: Sweep) -> None:
     word, style, said = headline(sweep)
     out.print(line((word, style), f"  {said}"), "\n", sep="")
     figures = _FIGURES.format("tok/s", "mean", "least", "greatest")
-    out.print(line((f"{'#':>3}  {'mark':<10}{'audit':<9}{figures}cell", "bold")))
+    out.print(line((f"{'#':>3}  {'mark':<10}{'audit':<10}{figures}cell", "bold")))
     for cell in sweep.cells:
         _show_cell(out, cell, sweep)
     out.print()
@@ -65,7 +66,7 @@ def show_sweep(out: Console, sweep: Sweep) -> None:
         show_facts(out, [(label, first), *(("", more) for more in rest)])
     folder = shlex.quote(shown(Path(sweep.run_dir)))
     show_facts(out, [("evidence", folder)])
-    if not sweep.complete:
+    if sweep.error or not sweep.complete:
         show_facts(out, [("next", f"laneproof sweep --resume {folder}")])
 
 
@@ -96,32 +97,22 @@ def describe_audit(cell: CellResult) -> str:
 
 
 def _show_cell(out: Console, cell: CellResult, sweep: Sweep) -> None:
-    speedup, measured = cell.speedup, [m for m in cell.measures if m.metrics]
-    ratios = (speedup.mean.value, speedup.least, speedup.greatest) if speedup else (None,) * 3
-    out.print(
-        line(
-            f"{cell.rank or '-':>3}  ",
-            (f"{cell.mark:<10}", _STYLES[cell.mark] if cell.clean or not cell.rank else "yellow"),
-            (f"{describe_audit(cell) if sweep.audits[cell.lane] else '-':<9}", ""),
-            _FIGURES.format(_speed(cell.tok_s), *map(_ratio, ratios)),
-            (visible(cell.name), "bold"),
-            " (baseline)" * cell.baseline,
-        )
-    )
-    for measure in measured:
-        figures = f"{_speed(measure.tok_s):>7} {_ratio(measure.speedup):>7}"
-        label = textwrap.shorten(visible(measure.workload), _WIDTH)
-        own = f"{'':<{_REMARKS}}{label:<{_LABELS - _REMARKS}}{figures}  {_details(measure)}"
-        out.print(line((own.rstrip(), "dim")))
+    gain = cell.speedup
+    ratios = (gain.mean.value, gain.least, gain.greatest) if gain else (None, None, None)
+    style = "yellow" if cell.rank and not cell.clean else _STYLES[cell.mark]
+    audit = describe_audit(cell) if sweep.audits[cell.lane] else "-"
+    figures = _FIGURES.format(_speed(cell.tok_s), *map(_ratio, ratios))
+    labels = f"{cell.rank or '-':>3}  ", (f"{cell.mark:<10}{audit:<10}", style)
+    out.print(line(*labels, figures, (visible(cell.name), "bold"), " (baseline)" * cell.baseline))
+    for measure in cell.measures:
+        if measure.metrics:
+            label, speed = visible(measure.workload), _speed(measure.tok_s)
+            aligned = f"{label} {speed.rjust(_TO_THE_SPEED - len(label) - 1)}"
+            details = _details(measure, measure.metrics)
+            out.print(line((f"{_INDENT}{aligned} {_ratio(measure.speedup):>7}  {details}", "dim")))
     for remark in remarks(cell, sweep):
-        indent = " " * _REMARKS
-        out.print(
-            line(
-                textwrap.fill(
-                    visible(remark), _WIDTH, initial_indent=indent, subsequent_indent=indent + "  "
-                )
-            )
-        )
+        lines = textwrap.wrap(visible(remark), _WIDTH - len(_INDENT), subsequent_indent="  ")
+        out.print(line("\n".join(_INDENT + each for each in lines)))
 
 
 def _speed(value: float | None) -> str:
@@ -132,11 +123,13 @@ def _ratio(value: float | None) -> str:
     return "-" if value is None else f"{value:.2f}x"
 
 
-def _details(measure: Measure) -> str:
-    m = measure.metrics
-    assert m is not None
+def _details(measure: Measure, m: Metrics) -> str:
     gpu, host = measure.peak_gpu_memory_bytes, measure.peak_memory_bytes
     known = [
+        (
+            m.all_total_tok_s_counting_prompt_per_candidate if measure.speed_only else 0,
+            "total {:.0f}",
+        ),
         (m.prefill_tok_s, "prefill {:.0f}"),
         (m.decode_tok_s, "decode {:.1f}"),
         (m.draft_acceptance_rate, "drafts {:.0%}"),
@@ -149,12 +142,7 @@ def _details(measure: Measure) -> str:
 def remarks(cell: CellResult, sweep: Sweep) -> Iterator[str]:
     """Why a cell stands where it does, if its figures do not say."""
     audit = sweep.audits[cell.lane]
-    if (
-        audit
-        and sweep.complete
-        and not cell.clean
-        and (cell.mark != "blocked" or cell.fidelity != "inconclusive")
-    ):
+    if audit and (cell.fidelity in ACCUSATIONS or (cell.rank and sweep.complete)):
         yield from _about_the_audit(cell, audit)
     if cell.blocked:
         blocked = [m.workload for m in cell.measures if m.blocked == cell.blocked]
@@ -167,9 +155,10 @@ def remarks(cell: CellResult, sweep: Sweep) -> Iterator[str]:
 
 
 def _about_the_audit(cell: CellResult, audit: Fidelity) -> Iterator[str]:
-    yield f"{describe_audit(cell)}: {audit.reasons[0].message}"
-    if audit.reasons[0].code == "margin" and cell.fidelity == "corrupted":
-        yield from (text.strip() for _, text in token_facts("", audit.worst_tokens[0]))
+    for reason in audit.reasons[:1]:
+        yield f"{describe_audit(cell)}: {reason.message}"
+        if reason.code == "margin" and cell.fidelity == "corrupted":
+            yield from (text.strip() for _, text in token_facts("", audit.worst_tokens[0]))
 
 
 def _cause(problem: Problem) -> str:

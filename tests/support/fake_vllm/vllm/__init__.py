@@ -121,14 +121,14 @@ class LLM:
         text = asked.split("[user]")[-1].split("\n[")[0] if step.get("echo") else step["text"]
         ids = step.get("token_ids") or [*map(ord, text), EOS]
         if params.ignore_eos and not SCRIPT.get("always_ends"):
-            ids += [EOS] * params.max_tokens
-            text = self.tokenizer.decode(ids[: params.max_tokens])
+            text = text.ljust(params.max_tokens, ".")
+            ids = [*map(ord, text), EOS]
         cut_off = len(ids) > params.max_tokens
         ids = ids[: params.max_tokens]
         warm = asked in self.seen and "cache_salt" not in prompt
         self.seen.add(asked)
         choice = Bag(
-            text=text[: None if params.ignore_eos else len(ids)]
+            text=text[: len(ids)]
             if cut_off
             else text + "</s>" * (ids[-1] == EOS),
             token_ids=ids,
