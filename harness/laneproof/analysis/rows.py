@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from laneproof.definitions.task import HashLevel
-from laneproof.hashing import sha256_json, sha256_text
+from laneproof.hashing import sha256_text
 from laneproof.records.attempt import Attempt, Outcome, Phase
 from laneproof.records.validation import Failure
 
@@ -82,7 +82,7 @@ class Row:
 
 def _request_key(attempt: Attempt) -> str:
     """Within a task only the prompt varies; a greedy request has no use for its seed."""
-    return sha256_json([attempt.task, attempt.prompt.system, attempt.prompt.user])
+    return sha256_text(repr((attempt.task, attempt.prompt.system, attempt.prompt.user)))
 
 
 def by_repeat(rows: Iterable[Row]) -> dict[tuple[str, int], list[Row]]:
