@@ -1,12 +1,14 @@
 """Each kind of report in a real browser, about output that tries to run and to fetch."""
 
 import re
+from pathlib import Path
 
 import pytest
 
 from laneproof.reports.content.folders import report_of
 from laneproof.reports.saving import save
 from support.evidence import Run
+from support.played import Stage
 from support.stored import (
     UNSEEN,
     hostile_outputs,
@@ -14,9 +16,11 @@ from support.stored import (
     store_audit,
     store_comparison,
     store_run,
+    store_sweep,
 )
+from support.workspace import Workspace
 
-KINDS = ["run", "audit", "comparison"]
+KINDS = ["run", "audit", "comparison", "promotion", "sweep"]
 PAGE = {"format": "html"}
 
 
@@ -30,6 +34,14 @@ def reports(tmp_path_factory, tripwire):
         "audit": store_audit(run, outputs),
         "comparison": store_comparison(top / "both", outputs, [Run(text=text)], task=PAGE),
     }
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        stage = Stage(Workspace(top), monkeypatch)
+        stage.workspace.write(
+            "tasks/status.toml", 'prompt = "Hi."\nformat = "html"\nmax_tokens = 1500'
+        )
+        folders["sweep"] = store_sweep(stage, plain={}, rash={"says": text})
+        stage.lane("fast", says=text)
+        folders["promotion"] = Path(stage.briefly().run_dir)
     for kind, folder in folders.items():
         save(report_of(folder), "html", top / f"{kind}.html")
     return top

@@ -1,6 +1,11 @@
 """Stored folders made by hand, and output that would do harm if it were ever obeyed."""
 
+import json
+from pathlib import Path
+
+from laneproof.campaigns.sweep import PreparedSweep
 from laneproof.definitions.plan import Plan
+from laneproof.definitions.request import RunRequest
 from laneproof.definitions.strictness import Strictness
 from laneproof.records.store import StoredRun
 from laneproof.records.validation import Failure
@@ -86,3 +91,14 @@ def _store_reference(folder, own, scored, phase):
     lines = (each.model_dump_json(ensure_ascii=True) + "\n" for each in scores)
     (folder / "scores.jsonl").write_text("".join(lines))
     return folder
+
+
+def store_sweep(stage, **variants):
+    """On a played engine. Each variant is a cell with those options; the first is the baseline."""
+    tables = "".join(
+        f"[variants.{name}.options]\n" + "".join(f"{k} = {json.dumps(v)}\n" for k, v in own.items())
+        for name, own in variants.items()
+    )
+    top = 'lane = "fast"\nreference = "plain"\ntasks = ["status"]\nrepeat = 2\n'
+    file = stage.workspace.write("kernels.toml", top + tables)
+    return Path(PreparedSweep(file, RunRequest()).run(stage.workspace.folder / "sweep").run_dir)

@@ -7,7 +7,8 @@ from collections.abc import Container, Sequence
 from laneproof.analysis.rows import Row
 from laneproof.printable import plural
 from laneproof.records.result import Metrics
-from laneproof.reports.content.runs import OpenRun, place_of
+from laneproof.reports.console import Fact
+from laneproof.reports.content.runs import OpenRun
 from laneproof.reports.content.suspects import Suspect
 from laneproof.reports.document import Badge, Bar, Bars, Column, Facts, Mark, Section, Strip
 from laneproof.reports.run_summary import (
@@ -17,7 +18,7 @@ from laneproof.reports.run_summary import (
     timeline_facts,
 )
 
-_MOST_COLUMNS = 120
+_MOST_COLUMNS, _MOST_LAUNCHES = 120, 4
 _SOUND: set[Mark] = {"accepted", "unmeasured"}
 
 
@@ -30,13 +31,15 @@ def attempts_in_order(run: OpenRun, suspect: Container[Suspect] = ()) -> list[St
     columns, failing = [], defaultdict(list)
     for start in range(0, len(rows), each):
         group = [(row, _marks(row, suspect)) for row in rows[start : start + each]]
-        columns.append(_column(group, rows[max(start - 1, 0)].launch))
+        columns.append(_column(run, group, rows[max(start - 1, 0)].launch))
         for row in (row for row, marks in group if not marks <= _SOUND):
             failing[row.launch].append(row.request_number)
     caption = f"{run.lane}: {plural(len(rows), 'attempt')}"
     caption += f", {each} to a column" if each > 1 else ""
-    if failing:
-        caption += f"; marked: {describe_requests({n: sorted(own) for n, own in failing.items()})}"
+    listed = [describe_requests({0: sorted(own)}) + run.of_launch(n) for n, own in failing.items()]
+    if listed:
+        caption += f"; marked: {'; '.join(listed[:_MOST_LAUNCHES])}"
+        caption += "; and more" if listed[_MOST_LAUNCHES:] else ""
     return [Strip(columns, caption)]
 
 
@@ -53,7 +56,7 @@ def _marks(row: Row, suspect: Container[Suspect]) -> set[Mark]:
     return marks or {"accepted" if row.measured else "unmeasured"}
 
 
-def _column(group: Sequence[tuple[Row, set[Mark]]], launch_before: int) -> Column:
+def _column(run: OpenRun, group: Sequence[tuple[Row, set[Mark]]], launch_before: int) -> Column:
     first, last = group[0][0], group[-1][0]
     marks = Counter(mark for _, own in group for mark in own)
     tokens, seconds = sum(r.tokens or 0 for r, _ in group), sum(r.elapsed_s for r, _ in group)
@@ -67,7 +70,7 @@ def _column(group: Sequence[tuple[Row, set[Mark]]], launch_before: int) -> Colum
         marks=sorted(marks),
         failed_share=sum(not own <= _SOUND for _, own in group) / len(group),
         tok_s=tok_s,
-        tip=f"{'' if first is last else 'from '}{place_of(first)}: {', '.join(said)}",
+        tip=f"{'' if first is last else 'from '}{run.place(first)}: {', '.join(said)}",
         starts_launch=last.launch != launch_before,
     )
 
@@ -84,9 +87,13 @@ def speed_section(run: OpenRun) -> Section:
         *memory_facts(result.runtime),
         *timeline_facts(result.timeline),
     ]
+    return speeds_section(bars if result.metrics.judged_repeats else [], facts)
+
+
+def speeds_section(bars: list[Bar], facts: Sequence[Fact] = ()) -> Section:
     return Section(
         "Raw against effective speed",
-        [Bars("Task", bars), Facts(facts)] if result.metrics.judged_repeats else [],
+        [Bars("Task", bars), *([Facts(facts)] if facts else [])] if bars else [],
         "Raw speed counts every token. Effective speed counts only accepted output, over the time "
         "of all attempts. Both are of one request at a time.",
     )

@@ -1,7 +1,6 @@
 """The report of an audit or a comparison."""
 
 from collections.abc import Iterator
-from itertools import chain
 from pathlib import Path
 
 from laneproof.records.fidelity import Fidelity
@@ -10,7 +9,7 @@ from laneproof.reports.content.attempts import attempts_in_order, speed_bar, spe
 from laneproof.reports.content.audits import Audit
 from laneproof.reports.content.outputs import delivered_section, problem_section, rejects_section
 from laneproof.reports.content.provenance import repeat_section, what_ran
-from laneproof.reports.content.runs import OpenRun
+from laneproof.reports.content.runs import OpenRun, attempt_records
 from laneproof.reports.content.suspects import Suspects
 from laneproof.reports.content.variants import variants_section
 from laneproof.reports.document import Badge, Bars, Facts, Report, Section, Table
@@ -39,7 +38,7 @@ def fidelity_report(folder: Path) -> Report:
             problem_section(found.error),
             Section("Lanes by speed and fidelity", [Bars("Lane", lanes)] if beside else []),
             Section("Attempts in order", strips),
-            suspects.section(),
+            suspects.section(run),
             signals_section(found),
             speed_section(run),
             variants_section(run),
@@ -49,7 +48,7 @@ def fidelity_report(folder: Path) -> Report:
             *(what_ran(reference.manifest, "the reference") for reference in references[:1]),
             repeat_section(run.manifest.command, *(r.manifest.command for r in references[::-1])),
         ],
-        records=lambda: chain(run.records(), *(reference.records() for reference in beside)),
+        records=lambda: attempt_records(*(each.folder for each in [run, *beside])),
     )
 
 
@@ -87,8 +86,10 @@ def signals_section(found: Fidelity) -> Section:
         ]
         for signal, level in found.signals.items()
     ]
+    table = Table(["In nats", "Lane", "Reference", "Floor"], rows)
+    is_scored = any(level is not None for level in found.signals.values())
     return Section(
         "Signals against the noise floor",
-        [Table(["In nats", "Lane", "Reference", "Floor"], rows), Facts([*audit_facts(found)])],
+        [table, Facts([*audit_facts(found)])] if is_scored else [],
         f"The floor is for {floor.precision}. A fault below it cannot be seen.",
     )

@@ -1,12 +1,13 @@
 """Some of a run's outputs: one for each way of failing, and one that each task delivered."""
 
 from collections import Counter
+from collections.abc import Container
 from itertools import pairwise
 
 from laneproof.printable import plural
 from laneproof.records.attempt import Attempt, Problem
 from laneproof.reports.content.excerpts import excerpt, some_of
-from laneproof.reports.content.runs import OpenRun, place_of
+from laneproof.reports.content.runs import OpenRun
 from laneproof.reports.document import Passage, Piece, Section
 
 _MOST_REJECTS, _MOST_DELIVERED, _MOST_FAILURES = 8, 6, 6
@@ -40,10 +41,10 @@ def rejects_section(run: OpenRun) -> Section:
     )
 
 
-def delivered_section(run: OpenRun) -> Section:
+def delivered_section(run: OpenRun, tasks: Container[str] = ()) -> Section:
     first: dict[str, int] = {}
     for place, row in enumerate(run.rows):
-        if row.measured and row.outcome == "accepted":
+        if row.measured and row.outcome == "accepted" and (not tasks or row.task in tasks):
             first.setdefault(row.task, place)
     attempts = run.whole([*first.values()][:_MOST_DELIVERED])
     return Section(
@@ -62,12 +63,13 @@ def _passage(run: OpenRun, attempt: Attempt) -> Passage:
         Piece(text[a:b], "fault" if a in faults else "given" if a < len(prefill) else "plain")
         for a, b in pairwise(cuts)
     ]
-    remarks = [f"{f.code} ({f.class_}): {f.message}" for f in failures[:_MOST_FAILURES]]
-    if len(failures) > _MOST_FAILURES:
-        remarks.append(f"and {plural(len(failures) - _MOST_FAILURES, 'other failure')}")
+    said = [*dict.fromkeys(f"{f.code} ({f.class_}): {f.message}" for f in failures)]
+    remarks = said[:_MOST_FAILURES]
+    if others := len(said) - len(remarks):
+        remarks.append(f"and {plural(others, 'other failure')}")
     is_page = any(
         task.name == attempt.task and task.format == "html"
         for task in run.manifest.definitions.tasks
     )
     page = text[:_LONGEST_PAGE] if is_page and attempt.text else None
-    return Passage(place_of(attempt), excerpt(pieces), remarks, page=page)
+    return Passage(run.place(attempt), excerpt(pieces), remarks, page=page)

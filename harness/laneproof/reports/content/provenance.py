@@ -12,8 +12,16 @@ _DESTINATIONS = ("--run-dir", "--out", "--sites-dir")
 _MOST_LAUNCHES = 8
 
 
-def what_ran(manifest: Manifest, role: str = "") -> Section:
-    return Section(f"What ran{f': {role}' if role else ''}", [Facts([*_facts(manifest)])])
+def what_ran(manifest: Manifest, role: str = "", launch_names: Sequence[str] = ()) -> Section:
+    launches = [
+        (f"launch {each.index}", _launch(each, *launch_names[each.index : each.index + 1]))
+        for each in manifest.launches
+    ]
+    if earlier := len(launches[:-_MOST_LAUNCHES]):
+        launches[:earlier] = [("launches", f"{plural(earlier, 'earlier one')} left out")]
+    run = [] if launch_names else [("run", manifest.run_id)]
+    title = f"What ran: {role}" if role else "What ran"
+    return Section(title, [Facts([*_facts(manifest), *launches, *run])])
 
 
 def repeat_section(*commands: Sequence[str]) -> Section:
@@ -60,13 +68,9 @@ def _facts(manifest: Manifest) -> Iterator[Fact]:
             yield "preflight", ", ".join(f"{f.check} {f.status}" for f in launch.preflight.findings)
     named = (f"{t.name} ({t.grammar.name})" if t.grammar else t.name for t in tasks)
     yield "tasks", ", ".join(named)
-    if earlier := len(manifest.launches[:-_MOST_LAUNCHES]):
-        yield "launches", f"{plural(earlier, 'earlier one')} left out"
-    yield from map(_launch, manifest.launches[-_MOST_LAUNCHES:])
-    yield "run", manifest.run_id
 
 
-def _launch(launch: Launch) -> Fact:
+def _launch(launch: Launch, name: str = "") -> str:
     ending = launch.ending or "cut off, or still going"
     cause = f": {launch.error.message}" if launch.error else ""
-    return f"launch {launch.index}", f"{launch.started_at}, {ending}{cause}"
+    return ", ".join(filter(None, [name, launch.started_at, ending + cause]))

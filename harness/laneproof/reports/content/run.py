@@ -16,7 +16,7 @@ from laneproof.reports.content.fidelity import (
 )
 from laneproof.reports.content.outputs import delivered_section, problem_section, rejects_section
 from laneproof.reports.content.provenance import repeat_section, what_ran
-from laneproof.reports.content.runs import OpenRun
+from laneproof.reports.content.runs import OpenRun, attempt_records
 from laneproof.reports.content.variants import variants_section
 from laneproof.reports.document import Badge, Check, Report, Section, Tone
 from laneproof.reports.fidelity_summary import reasons_for
@@ -57,7 +57,7 @@ def run_report(folder: Path) -> Report:
                 "Attempts in order",
                 attempts_in_order(run, {one for each in suspects for one in each.accused()}),
             ),
-            *(each.section() for each in suspects),
+            *(each.section(run) for each in suspects),
             *(signals_section(audit.found) for audit in audits),
             speed_section(run),
             variants_section(run),
@@ -67,7 +67,7 @@ def run_report(folder: Path) -> Report:
             *(what_ran(manifest, "the reference") for manifest in manifests),
             repeat_section(run.manifest.command, *(manifest.command for manifest in manifests)),
         ],
-        records=run.records,
+        records=lambda: attempt_records(folder),
     )
 
 
@@ -117,5 +117,5 @@ def _notes(run: OpenRun, audits: list[Audit]) -> Iterator[str]:
     yield from (note.message for audit in audits for note in audit.found.notes)
     if not audits:
         yield "this run holds no audit, and without one a wrong word in valid output does not show"
-    if rechecks := len([*(run.stored.folder / RECHECKS).glob("*.json")]):
+    if rechecks := len([*(run.folder / RECHECKS).glob("*.json")]):
         yield f"judged by the checks of its own day; see its {plural(rechecks, 'recheck')} too"

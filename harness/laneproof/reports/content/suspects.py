@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 from laneproof.analysis.fidelity.evidence import Evidence, Output, request_key
 from laneproof.analysis.fidelity.readings import Reading, read
 from laneproof.printable import quote
-from laneproof.records.fidelity import Fidelity
+from laneproof.records.fidelity import ACCUSATIONS, Fidelity
 from laneproof.records.scores import Scores
 from laneproof.reports.content.excerpts import excerpt, some_of
-from laneproof.reports.content.runs import place_of
+from laneproof.reports.content.runs import OpenRun
 from laneproof.reports.document import Passage, Piece, Section, Style
 
 _MOST_ACCUSED, _MOST_TIES, _MOST_REMARKS = 16, 3, 3
@@ -21,8 +21,15 @@ Suspect = tuple[str, str | None, str | None]
 
 class Suspects:
     def __init__(
-        self, candidate: Evidence, references: Sequence[Evidence], scores: Scores, found: Fidelity
+        self,
+        candidate: Evidence,
+        references: Sequence[Evidence],
+        scores: Scores,
+        found: Fidelity,
+        *,
+        strict: bool = False,
     ) -> None:
+        """With `strict`, a token over the floor accuses its output whatever the verdict."""
         self._scores, self._limits = scores, found.noise_floor.limits
         self._theirs = {request_key(o.attempt): o for r in references for o in r.outputs.values()}
         marked: defaultdict[int, dict[int, Reading]] = defaultdict(dict)
@@ -31,20 +38,19 @@ class Suspects:
                 marked[id(reading.output)][reading.index] = reading
         worst = [(max(own.values(), key=_weight), own) for own in marked.values()]
         self._ranked = sorted(worst, key=lambda pair: _weight(pair[0]), reverse=True)
-        # A verdict allows for a lone token over the floor; so must the picture.
-        accusing = found.fidelity in ("corrupted", "drifted")
+        accusing = strict or found.fidelity in ACCUSATIONS
         self._accused = [pair for pair in self._ranked if accusing and self._is_over(pair[0])]
 
     def accused(self) -> set[Suspect]:
         attempts = (worst.output.attempt for worst, _ in self._accused)
         return {(attempt.task, attempt.case, attempt.token_sha256) for attempt in attempts}
 
-    def section(self) -> Section:
+    def section(self, run: OpenRun) -> Section:
         shown = self._accused[:_MOST_ACCUSED] or self._ranked[:_MOST_TIES]
         count = len(self._accused or self._ranked)
         return Section(
             "Suspect outputs" if self._accused else "Closest calls",
-            [self._passage(worst.output, marked) for worst, marked in shown],
+            [self._passage(run, worst.output, marked) for worst, marked in shown],
             f"{some_of(len(shown), count, 'output')}, worst first. A token is shaded by its "
             "margin: how much likelier the reference finds the token that it expected. "
             f"Up to {self._limits['margin']:.2g} nats is noise.",
@@ -61,7 +67,7 @@ class Suspects:
             return "strong" if reading.margin > _GROSS_NATS else "clear"
         return "faint" if reading.margin or self._differs(reading) else "plain"
 
-    def _passage(self, output: Output, marked: Mapping[int, Reading]) -> Passage:
+    def _passage(self, run: OpenRun, output: Output, marked: Mapping[int, Reading]) -> Passage:
         texts = [token.text for token in self._scores[output.key].tokens]
         pieces = [*map(Piece, texts)]
         for index, reading in marked.items():
@@ -72,7 +78,7 @@ class Suspects:
         prefill, beside = Piece(output.attempt.prompt.prefill, "given"), None
         if other := self._theirs.get(request_key(output.attempt)):
             beside = Passage("The reference wrote", excerpt([prefill, Piece(other.attempt.text)]))
-        return Passage(place_of(output.attempt), excerpt([prefill, *pieces]), remarks, beside)
+        return Passage(run.place(output.attempt), excerpt([prefill, *pieces]), remarks, beside)
 
 
 def _weight(reading: Reading) -> tuple[float, float]:

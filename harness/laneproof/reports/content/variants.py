@@ -8,7 +8,7 @@ from difflib import SequenceMatcher
 from laneproof.printable import plural
 from laneproof.records.attempt import Attempt
 from laneproof.reports.content.excerpts import excerpt
-from laneproof.reports.content.runs import OpenRun, place_of
+from laneproof.reports.content.runs import OpenRun
 from laneproof.reports.document import Passage, Piece, Section
 
 _MOST_SHOWN, _MOST_OF_A_REQUEST = 12, 4
@@ -30,10 +30,10 @@ def variants_section(run: OpenRun) -> Section:
     others = plural(sum(len(own) - 1 for own in varied), "variant")
     return Section(
         "Hash variants",
-        [_passage(attempts[a], usual, attempts[b], count) for (a, usual), (b, count) in pairs],
+        [_passage(run, attempts[a], usual, attempts[b], count) for (a, usual), (b, count) in pairs],
         f"{plural(len(varied), 'greedy request')} gave more than one output. Of {others}, "
-        f"{len(pairs)} shown, with what only the commonest has struck out. A healthy lane can "
-        "vary too; an audit tells which this is.",
+        f"{len(pairs)} shown as changes to the commonest. Healthy lanes vary too; only an audit "
+        "tells.",
     )
 
 
@@ -45,7 +45,9 @@ def _variants(run: OpenRun, places: list[int]) -> list[tuple[int, int]]:
     return counts.most_common()
 
 
-def _passage(usual: Attempt, usual_count: int, variant: Attempt, count: int) -> Passage:
+def _passage(
+    run: OpenRun, usual: Attempt, usual_count: int, variant: Attempt, count: int
+) -> Passage:
     remarks = [
         f"{_hash(variant)} came {plural(count, 'time')} and was {variant.outcome}; "
         f"the commonest, {_hash(usual)}, came {plural(usual_count, 'time')}"
@@ -57,7 +59,7 @@ def _passage(usual: Attempt, usual_count: int, variant: Attempt, count: int) -> 
         remarks.append("the text is the same, in other tokens")
     elif parsed and parsed == variant.validation.parsed_sha256:
         remarks.append("the parsed value is the same")
-    return Passage(place_of(variant), excerpt(_differences(usual.text, variant.text)), remarks)
+    return Passage(run.place(variant), excerpt(_differences(usual.text, variant.text)), remarks)
 
 
 def _hash(attempt: Attempt) -> str:

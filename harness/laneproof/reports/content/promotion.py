@@ -1,0 +1,126 @@
+"""The report of a promotion's campaign."""
+
+import statistics
+from collections.abc import Iterator
+from pathlib import Path
+
+from laneproof.analysis.gate.decision import decide
+from laneproof.analysis.gate.dossier import Dossier
+from laneproof.analysis.standing import withdrawn_by
+from laneproof.records.campaign import CANDIDATE, REFERENCE, StoredCampaign
+from laneproof.records.ledger import Entry, Ledger
+from laneproof.records.promotion import NOT_CLEARED, Decision, Promotion, Showing
+from laneproof.reports.console import Fact
+from laneproof.reports.content.attempts import attempts_in_order, speed_bar, speeds_section
+from laneproof.reports.content.fidelity import fidelity_badge, fidelity_figures, signals_section
+from laneproof.reports.content.outputs import delivered_section, problem_section, rejects_section
+from laneproof.reports.content.provenance import repeat_section, what_ran
+from laneproof.reports.content.runs import OpenRun, attempt_records
+from laneproof.reports.content.suspects import Suspects
+from laneproof.reports.content.variants import variants_section
+from laneproof.reports.document import Badge, Bar, Bars, Check, Facts, Report, Section, Tone
+from laneproof.reports.promotion_summary import headline
+
+_TONES: dict[Decision, Tone] = {"promoted": "good", "refused": "bad", "inconclusive": "unsure"}
+_OUTCOMES: dict[Showing, Badge] = {
+    "proven": Badge("proven", "good"),
+    "failed": Badge("failed", "bad"),
+    "unknown": Badge("unknown", "unsure"),
+    "pending": Badge("not reached", "plain"),
+}
+
+
+def promotion_report(folder: Path) -> Report:
+    dossier = Dossier.of(StoredCampaign(folder))
+    campaign = dossier.campaign
+    entries = Ledger(Path(campaign.request["ledger"])).read().sound()
+    own = [e for e in entries if e.campaign_id == campaign.campaign_id and e.kind != "override"]
+    # The decision is the one that the ledger of its day allowed.
+    promotion = decide(dossier, entries[: entries.index(own[-1])] if own else entries)
+    verdict = Badge(promotion.decision, _TONES[promotion.decision])
+    reasons = [reason.message for reason in promotion.reasons] or [headline(promotion)]
+    if promotion.passed and own and (refusal := withdrawn_by(entries, own[-1])):
+        verdict, reasons = Badge("withdrawn", "bad"), [_withdrawal(refusal)]
+    notes = [note.message for note in promotion.notes if note.message != NOT_CLEARED]
+    if not own:
+        notes.append("no ledger here records this decision; it is what the evidence alone gives")
+    return Report(
+        kind="promotion",
+        subject=f"{promotion.lane} against {promotion.reference}",
+        verdict=verdict,
+        reasons=reasons,
+        caveat=NOT_CLEARED if campaign.policy.narrow else None,
+        figures=[*_figures(promotion)],
+        checks=[Check(r.name, _OUTCOMES[r.status], r.detail) for r in promotion.requirements],
+        notes=notes,
+        sections=[
+            problem_section(promotion.error),
+            _lanes(promotion),
+            *_about_the_lane(dossier, promotion),
+            _untested(promotion),
+            *(what_ran(leg.manifest, "the reference") for leg in dossier.of_lane(REFERENCE)[-1:]),
+            repeat_section(campaign.command),
+        ],
+        records=lambda: attempt_records(*(folder / leg.name for leg in dossier.legs)),
+    )
+
+
+def _withdrawal(refusal: Entry) -> str:
+    when = f"{refusal.recorded_at:%Y-%m-%d} (entry {refusal.id})"
+    return f"it was promoted, and then refused on {when}: {refusal.reasons[0].message}"
+
+
+def _figures(promotion: Promotion) -> Iterator[Fact]:
+    proven = sum(each.status == "proven" for each in promotion.requirements)
+    yield "requirements proven", f"{proven}/{len(promotion.requirements)}"
+    if counts := [task.metrics for task in promotion.tasks.values()]:
+        first = sum(m.first_attempt_passes for m in counts)
+        yield "at the first attempt", f"{first:,}/{sum(m.judged_repeats for m in counts):,}"
+    if promotion.fidelity:
+        yield from fidelity_figures(promotion.fidelity)
+    for each in promotion.speed.over if promotion.speed else ():
+        yield f"the speed of {each.lane}", f"{each.ratio.value:.2f}×"
+
+
+def _lanes(promotion: Promotion) -> Section:
+    bars = []
+    if speed := promotion.speed:
+        badge = fidelity_badge(promotion.fidelity) if promotion.fidelity else None
+        bars = [Bar(promotion.lane, speed.estimate.value, badge=badge)]
+        for each in speed.over:
+            rate = statistics.geometric_mean(each.tok_s)
+            bars.append(Bar(each.lane, rate, badge=Badge("to beat", "plain")))
+    return Section(
+        "Lanes by speed and fidelity",
+        [Bars("Lane", bars)] if bars else [],
+        "In normally tokenized text, on cold and varied prompts, over launches that took turns.",
+    )
+
+
+def _about_the_lane(dossier: Dossier, promotion: Promotion) -> Iterator[Section]:
+    folder, found = Path(dossier.folder), promotion.fidelity
+    ours, theirs = dossier.evidence(CANDIDATE), dossier.evidence(REFERENCE)
+    if not (ours and found):
+        yield from (what_ran(leg.manifest, "the lane") for leg in dossier.ours[-1:])
+        return
+    run = OpenRun(*(folder / leg.name for leg in dossier.ours if leg.launch.engine), within=folder)
+    # A narrow verdict passes over rejects, but what the audit has against them is still shown.
+    narrow = promotion.scope == "narrow"
+    suspects = Suspects(ours, [*filter(None, [theirs])], dossier.scores(), found, strict=narrow)
+    yield Section("Attempts in order", attempts_in_order(run, suspects.accused()))
+    yield suspects.section(run)
+    yield signals_section(found)
+    yield speeds_section([speed_bar(name, task.metrics) for name, task in promotion.tasks.items()])
+    yield variants_section(run)
+    yield rejects_section(run)
+    yield delivered_section(run, promotion.promoted_for)
+    yield what_ran(run.manifest, "the lane", run.launches)
+
+
+def _untested(promotion: Promotion) -> Section:
+    shared = ", ".join(promotion.untested)
+    return Section(
+        "Untested",
+        [Facts([("shared", shared)])] if shared else [],
+        f"{promotion.reference} has these too, so a fault in one of them would not show.",
+    )

@@ -1,0 +1,88 @@
+"""Reports and exports of promotions and sweeps."""
+
+import csv
+import io
+import shutil
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+from bs4 import BeautifulSoup
+
+from laneproof.reports.content.folders import report_of
+from laneproof.reports.saving import rendered
+from support.played import Stage
+from support.stored import store_sweep
+
+
+@pytest.fixture
+def stage(workspace, monkeypatch):
+    return Stage(workspace, monkeypatch)
+
+
+def reported(promotion):
+    return report_of(Path(promotion.run_dir))
+
+
+def outcomes(report):
+    cases = ElementTree.fromstring(rendered(report, "junit").encode()).iter("testcase")
+    return {case.get("name"): case[0].tag for case in cases}
+
+
+def test_a_promotion_is_judged_again_from_its_rows(stage):
+    stage.lane("fast", tok_s=200)
+    done = stage.briefly(speed={"speedup": 1.0, "launches": 2, "requests": 1})
+    report = reported(done)
+    assert (report.verdict.word, report.caveat) == ("promoted", None)
+    assert set(outcomes(report).values()) == {"system-out"}
+    assert "| fast | **identical** | 200.0 |\n| plain | **to beat** | 100.0 |" in rendered(
+        report, "markdown"
+    )
+
+    (attempts,) = Path(done.run_dir).glob("*-main/attempts.jsonl")
+    attempts.write_text(attempts.read_text().partition("\n")[2].partition("\n")[2])
+    assert reported(done).verdict.word == "inconclusive"
+
+
+def test_a_refusal_shows_its_token_and_what_was_not_reached_is_no_pass(stage):
+    stage.lane("fast", slips_free=True)
+    report = reported(stage.briefly())
+    page = BeautifulSoup(rendered(report, "html"), "lxml")
+
+    assert (report.verdict.word, page.select_one(".strong").get_text()) == ("refused", "q")
+    found = outcomes(report)
+    assert (found["fidelity"], found["launches"]) == ("failure", "error")
+
+
+def test_the_ledger_bars_a_later_campaign_and_withdraws_an_earlier_one(stage):
+    promoted = stage.briefly()
+    stage.quirks["fast"] = {"slips_free": True}
+    refused, barred = stage.briefly(), stage.briefly()
+
+    words = [reported(each).verdict.word for each in (promoted, refused, barred)]
+    assert words == ["withdrawn", "refused", "refused"]
+    assert [*reported(refused).reasons] == [reason.message for reason in refused.reasons]
+
+    shutil.rmtree("ledger")
+    assert "no ledger here records this decision" in reported(promoted).notes[-1]
+
+
+def test_every_format_of_a_narrow_promotion_says_what_is_not_cleared(stage):
+    report = reported(stage.briefly(narrow={"min_free_tokens": 1}))
+    assert report.passed
+    for format_ in ("html", "markdown", "junit", "csv"):
+        assert "free-form output is not cleared" in rendered(report, format_)
+
+
+def test_a_sweep_puts_a_fast_corrupted_cell_below_the_clean_ones(stage):
+    cells = {"plain": {}, "quick": {"tok_s": 150}, "huge": {"will_not_start": True}}
+    report = report_of(store_sweep(stage, **cells, rash={"tok_s": 900, "slips_free": True}))
+    page = BeautifulSoup(rendered(report, "html"), "lxml")
+    rows = {row["cell"]: row for row in csv.DictReader(io.StringIO(rendered(report, "csv")))}
+
+    badges = [badge.get_text() for badge in page.select(".bars .badge")]
+    assert (badges[:2], sorted(badges[2:])) == (["better", "neutral"], ["blocked", "corrupted"])
+    assert page.select_one(".strong").get_text() == "q"
+    assert float(rows["quick"]["speedup"]) == pytest.approx(1.5)
+    assert (rows["rash"]["rank"], rows["huge"]["blocked"]) == ("", "out_of_memory")
+    assert (outcomes(report)["rash"], outcomes(report)["huge"]) == ("failure", "error")
