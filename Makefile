@@ -4,7 +4,7 @@ BIN := .venv/bin
 INSTALL := -m pip install --quiet --no-deps
 LLAMA_CPP := llama.cpp=9222=cpu*
 
-.PHONY: demo test test-browser test-engines lint clean
+.PHONY: demo test test-browser test-engines lint schemas clean
 .DELETE_ON_ERROR:
 
 DEMO := runs/demo-$(shell date +%Y%m%dT%H%M%S)
@@ -37,6 +37,9 @@ lint: .venv/ready
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+schemas: .venv/ready
+	for file in docs/schemas/*.json; do $(BIN)/laneproof schema $$(basename $$file .json) >$$file; done
 
 .venv/ready: requirements/dev.txt pyproject.toml
 	$(PYTHON) -m venv .venv

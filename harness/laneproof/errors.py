@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 from typing import Literal
 
-ErrorSource = Literal["definition", "engine", "preflight", "check", "store"]
+ErrorSource = Literal["definition", "engine", "preflight", "check", "store", "gate"]
 
 
 class LaneproofError(Exception):
@@ -59,6 +59,13 @@ class PreflightError(LaneproofError):
 
     source = "preflight"
     code = "preflight_failed"
+
+
+class NotPromotedError(LaneproofError):
+    """What was asked for is only for a promoted lane."""
+
+    source = "gate"
+    code = "not_promoted"
 
 
 class CheckError(LaneproofError):

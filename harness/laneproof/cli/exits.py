@@ -20,4 +20,5 @@ FOR_ERRORS: dict[ErrorSource, Exit] = {
     "preflight": Exit.FAILED,
     "check": Exit.INCONCLUSIVE,
     "store": Exit.INCONCLUSIVE,
+    "gate": Exit.FAILED,
 }

@@ -24,6 +24,7 @@ from laneproof.cli.promote import promote
 from laneproof.cli.recheck import recheck
 from laneproof.cli.report import report
 from laneproof.cli.run import run
+from laneproof.cli.schema import schema
 from laneproof.cli.status import status
 from laneproof.cli.sweep import sweep
 from laneproof.errors import LaneproofError
@@ -55,6 +56,7 @@ for command in (
     grammar,
     init,
     list_,
+    schema,
 ):
     cli.add_command(command)
 

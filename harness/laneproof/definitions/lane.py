@@ -35,7 +35,8 @@ def _variable_value(value: object) -> object:
 
 
 Variables = dict[
-    Annotated[str, AfterValidator(_variable_name)], Annotated[str, BeforeValidator(_variable_value)]
+    Annotated[str, AfterValidator(_variable_name)],
+    Annotated[str, BeforeValidator(_variable_value, json_schema_input_type=str | int)],
 ]
 
 

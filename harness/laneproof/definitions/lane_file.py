@@ -74,7 +74,7 @@ class LaneFile(Overlay):
             raise ValueError(f'"{key}" is for a task or a flag to set, so that it is on the record')
         return body
 
-    @field_validator("command", mode="before")
+    @field_validator("command", mode="before", json_schema_input_type=list[str] | str)
     @classmethod
     def _split_as_a_shell_would(cls, command: object) -> object:
         return shlex.split(command.replace("\\\n", "")) if isinstance(command, str) else command

@@ -96,7 +96,7 @@ class Policy(Definition):
     drift: Drift | None = None
     narrow: Narrow | None = None
 
-    @field_validator("stable_hashes", mode="before")
+    @field_validator("stable_hashes", mode="before", json_schema_input_type=HashLevel | bool)
     @classmethod
     def _yes_or_no(cls, level: object) -> object:
         return ("tokens" if level else None) if isinstance(level, bool) else level

@@ -13,6 +13,7 @@ from laneproof import worker
 from laneproof.definitions.grammar import Grammar
 from laneproof.definitions.lane import Lane
 from laneproof.engines.diagnosis import engine_failure
+from laneproof.engines.extras import missing_extra
 from laneproof.engines.prompts import prompt_text
 from laneproof.engines.protocol import Rendered, Request
 from laneproof.errors import DefinitionError
@@ -78,8 +79,10 @@ class WorkerEngine:
         )
         try:
             info = self._call("start", start, "startup_s", "starting")
-        except BaseException:
+        except BaseException as error:
             self.close()
+            if str(error).endswith(wire.NOT_INSTALLED):
+                raise missing_extra(lane, lane_python(lane, env)[0], lane.engine) from None
             raise
         capabilities = wire.Capabilities(**info.pop("capabilities"))
         self.info = wire.EngineInfo(capabilities=capabilities, **info)

@@ -6,10 +6,19 @@ from concurrent.futures import Future
 from typing import Any, Protocol
 
 from . import provenance
-from .channel import Channel, serve
+from .channel import Channel, Refusal, serve
 from .grammar_trial import Trial
 from .tokens import Tokens
-from .wire import Completion, EngineInfo, Generate, GrammarKind, Score, Start, TokenScore
+from .wire import (
+    NOT_INSTALLED,
+    Completion,
+    EngineInfo,
+    Generate,
+    GrammarKind,
+    Score,
+    Start,
+    TokenScore,
+)
 
 _ENGINE_PACKAGES = {"torch", "transformers", "outlines", "llguidance", "vllm"}
 
@@ -36,10 +45,7 @@ def _start(spec: Start) -> Backend:
     except ModuleNotFoundError as error:
         if error.name not in _ENGINE_PACKAGES:
             raise
-        raise ModuleNotFoundError(
-            f"the lane's Python has no {error.name}. In a clone of laneproof, run "
-            f'pip install ".[{spec.engine}]", or point --python at an environment that has it'
-        ) from None
+        raise Refusal(NOT_INSTALLED) from None
 
 
 class _Router:

@@ -9,6 +9,8 @@ Mode = Literal["graph", "cudagraph_none", "eager"]
 ResolvedMode = Literal["graph", "cudagraph_none", "eager", "not_applicable", "unknown"]
 GrammarKind = Literal["regex", "json_schema"]
 
+NOT_INSTALLED = "the engine is not installed"
+
 
 @dataclass(frozen=True)
 class Start:

@@ -28,7 +28,7 @@ class Audit:
         self._dossier, self._policy = dossier, dossier.campaign.policy
         self._candidate = dossier.evidence(CANDIDATE, self._counts)
         heard = not is_unfit(dossier, REFERENCE)  # a broken reference accuses nobody
-        self._references = list(filter(None, [heard and dossier.evidence(REFERENCE)]))
+        self._references = list(filter(None, [dossier.evidence(REFERENCE)])) if heard else []
         self._scores = dossier.scores() if heard else {}
 
     def _counts(self, attempt: Attempt) -> bool:

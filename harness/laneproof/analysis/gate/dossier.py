@@ -95,8 +95,10 @@ class Dossier:
         return {scored.key: scored for leg in self.of_lane(lane) for scored in leg.scores}
 
     def fullest(self, task: str) -> Leg | None:
-        """The candidate's launch with the most repeats of the task."""
-        asked = (leg for leg in self.ours if leg.repeats[task])
+        """The launch with the most repeats of the task, made one at a time."""
+        asked = (
+            leg for leg in self.ours if leg.repeats[task] and leg.step.purpose != "concurrency"
+        )
         return max(asked, key=lambda leg: leg.repeats[task], default=None)
 
     def tries(self, step: Step) -> list[Leg]:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from laneproof.definitions.lane import Lane
+from laneproof.engines.extras import missing_extra
 from laneproof.engines.worker_engine import identify_vllm, lane_python, package_folder
 from laneproof.errors import DefinitionError
 from laneproof.processes.log import Log
@@ -58,10 +59,7 @@ def _vllm(lane: Lane, address: list[str], env: Mapping[str, str], log: Log) -> C
     python, activated = lane_python(lane, env)
     package = package_folder(python, "vllm", activated)
     if package is None:
-        raise DefinitionError(
-            f"lane {lane.name}: its Python has no vllm. In a clone of laneproof, run "
-            'pip install ".[vllm]", or point --python at an environment that has it'
-        )
+        raise missing_extra(lane, python, "vllm")
     # The older entry point goes in vLLM 0.37. Until then it also works where `vllm serve` cannot.
     entry = (
         ["vllm.entrypoints.openai.api_server", "--model"]

@@ -1,0 +1,50 @@
+"""JSON Schemas of the files that people write and the results that programs read."""
+
+import json
+from typing import Any
+
+from pydantic import BaseModel
+from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
+
+from laneproof.definitions.base import Definition
+from laneproof.definitions.lane_file import LaneFile
+from laneproof.definitions.policy import Policy
+from laneproof.definitions.sweep_file import SweepFile
+from laneproof.definitions.task_file import TaskFile
+from laneproof.records.fidelity import Fidelity
+from laneproof.records.promotion import Promotion
+from laneproof.records.result import Result
+
+MODELS: dict[str, type[BaseModel]] = {
+    "task": TaskFile,
+    "lane": LaneFile,
+    "policy": Policy,
+    "sweep": SweepFile,
+    "result": Result,
+    "fidelity": Fidelity,
+    "promotion": Promotion,
+}
+
+
+def schema_text(name: str) -> str:
+    model = MODELS[name]
+    is_written = issubclass(model, Definition)
+    schema = model.model_json_schema(
+        mode="validation" if is_written else "serialization",
+        schema_generator=_ForPeople if is_written else _ForPrograms,
+    )
+    heading = {"$schema": _ForPeople.schema_dialect, "title": f"laneproof {name}"}
+    return json.dumps(heading | schema | heading, indent=1) + "\n"
+
+
+class _ForPeople(GenerateJsonSchema):
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+
+class _ForPrograms(_ForPeople):
+    def model_schema(self, schema: Any) -> JsonSchemaValue:
+        """A later release may add a key to any table of a result."""
+        found = super().model_schema(schema)
+        found.pop("additionalProperties", None)
+        return found

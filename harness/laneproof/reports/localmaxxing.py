@@ -1,0 +1,151 @@
+"""A LocalMaxxing payload for a promoted lane. It is only ever written to a file."""
+
+import json
+import re
+import shlex
+import statistics
+from pathlib import Path
+from typing import Any
+
+from laneproof.analysis.gate.decision import decide
+from laneproof.analysis.gate.dossier import Dossier
+from laneproof.analysis.metrics import metrics
+from laneproof.analysis.standing import withdrawn_by
+from laneproof.definitions.files import shown
+from laneproof.definitions.lane import Lane
+from laneproof.definitions.task import Task
+from laneproof.errors import DefinitionError, NotPromotedError, suggestion
+from laneproof.records.campaign import CANDIDATE, StoredCampaign
+from laneproof.records.ledger import Entry, Ledger
+from laneproof.records.manifest import Launch
+from laneproof.records.promotion import NOT_CLEARED, Promotion
+from laneproof.records.result import Metrics
+from laneproof.worker.wire import EngineInfo
+
+_ENGINES = {"embedded": "transformers", "vllm-server": "vllm", "llama-server": "llama.cpp"}
+_GGUF_TYPE = re.compile(r"(?i)\b(?:I?Q\d\w*|B?F16|F32)(?=(?:-\d+-of-\d+)?\.gguf$)")
+
+
+def payload(folder: Path, ledger: Ledger | None, task: str | None) -> dict[str, Any]:
+    """What the evidence does not tell is None."""
+    dossier = Dossier.of(StoredCampaign(folder))
+    campaign = dossier.campaign
+    promotion, entry = _standing(dossier, ledger or Ledger(Path(campaign.request["ledger"])))
+    task = task or campaign.promoted_for[0]
+    if task not in campaign.promoted_for:
+        hint = suggestion(task, campaign.promoted_for)
+        raise DefinitionError(f'--task: the lane was not promoted for "{task}"{hint}')
+    leg, lane = dossier.fullest(task), campaign.lanes[CANDIDATE]
+    info = leg.launch.engine if leg else None
+    if not (leg and info):
+        raise AssertionError("a promotion has had its repeats")
+    rows = [row for row in leg.rows if row.task == task and row.measured]
+    figures, name = metrics(rows, len(rows)), _ENGINES.get(lane.engine, lane.engine)
+    prompts = [row.prompt_tokens for row in rows if row.prompt_tokens is not None]
+    tokens = figures.accepted_output_tokens
+    return {
+        "hfId": None if Path(lane.model or info.model or "/").is_absolute() else promotion.model,
+        "modelRevision": info.model_revision,
+        "hardware": _hardware(leg.launch, info) if not lane.attaches else None,
+        "engineName": name,
+        "engineVersion": next(
+            (v for key, v in info.versions.items() if key.startswith(name)), None
+        ),
+        "quantization": _quantization(lane, info),
+        "promptTokens": round(statistics.fmean(prompts)) if prompts else None,
+        "outputTokens": round(tokens / figures.accepted_outputs) if tokens else None,
+        "contextLength": info.context_length,
+        "batchSize": 1,
+        "tokSOut": figures.effective_accepted_output_tok_s,
+        "tokSTotal": figures.all_total_tok_s_counting_prompt_per_candidate,
+        "notes": _notes(promotion, entry, campaign.tasks[task], figures),
+        "engineFlags": _flags(lane, info, campaign.tasks[task], campaign.command),
+    }
+
+
+def _standing(dossier: Dossier, ledger: Ledger) -> tuple[Promotion, Entry]:
+    """The rows must earn a promotion, and the ledger must still hold it."""
+    promotion, entries = decide(dossier), ledger.read().sound()
+    own = [e for e in entries if e.campaign_id == promotion.campaign_id and e.kind != "override"]
+    if not own:
+        cause = f"{shown(ledger.folder)} does not record it"
+    elif refusal := withdrawn_by(entries, own[-1]):
+        cause = f"entry {refusal.id} refused the lane: {refusal.reasons[0].message}"
+    elif reasons := promotion.reasons or own[-1].reasons:
+        cause = reasons[0].message
+    else:
+        return promotion, own[-1]
+    raise NotPromotedError(
+        f"{shown(Path(dossier.folder))}: only a promoted lane gets a payload: {cause}"
+    )
+
+
+def _hardware(launch: Launch, info: EngineInfo) -> dict[str, Any]:
+    gpus, machine = [name for name in info.devices if name != "cpu"], launch.hardware
+    return {
+        "hwClass": "DISCRETE_GPU" if gpus else None,
+        "gpuName": gpus[0] if gpus else None,
+        "gpuCount": len(gpus) if info.devices else None,
+        "vramGb": None,
+        "cpu": machine.cpu,
+        "ramGb": machine.memory_gb,
+        "os": machine.os,
+    }
+
+
+def _quantization(lane: Lane, info: EngineInfo) -> object:
+    named = _GGUF_TYPE.search(lane.model or info.model or "")
+    return (
+        named[0].upper()
+        if named
+        else info.settings.get("quantization") or info.settings.get("dtype")
+    )
+
+
+def _notes(promotion: Promotion, entry: Entry, task: Task, figures: Metrics) -> str:
+    grammar = f"under the grammar {task.grammar.name}" if task.grammar else "with no grammar"
+    said = [
+        f"Effective accepted tok/s of one stream on {task.name}, {grammar}, prompt time included",
+        f"{figures.first_attempt_passes}/{figures.judged_repeats} at the first attempt",
+        f"cache {figures.cache}" + ", one prompt repeated" * figures.repeats_one_greedy_request,
+        f"audited against {promotion.reference}, and promoted by laneproof (entry {entry.id})",
+    ]
+    if entry.concessions:
+        said.append(f"under a weaker policy than the default: {', '.join(entry.concessions)}")
+    return "; ".join(said + [NOT_CLEARED] * (not promotion.free_form_cleared))
+
+
+def _flags(lane: Lane, info: EngineInfo, task: Task, command: list[str]) -> dict[str, Any]:
+    settings = {**lane.options, **info.settings}
+    chunked = settings.get("enable_chunked_prefill")
+    own = [f"{name}={value}" for step in lane.environment for name, value in step.env.items()]
+    own += (f"{name}={json.dumps(value)}" for name, value in lane.options.items())
+    return {
+        "commandSnippet": shlex.join(
+            command or ["laneproof", "promote", lane.name, "--task", task.name]
+        ),
+        "tensorParallel": settings.get("tensor_parallel_size"),
+        "contextLength": info.context_length,
+        "prefixCaching": settings.get("enable_prefix_caching"),
+        "flashAttn": {"on": True, "off": False}.get(str(settings.get("flash_attn"))),
+        "chunkedPrefill": chunked,
+        "prefillChunkSize": settings.get("max_num_batched_tokens") if chunked else None,
+        "temperature": task.sampling.temperature,
+        "topP": task.sampling.top_p,
+        "extraFlags": " ".join([f"mode={info.mode}"] * (info.mode != "not_applicable") + own),
+    }
+
+
+def known(table: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
+    """The payload without its unknown fields, and their names."""
+    kept = {}
+    unknown: list[str] = []
+    for key, value in table.items():
+        if isinstance(value, dict):
+            kept[key], inner = known(value)
+            unknown += (f"{key}.{name}" for name in inner)
+        elif value is None:
+            unknown.append(key)
+        else:
+            kept[key] = value
+    return kept, unknown
