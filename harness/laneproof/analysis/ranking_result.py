@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from laneproof.analysis.fidelity.assessment import assess
 from laneproof.analysis.fidelity.evidence import Evidence
 from laneproof.analysis.ranking import ranked, undelivered
+from laneproof.analysis.ranking_drift import assess_swept
 from laneproof.analysis.ranking_jobs import (
     LANE_CHANGED,
     Progress,
@@ -14,7 +14,6 @@ from laneproof.analysis.ranking_jobs import (
     measure_of,
     progress_of,
 )
-from laneproof.definitions.strictness import Strictness
 from laneproof.definitions.sweep import Cell, SweepPlan
 from laneproof.records.fidelity import Fidelity
 from laneproof.records.manifest import Manifest
@@ -81,7 +80,7 @@ def audits_of(stored: StoredSweep, plan: SweepPlan) -> list[Fidelity | None]:
         evidence = Evidence.joined(
             folder, [(_as_if_ended(r.manifest()), r.attempts()) for r in runs]
         )
-        found = assess(evidence, references, scores, Strictness())
+        found = assess_swept(evidence, references, scores)
         causes = [unscored[place] for place in map(stored.place, runs) if place in unscored]
         if not causes or found.fidelity != "inconclusive":
             return found
@@ -137,7 +136,7 @@ def _about_the_sweep(plan: SweepPlan, baseline: CellResult) -> Iterator[Note]:
         said = f"the speed-ups leave out {', '.join(lacking)}, where the baseline has no speed"
         yield Note(code="workloads_left_out", message=said)
     if not plan.reference:
-        said = "the reference is one of the swept lanes, so a fault that all share would not show"
+        said = "with no reference named, a swept lane audits the rest, and is itself taken on trust"
         yield Note(code="no_reference", message=said)
     if any(job.task.fixed_shape for job in plan.workloads()):
         said = "fixed shapes are speed only: no validator reads them, and they cannot promote"

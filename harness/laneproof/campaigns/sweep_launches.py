@@ -70,16 +70,15 @@ class Sweeper:
     def _launch(self, lane: int, round_: int, jobs: list[Job]) -> None:
         plan = self._plan
         first, *others = (cell.name for cell in plan.cells if cell.lane == lane)
-        number = f"Lane {lane + 1} of {len(plan.lanes)}"
-        number += f", round {round_ + 1}" if plan.launches > 1 else ""
-        self._observer.say(f"{number}: {first}" + f", and {len(others)} more" * bool(others))
+        number = f"{lane + 1}/{len(plan.lanes)}" + f", round {round_ + 1}" * (plan.launches > 1)
+        self._observer.say(f"[{number}] {first}" + f", and {len(others)} more" * bool(others))
         setup = self._setup(lane, plan.probes, logprobs=True, warmup_runs=0, retry_until_pass=1)
         manifest, work = setup.new_manifest(self._command), Work.left(setup.definitions, [])
         folder = self._stored.new_launch(lane, round_)
         with contextlib.closing(RunStore.create(folder, manifest)) as store:
             measure = partial(self._measure, lane, jobs)
             ended = Launcher(store, manifest, setup).run(work, self._judge, self._observer, measure)
-        self._see_to(_heeded(ended), "the lane")
+        self._see_to(_heeded(ended), "Blocked")
 
     def _measure(self, lane: int, jobs: list[Job], host: Attempts, probes: RunStore) -> None:
         self._refuse_another_lane(lane, host.launch)
@@ -89,20 +88,16 @@ class Sweeper:
             with contextlib.closing(RunStore.create(folder, manifest)) as store:
                 work = Work.left(setup.definitions, [])
                 ended = Launcher(store, manifest, setup).join(host, work, self._observer)
-                publish(
-                    store,
-                    self._request,
-                    [job.task],
-                    summarise(ended, store.attempts(), str(folder)),
-                )
+                result = summarise(ended, store.attempts(), str(folder))
+                publish(store, self._request, [job.task], result)
             problem = _heeded(ended)
-            self._see_to(problem, job.task.name)
+            self._see_to(problem, f"Blocked at {job.workload or job.task.name}")
             if problem and problem.source in ("engine", "check"):
                 return
 
-    def _see_to(self, problem: Problem | None, what: str) -> None:
+    def _see_to(self, problem: Problem | None, heading: str) -> None:
         if problem:
-            self._observer.say(f"Blocked, {what}: {problem.message}")
+            self._observer.say(f"{heading}: {problem.message}")
         if problem and problem.source == "check":  # the judge may have been killed
             self._judge.close()
             self._judge = JudgeProcess(self._plan.tasks())

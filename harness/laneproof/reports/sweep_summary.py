@@ -33,19 +33,16 @@ _GIB = 1 << 30
 
 
 def show_plan(out: Console, plan: SweepPlan) -> None:
-    launches = len(plan.lanes) * plan.launches
-    reference = plan.reference.name if plan.reference else "the baseline's lane"
     size = f"{plural(len(plan.cells), 'cell')} on {plural(len(plan.lanes), 'lane')}"
-    cost = (
-        f"{launches} {'launch' if launches == 1 else 'launches'}, and one of {reference} to audit"
-    )
-    out.print(line(("PLAN", "bold"), f"  {size}: {cost}"))
-    timed = [
-        f"{job.workload} x{job.repeat}{' (speed only)' * job.task.fixed_shape}"
-        for job in plan.workloads()
-    ]
+    each = "once" if plan.launches == 1 else f"{plan.launches} times"
+    reference = plan.reference.name if plan.reference else "the baseline's lane"
+    out.print(line(("PLAN", "bold"), f"  {size}, each launched {each}; {reference} audits them"))
+    for job in plan.workloads():
+        label = "shape" if job.task.fixed_shape else "task"
+        said = f"{job.workload}: {plural(job.repeat, 'request')}"
+        show_facts(out, [(label, said + ", speed only" * job.task.fixed_shape)])
     probes = plural(sum(job.repeat for job in plan.probes), "request")
-    show_facts(out, [("timed", ", ".join(timed)), ("probes", f"{probes} a launch")])
+    show_facts(out, [("probes", f"{probes} a launch")])
     for lane in range(len(plan.lanes)):
         cells = [(at, cell) for at, cell in enumerate(plan.cells) if cell.lane == lane]
         names = [cell.name + " (baseline)" * (at == plan.baseline) for at, cell in cells]

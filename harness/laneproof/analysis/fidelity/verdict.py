@@ -14,7 +14,7 @@ from laneproof.records.result import Note
 
 # A lane that overturns many near ties has a long tail of margins too, which is drift and no spike.
 _BROAD_SHARE, _BROAD_COUNT, _NEAR_TIE_NATS = 0.1, 8, 1.5
-_TAIL_TO_MEDIAN, _NEVER_DRIFT_NATS = 25, 15
+_TAIL_TO_MEDIAN, NEVER_DRIFT_NATS = 25, 15
 
 _MEANINGS: dict[Signal, str] = {
     "margin": "the worst margin is",
@@ -76,7 +76,7 @@ def _spikes(readings: Readings, floor: NoiseFloor) -> Iterator[Note]:
     flips = [reading.margin for reading in free if reading.margin]
     is_broad = len(flips) >= max(_BROAD_COUNT, _BROAD_SHARE * len(free))
     if is_broad and (usual := statistics.median(flips)) <= _NEAR_TIE_NATS:
-        bar = max(bar, min(_TAIL_TO_MEDIAN * usual, _NEVER_DRIFT_NATS))
+        bar = max(bar, min(_TAIL_TO_MEDIAN * usual, NEVER_DRIFT_NATS))
     if margins := [reading.margin for reading in readings.tokens if reading.margin > bar]:
         yield Note(
             code="margin",

@@ -1,0 +1,27 @@
+"""A token that stands out, on a lane that is or is not quantized more coarsely."""
+
+import pytest
+
+from laneproof.analysis.ranking_drift import assess_swept
+from support.evidence import Run
+
+COARSE = {"dtype": "float16", "quantization": "awq"}
+PLAIN = {"dtype": "float16", "quantization": None}
+
+
+@pytest.mark.parametrize(
+    ("settings", "difference", "margin", "verdict"),
+    [
+        (COARSE, 0.3, 5, "drifted"),
+        (COARSE, 0.3, 13, "corrupted"),
+        (COARSE, 0.9, 16, "corrupted"),
+        (COARSE, 0.05, 1.8, "corrupted"),
+        (COARSE, None, 5, "corrupted"),
+        (PLAIN, 0.3, 5, "corrupted"),
+    ],
+)
+def test_only_coarseness_that_shows_throughout_excuses_it(settings, difference, margin, verdict):
+    lane = Run(margins={7: margin}, difference=difference, settings=settings)
+    reference = Run(prompt="Other.", settings=PLAIN)
+    scores = lane.scores() | reference.scores()
+    assert assess_swept(lane.evidence(), [reference.evidence()], scores).fidelity == verdict
