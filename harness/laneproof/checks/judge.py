@@ -1,6 +1,5 @@
 """One verdict from all that applies to an output: corruption checks, grammar, validators, pins."""
 
-import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
@@ -11,6 +10,7 @@ from laneproof.checks.pins import pin_failures
 from laneproof.checks.validator import Validator, describe
 from laneproof.definitions.filling import filled, values_of
 from laneproof.definitions.task import Case, HashLevel, Task
+from laneproof.definitions.thinking import END_OF_THINKING
 from laneproof.errors import CheckError
 from laneproof.grammar.match import mismatch
 from laneproof.hashing import sha256_json, sha256_text, sha256_tokens
@@ -20,7 +20,6 @@ from laneproof.records.attempt import Sample
 from laneproof.records.validation import Failure, Rejection, Validation
 
 _MOST_OF_ONE_CODE = 5
-_END_OF_THINKING = re.compile(r"(?:</(?:(?:\w+:)?think(?:ing)?|reasoning|thought)>|\[/THINK\])\s*")
 
 Check = Callable[[Output], Iterable[Failure]]
 
@@ -90,7 +89,7 @@ class Judge:
         may_think = not (sample.grammar or prefill) and (
             prompt.keep_thinking or sample.thinking_open
         )
-        end = _END_OF_THINKING.search(text) if may_think else None
+        end = END_OF_THINKING.search(text) if may_think else None
         if end:
             reasoning, text = text[: end.start()], text[end.end() :]
         return Output(

@@ -18,7 +18,9 @@ Examples:
 """
 
 
-@click.command(epilog=_EXAMPLES)
+@click.command(
+    epilog=_EXAMPLES, short_help="Have a trusted lane score every token of a stored run."
+)
 @click.argument("run", type=Path)
 @click.option("--reference", "lane", required=True, metavar="LANE", help="The lane that you trust.")
 @click.option("--run-dir", type=Path, metavar="DIR", help="For the scores.  [default: in RUN]")

@@ -36,7 +36,7 @@ _OWN = options.together(
 )
 
 
-@click.command(epilog=_EXAMPLES)
+@click.command(epilog=_EXAMPLES, short_help="Find the settings that corrupt a lane.")
 @click.argument("good", required=False)
 @click.argument("bad", required=False)
 @options.together(

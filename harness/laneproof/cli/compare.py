@@ -61,7 +61,7 @@ _OWN = options.together(
 )
 
 
-@click.command(epilog=_EXAMPLES)
+@click.command(epilog=_EXAMPLES, short_help="Does one lane compute what another does?")
 @click.argument("candidate")
 @click.argument("reference")
 @options.together(

@@ -16,7 +16,7 @@ Examples:
 _EXITS = {"proven": Exit.PASSED, "failed": Exit.FAILED, "unknown": Exit.INCONCLUSIVE}
 
 
-@click.command(epilog=_EXAMPLES)
+@click.command(epilog=_EXAMPLES, short_help="Prove that an engine does what it is asked.")
 @click.argument("lane")
 @options.together(options.suite, options.as_json, LANE_OPTIONS)
 def doctor(as_json: bool, **flags: Any) -> Exit:

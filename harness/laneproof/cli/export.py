@@ -18,9 +18,7 @@ Examples:
 _BY_SUFFIX = {".md": "markdown", ".markdown": "markdown", ".xml": "junit", ".csv": "csv"}
 
 
-@click.command(
-    epilog=_EXAMPLES, short_help="Write Markdown, JUnit XML, CSV or a LocalMaxxing payload."
-)
+@click.command(epilog=_EXAMPLES, short_help="Write Markdown, JUnit, CSV or a LocalMaxxing payload.")
 @click.argument("folder", type=Path)
 @click.option(
     "--format",

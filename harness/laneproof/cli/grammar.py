@@ -16,13 +16,13 @@ if TYPE_CHECKING:
 
 R = TypeVar("R", bound="Record")
 
-_EXAMPLES = """\b
-Examples:
-  laneproof grammar lint --task skeleton_status_html
-  laneproof grammar lint my.regex --backend all --python ~/.venvs/vllm/bin/python
-  laneproof grammar diff regex1 regex2 --runs runs/before
-  laneproof grammar test grammars/*
-"""
+_EXAMPLES = [
+    "lint --task skeleton_status_html",
+    "lint my.regex --backend all --python ~/.venvs/vllm/bin/python",
+    "diff regex1 regex2 --runs runs/before",
+    "test regex3 grammars/mine.regex",
+    "runs runs/before runs/after",
+]
 _EXITS = {"passed": Exit.PASSED, "failed": Exit.FAILED, "refused": Exit.FAILED}
 
 _LINT_OPTIONS = options.together(
@@ -43,12 +43,19 @@ _LINT_OPTIONS = options.together(
 )
 
 
-@click.group(epilog=_EXAMPLES)
+def _examples(command: str = "") -> str:
+    lines = [f"  laneproof grammar {line}" for line in _EXAMPLES if line.startswith(command)]
+    return "\n".join(["\b", "Examples:", *lines])
+
+
+@click.group(epilog=_examples())
 def grammar() -> None:
     """Check a grammar, or a patch to one, with no engine."""
 
 
-@grammar.command(short_help="Find runaways, filler, garbage and budget overruns.")
+@grammar.command(
+    epilog=_examples("lint"), short_help="Find runaways, filler, garbage and budget overruns."
+)
 @click.argument("file", required=False)
 @click.option(
     "--backend",
@@ -90,7 +97,9 @@ def lint(
     return _conclude(result, result.status, show_lint, as_json)
 
 
-@grammar.command(short_help="Show what a patch removes, adds, fixes and breaks.")
+@grammar.command(
+    epilog=_examples("diff"), short_help="Show what a patch removes, adds, fixes and breaks."
+)
 @click.argument("old")
 @click.argument("new")
 @click.option(
@@ -113,7 +122,7 @@ def diff(old: str, new: str, runs: tuple[Path, ...], as_json: bool, **flags: Any
     return _conclude(result, result.status, show_diff, as_json)
 
 
-@grammar.command(short_help="Hold grammars to the examples beside them.")
+@grammar.command(epilog=_examples("test"), short_help="Hold grammars to the examples beside them.")
 @click.argument("files", nargs=-1, required=True, metavar="FILE...")
 @options.together(options.suite, options.as_json)
 def test(files: tuple[str, ...], suite: str | None, as_json: bool) -> Exit:
@@ -125,7 +134,7 @@ def test(files: tuple[str, ...], suite: str | None, as_json: bool) -> Exit:
     return _conclude(result, "passed" if result.passed else "failed", show_examples, as_json)
 
 
-@grammar.command(short_help="Set two stored runs side by side.")
+@grammar.command(epilog=_examples("runs"), short_help="Set two stored runs side by side.")
 @click.argument("old", type=Path, metavar="OLD_RUN")
 @click.argument("new", type=Path, metavar="NEW_RUN")
 @options.as_json

@@ -8,8 +8,13 @@ import click
 from laneproof.cli import options
 from laneproof.cli.exits import Exit
 
+_EXAMPLES = """\b
+Examples:
+  laneproof init my-suite
+"""
 
-@click.command(short_help="Write a small working suite of your own.")
+
+@click.command(epilog=_EXAMPLES, short_help="Write a small working suite of your own.")
 @click.argument("folder", metavar="[DIR]", default=".")
 @options.as_json
 def init(folder: str, as_json: bool) -> Exit:

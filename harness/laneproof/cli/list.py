@@ -7,10 +7,17 @@ import click
 from laneproof.cli import options
 from laneproof.cli.exits import Exit
 
+_EXAMPLES = """\b
+Examples:
+  laneproof list lanes
+  laneproof list --tag probe
+"""
 _KINDS = ["tasks", "lanes", "grammars", "validators"]
 
 
-@click.command("list", short_help="Show the tasks, lanes, grammars and validators at hand.")
+@click.command(
+    "list", epilog=_EXAMPLES, short_help="Show the tasks, lanes, grammars and validators at hand."
+)
 @click.argument("kind", required=False, type=click.Choice(_KINDS))
 @click.option(
     "--tag", "tags", multiple=True, metavar="TAG", help="Only tasks with this tag. Repeatable."

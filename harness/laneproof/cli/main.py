@@ -14,6 +14,7 @@ from laneproof.cli.audit import audit
 from laneproof.cli.bisect import bisect
 from laneproof.cli.check import check
 from laneproof.cli.compare import compare
+from laneproof.cli.completion import add_completion
 from laneproof.cli.doctor import doctor
 from laneproof.cli.exits import FOR_ERRORS, Exit
 from laneproof.cli.export import export
@@ -29,36 +30,47 @@ from laneproof.cli.status import status
 from laneproof.cli.sweep import sweep
 from laneproof.errors import LaneproofError
 
+_SECTIONS: dict[str, list[click.Command]] = {
+    "Judge a lane": [run, compare, audit, promote, status, doctor],
+    "Explore settings": [sweep, bisect],
+    "With no engine": [grammar, check, recheck, report, export],
+    "Your suite": [init, list_, schema],
+}
+_EPILOG = """\b
+Examples:
+  laneproof run --lane mine --task skeleton_status_html --repeat 30
+  laneproof promote mine --mode graph --reference mine --reference-mode eager
+  laneproof grammar diff regex1 regex2
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+Exit status: 0 passed, 1 did not pass, 2 bad usage or definition, 3 inconclusive, 4 engine failed,
+130 interrupted.
+
+\b
+Completion, for bash (or zsh_source, or fish_source):
+  eval "$(_LANEPROOF_COMPLETE=bash_source laneproof)"
+"""
+
+
+class _InSections(click.Group):
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, commands in _SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl([(f"{c.name:<7}", c.get_short_help_str(200)) for c in commands])
+
+
+@click.group(
+    cls=_InSections,
+    commands=[command for commands in _SECTIONS.values() for command in commands],
+    epilog=_EPILOG,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
 @click.version_option(laneproof.__version__, prog_name="laneproof")
 def cli() -> None:
-    """Measure an inference lane by the valid output that it delivers.
-
-    Exit status: 0 passed, 1 did not pass, 2 bad usage or definition, 3 inconclusive,
-    4 engine failed, 130 interrupted.
-    """
+    """Measure an inference lane by the valid output that it delivers, and promote it only if
+    a lane that you trust agrees with every token."""
 
 
-for command in (
-    run,
-    audit,
-    compare,
-    promote,
-    status,
-    sweep,
-    bisect,
-    doctor,
-    check,
-    recheck,
-    report,
-    export,
-    grammar,
-    init,
-    list_,
-    schema,
-):
-    cli.add_command(command)
+add_completion(cli)
 
 
 def main() -> NoReturn:

@@ -37,7 +37,9 @@ _CAMPAIGN = options.together(
 )
 
 
-@click.command(epilog=_EXAMPLES)
+@click.command(
+    epilog=_EXAMPLES, short_help="Decide whether a lane can be adopted, and record that."
+)
 @click.argument("lane", required=False)
 @options.together(_CAMPAIGN, options.ledger, options.suite, options.as_json, LANE_OPTIONS)
 def promote(

@@ -7,8 +7,14 @@ import click
 from laneproof.cli import options
 from laneproof.cli.exits import FOR_ERRORS, Exit
 
+_EXAMPLES = """\b
+Examples:
+  laneproof recheck runs/mine
+  laneproof recheck runs/mine --task tasks/stricter.toml
+"""
 
-@click.command(short_help="Judge a stored run again, by today's validators.")
+
+@click.command(epilog=_EXAMPLES, short_help="Judge a stored run again, by today's validators.")
 @click.argument("run_dir", metavar="RUN")
 @click.option(
     "--task",

@@ -138,7 +138,7 @@ _WHERE = options.together(
 )
 
 
-@click.command(epilog=_EXAMPLES)
+@click.command(epilog=_EXAMPLES, short_help="Repeat tasks on a lane, and report what it delivered.")
 @options.together(_WHAT_TO_RUN, _WHERE, LANE_OPTIONS, _PROMPT)
 def run(run_dir: str | None, resume: str | None, as_json: bool, **flags: Any) -> Exit:
     """Run tasks on a lane, retrying rejects, and report what it delivered and how fast.

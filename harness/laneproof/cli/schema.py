@@ -6,7 +6,7 @@ from laneproof.cli.exits import Exit
 
 _EXAMPLES = """\b
 Examples:
-  laneproof schema task > task.schema.json
+  laneproof schema task
 """
 NAMES = ["task", "lane", "policy", "sweep", "result", "fidelity", "promotion"]
 

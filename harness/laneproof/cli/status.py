@@ -12,7 +12,7 @@ Examples:
 """
 
 
-@click.command(epilog=_EXAMPLES)
+@click.command(epilog=_EXAMPLES, short_help="Show and verify what the ledger holds.")
 @click.option(
     "--verify",
     is_flag=True,

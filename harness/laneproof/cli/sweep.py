@@ -31,7 +31,7 @@ kv.toml:
 """
 
 
-@click.command(epilog=_EXAMPLES)
+@click.command(epilog=_EXAMPLES, short_help="Rank a matrix of settings by audited speed.")
 @click.argument("file", type=Path, required=False)
 @click.option("--run-dir", type=Path, metavar="DIR", help="For the evidence.  [default: runs/<id>]")
 @click.option("--resume", type=Path, metavar="DIR", help="Continue the sweep in this folder.")

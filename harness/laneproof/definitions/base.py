@@ -16,6 +16,7 @@ _SHA256 = "^[0-9a-f]{64}$"
 Sha256 = Annotated[str, Field(pattern=_SHA256)]
 
 _MOST_PROBLEMS = 8
+_FLAG_TABLES = re.compile(r"(?:lane|task)_flags\.")  # where flags are kept is not the user's affair
 _LITERAL = re.compile(r"-?[0-9.]+|true|false|\[.*\]")
 
 
@@ -52,6 +53,7 @@ def parse(model: type[D], data: Mapping[str, Any], place: object) -> D:
 def _explain(model: type[BaseModel], data: object, problem: ErrorDetails) -> str:
     path = _as_written(data, problem)
     key = "".join(f"[{p + 1}]" if isinstance(p, int) else f".{p}" for p in path).lstrip(".")
+    key = _FLAG_TABLES.sub("", key)
     given = problem["input"]
     match problem["type"]:
         case "extra_forbidden":

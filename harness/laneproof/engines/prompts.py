@@ -1,13 +1,11 @@
 """From a prompt to the exact text that the model continues."""
 
-import re
 from collections.abc import Callable
 
+from laneproof.definitions.thinking import LEFT_OPEN
 from laneproof.records.attempt import Prompt
 
 Messages = list[dict[str, str]]
-
-_OPEN_THINKING = re.compile(r"(?:<((?:\w+:)?think(?:ing)?|reasoning|thought)>|\[THINK\])\s*\Z")
 
 
 def messages(prompt: Prompt) -> Messages:
@@ -22,9 +20,9 @@ def prompt_text(prompt: Prompt, template: Callable[[Messages], str]) -> tuple[st
     """
     if prompt.format == "raw":
         text = f"{prompt.system}\n\n{prompt.user}" if prompt.system else prompt.user
-        return text + prompt.prefill, bool(_OPEN_THINKING.search(text))
+        return text + prompt.prefill, bool(LEFT_OPEN.search(text))
     text = template(messages(prompt))
-    opened = _OPEN_THINKING.search(text)
+    opened = LEFT_OPEN.search(text)
     if opened and not prompt.keep_thinking:
         closing = f"</{opened[1]}>" if opened[1] else "[/THINK]"
         return f"{text}{closing}\n\n{prompt.prefill}", False

@@ -20,7 +20,7 @@ from laneproof.records.result import Note
 
 # The rest of an audit's notes are about single runs, or are requirements here.
 _OF_THE_AUDIT = {"option_not_honoured", "precision_assumed", "sampled_tokens", "unscored"}
-_OF_THE_AUDIT |= {"unjudged_tokens", "no_logprobs"}
+_OF_THE_AUDIT |= {"unjudged_tokens"}
 _UNJUDGED = ("own_reference", "shared_compile_cache", "reference_broken")
 
 
@@ -140,6 +140,9 @@ def _notes(dossier: Dossier, audit: Audit, ledger: Sequence[Entry]) -> Iterator[
     if less := ", ".join(campaign.policy.concessions()):
         yield Note(code="weak_policy", message=f"the policy asks for less than the default: {less}")
     yield from delivery.about_hashes(dossier)
+    if audit.fidelity and not (dossier.pending() or audit.fidelity.coverage.tokens_with_logprobs):
+        said = "without the lane's own log-probabilities, only a fault that changes a token shows"
+        yield Note(code="no_logprobs", message=said)
     yield from (
         n for n in (audit.fidelity.notes if audit.fidelity else ()) if n.code in _OF_THE_AUDIT
     )

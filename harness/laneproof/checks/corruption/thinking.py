@@ -4,11 +4,8 @@ import re
 from collections.abc import Iterator
 
 from laneproof.checks.corruption.scan import Finding, Scan
+from laneproof.definitions.thinking import THINKING_TAG
 from laneproof.printable import quote
-
-THINKING_TAG = re.compile(
-    r"</?(?:(?:\w{1,16}:)?think(?:ing)?|reasoning|thought)>|\[/?THINK\]|◁/?think▷"
-)
 
 
 def answer_start(text: str) -> int:
