@@ -1,9 +1,13 @@
 """`bisect`, through the real command and the real worker, counting the engine's own starts."""
 
 import json
+from pathlib import Path
 
 import pytest
 
+from laneproof.campaigns.bisect.campaign import bisect
+from laneproof.campaigns.bisect.lanes import BisectRequest
+from laneproof.errors import DefinitionError
 from support.workspace import finish, wait_until
 
 TEXT = "All systems are operational, and every card is warm."
@@ -35,7 +39,7 @@ def test_one_setting_among_16_is_found_in_8_starts_though_another_changes_roundi
     hidden = {"every": {"text": ROUNDED.replace("card", "curd")}}
     lanes(16, ("K01", {"every": {"text": ROUNDED}}), ("K09", FAULT), ("K01 K09", hidden))
 
-    done = workspace.laneproof(*BISECT, "--out", "lanes/mended.toml")
+    done = workspace.laneproof(*BISECT, "--out", "lanes/mended.toml", "--max-requests", 40)
 
     assert (done.status, done.stdout.splitlines()[0]) == (0, "GUILTY  env.K09"), done.stderr
     assert "every c[u" in done.stdout
@@ -96,7 +100,10 @@ def test_nothing_is_blamed_unless_the_good_lane_is_clean_and_the_bad_one_is_not(
     assert not (workspace.folder / "found/reverted.toml").exists()
 
 
-def test_a_file_in_the_way_is_refused_before_any_start(workspace, lanes):
+@pytest.mark.parametrize(("out", "folder"), [("lanes/tuned.toml", "found"), (None, "lanes")])
+def test_what_is_in_the_way_is_refused_before_any_start(workspace, lanes, monkeypatch, out, folder):
     lanes(2)
-    done = workspace.laneproof(*BISECT, "--out", "lanes/tuned.toml")
-    assert (done.status, "never overwritten" in done.stderr, starts(workspace)) == (2, True, 0)
+    monkeypatch.chdir(workspace.folder)
+    with pytest.raises(DefinitionError, match=r"never overwritten|not an empty folder"):
+        bisect(BisectRequest(good="plain", bad="tuned", out=out), Path(folder))
+    assert starts(workspace) == 0

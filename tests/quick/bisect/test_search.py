@@ -9,7 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import hypergeom
 
-from laneproof.campaigns.bisect.search import RISK, Search, chance_of_missing, requests_needed
+from laneproof.campaigns.bisect.rate import RISK, sensitivity
+from laneproof.campaigns.bisect.search import Search
 
 BOTH_LANES = 2
 
@@ -117,23 +118,25 @@ def test_whatever_the_mixes_do_every_finding_was_seen(draw, count):
         assert all(seen[cause - {one}] != "faulty" for one in cause)
 
 
-def test_the_chance_of_a_miss_is_hypergeometric():
-    assert chance_of_missing(5, 60, 90) == pytest.approx(hypergeom.pmf(5, 150, 5, 60))
+def test_a_mix_is_asked_the_fewest_requests_that_keep_a_miss_under_one_in_a_hundred():
+    found = sensitivity([number % 12 == 0 for number in range(1, 257)], 22, 512)
+    chances = [hypergeom.pmf(5, 60 + n, 5, 60) for n in (found.requests - 1, found.requests)]
+    assert (found.faults, found.among, chances[0] > RISK >= chances[1]) == (5, 60, True)
+    assert found.chance_of_missing == pytest.approx(chances[1])
 
 
-def test_a_mix_is_asked_as_much_as_the_bad_lane_and_no_more_than_the_limit():
-    assert requests_needed(9, 48, 512) == 48  # as for a fault that begins at request 40
-    assert requests_needed(1, 256, 512) == 512
+def test_a_mix_outlasts_a_late_fault_and_the_limit_raises_the_stated_chance():
+    assert sensitivity([False] * 39 + [True] * 9, 22, 512).requests >= 44
+    once = sensitivity([True] + [False] * 255, 22, 512)
+    assert (once.requests, once.chance_of_missing) == (512, pytest.approx(1 / 3))
 
 
 @pytest.mark.parametrize("rate", [0.03, 0.1, 0.4])
 def test_an_intermittent_fault_seldom_misleads_the_search(rate):
     draw, wrong, trials = random.Random(7), 0, 400
     for _ in range(trials):
-        guilty, faults, among = draw.randrange(16), 0, 0
-        while faults < 5 and among < 256:
-            faults, among = faults + sum(draw.random() < rate for _ in range(13)), among + 13
-        missed = (1 - rate) ** requests_needed(faults, among, 512)
+        guilty, shown = draw.randrange(16), [draw.random() < rate for _ in range(256)]
+        missed = (1 - rate) ** sensitivity(shown, 13, 512).requests
 
         def trial(mix, guilty=guilty, missed=missed):
             return "faulty" if guilty in mix and draw.random() >= missed else "clean"

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from laneproof.analysis.fidelity.noise import precision_of
 from laneproof.campaigns.bisect.oracle import Judgement, Oracle
+from laneproof.campaigns.bisect.rate import FAULTS_FOR_A_RATE
 from laneproof.errors import DefinitionError, EngineError
 from laneproof.hashing import sha256_json
 from laneproof.records.attempt import Attempt
@@ -18,8 +19,6 @@ from laneproof.running.observer import Enough, Observer
 from laneproof.running.repeats import Repeats, Work
 from laneproof.running.scoring import Scorer
 from laneproof.running.setup import Setup
-
-_FAULTS_FOR_A_RATE = 5
 
 
 def launch(
@@ -113,7 +112,7 @@ class Asking(Observer):
 
     def _seen_enough(self) -> bool:
         if self._faulty:
-            return len(self._faulty) >= _FAULTS_FOR_A_RATE
+            return len(self._faulty) >= FAULTS_FOR_A_RATE
         return bool(self._judgement().faults)
 
     def _judgement(self) -> Judgement:

@@ -1,31 +1,16 @@
-"""Which mixes to try, and how many requests to ask of each. Nothing here knows of engines."""
+"""Which mixes to try. Nothing here knows of engines."""
 
 import itertools
-import math
 import random
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from laneproof.records.bisection import Outcome
 
-RISK = 0.01
-"""That a mix with the bad lane's fault is called clean."""
-
 Mix = frozenset[int]
 """The settings, by number, that are taken from the bad lane."""
 
 _MOST_HALVES, _DRAWS = 10, 40
-
-
-def chance_of_missing(faults: int, among: int, asked: int) -> float:
-    """That all the faults in two launches with one rate fall in the first (Fisher's exact test)."""
-    return math.prod((among - n) / (among + asked - n) for n in range(faults))
-
-
-def requests_needed(faults: int, among: int, most: int) -> int:
-    """Never fewer than the bad lane was asked, for its fault may only begin late."""
-    enough = (n for n in range(among, most) if chance_of_missing(faults, among, n) <= RISK)
-    return next(enough, max(among, most)) if faults else among
 
 
 @dataclass

@@ -17,7 +17,8 @@ from laneproof.campaigns.bisect.launches import (
     role_of,
 )
 from laneproof.campaigns.bisect.oracle import Oracle
-from laneproof.campaigns.bisect.search import Mix, chance_of_missing, requests_needed
+from laneproof.campaigns.bisect.rate import sensitivity
+from laneproof.campaigns.bisect.search import Mix
 from laneproof.errors import DefinitionError
 from laneproof.records import disk
 from laneproof.records.bisection import Outcome, Role, Sensitivity, Trial
@@ -80,13 +81,10 @@ class Trials:
             )
             raise Stop(f"the bad lane: {trial.reason or quiet}")
         sightings = Sightings(oracle, bad.manifest(), _scores(bad))
-        faults = sum(attempt in sightings for attempt in bad.attempts()) or int(broke_down(last))
-        among = trial.requests + broke_down(last)
-        needed = requests_needed(faults, among, lanes.request.max_requests)
-        chance = chance_of_missing(faults, among, needed) if faults else None
-        self.sensitivity = Sensitivity(
-            faults=faults, among=among, requests=needed, chance_of_missing=chance
-        )
+        shown = [attempt in sightings for attempt in bad.attempts() if not attempt.error]
+        shown += [True] * broke_down(last)
+        first_round = self._judged[good.folder].requests
+        self.sensitivity = sensitivity(shown, first_round, lanes.request.max_requests)
 
     def of(self, mix: Mix) -> Outcome:
         assert self.sensitivity
