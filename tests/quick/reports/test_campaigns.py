@@ -81,8 +81,9 @@ def test_a_sweep_puts_a_fast_corrupted_cell_below_the_clean_ones(stage):
     rows = {row["cell"]: row for row in csv.DictReader(io.StringIO(rendered(report, "csv")))}
 
     badges = [badge.get_text() for badge in page.select(".bars .badge")]
-    assert (badges[:2], sorted(badges[2:])) == (["better", "neutral"], ["blocked", "corrupted"])
+    assert badges == ["better", "neutral", "corrupted"]
     assert page.select_one(".strong").get_text() == "q"
     assert float(rows["quick"]["speedup"]) == pytest.approx(1.5)
+    assert rows["quick"]["setting.options.tok_s"] == "150"
     assert (rows["rash"]["rank"], rows["huge"]["blocked"]) == ("", "out_of_memory")
     assert (outcomes(report)["rash"], outcomes(report)["huge"]) == ("failure", "error")

@@ -34,7 +34,7 @@ def promotion_report(folder: Path) -> Report:
     dossier = Dossier.of(StoredCampaign(folder))
     campaign = dossier.campaign
     entries = Ledger(Path(campaign.request["ledger"])).read().sound()
-    own = [e for e in entries if e.campaign_id == campaign.campaign_id and e.kind != "override"]
+    own = [e for e in entries if e.is_decision_of(campaign.campaign_id)]
     # The decision is the one that the ledger of its day allowed.
     promotion = decide(dossier, entries[: entries.index(own[-1])] if own else entries)
     verdict = Badge(promotion.decision, _TONES[promotion.decision])

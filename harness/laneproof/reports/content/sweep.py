@@ -9,6 +9,7 @@ from pathlib import Path
 from pydantic import JsonValue
 
 from laneproof.analysis.fidelity.evidence import Evidence
+from laneproof.analysis.fidelity.side_by_side import flat
 from laneproof.analysis.ranking import undelivered
 from laneproof.analysis.ranking_result import launches_of, sweep_result
 from laneproof.records.fidelity import ACCUSATIONS
@@ -34,7 +35,7 @@ def sweep_report(folder: Path) -> Report:
     stored, sweep = StoredSweep(folder), sweep_result(folder)
     manifest, (word, _, said) = stored.manifest(), headline(sweep)
     file = Path(manifest.file).name
-    bars = [Bar(_name(cell), cell.tok_s, badge=_badge(cell)) for cell in sweep.cells]
+    bars = [Bar(_name(cell), cell.tok_s, badge=_badge(cell)) for cell in sweep.cells if cell.tok_s]
     return Report(
         kind="sweep",
         subject=f"{sweep.best}, of {file}" if sweep.passed else file,
@@ -45,7 +46,7 @@ def sweep_report(folder: Path) -> Report:
         notes=[note.message for note in sweep.notes],
         sections=[
             problem_section(sweep.error),
-            Section("Cells by speed and fidelity", [Bars("Cell", bars)]),
+            Section("Cells by speed and fidelity", [Bars("Cell", bars)] if bars else []),
             Section("Raw against effective speed, by workload", _workloads(sweep), _method(sweep)),
             *_about_the_lanes(stored, sweep),
             repeat_section(manifest.command),
@@ -147,13 +148,14 @@ def _about_the_lanes(stored: StoredSweep, sweep: Sweep) -> Iterator[Section]:
 
 
 def _records(sweep: Sweep) -> Iterator[dict[str, str | float | None]]:
-    settings = dict.fromkeys(name for cell in sweep.cells for name in cell.settings)
-    for cell in sweep.cells:
+    settings = [dict(flat(cell.settings, "setting.")) for cell in sweep.cells]
+    names = dict.fromkeys(name for own in settings for name in own)
+    for cell, own in zip(sweep.cells, settings, strict=True):
         for each in cell.measures:
             yield {
                 "rank": cell.rank,
                 "cell": cell.name,
-                **{f"setting.{name}": _plain(cell.settings.get(name)) for name in settings},
+                **{name: _plain(own.get(name)) for name in names},
                 "mark": cell.mark,
                 "fidelity": cell.fidelity,
                 "workload": each.workload,
