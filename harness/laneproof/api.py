@@ -130,14 +130,12 @@ def promote(
     observer: Observer | None = None,
 ) -> PromotionResult:
     """As `laneproof promote`. `policy` is a file, or its keys."""
-    request = PromotionRequest(
-        candidate=_request(lane, lane_changes, suite, tasks=_names(tasks)),
-        reference=_request(reference, reference_changes, suite),
-        **_given(
-            policy=parse(Policy, dict(policy), "policy") if isinstance(policy, Mapping) else policy,
-            ledger=ledger,
-        ),
-    )
+    ours = _request(lane, lane_changes, suite, tasks=_names(tasks))
+    theirs = _request(reference, reference_changes, suite)
+    more = _given(policy=policy, ledger=ledger)
+    if isinstance(policy, Mapping):
+        more["policy"] = parse(Policy, more["policy"], "policy")
+    request = parse(PromotionRequest, {"candidate": ours, "reference": theirs, **more}, _PLACE)
     return _returned(PromotionResult, conduct(prepare(request, _path(run_dir)), observer, override))
 
 
@@ -157,10 +155,9 @@ def _plain(value: object) -> object:
     return os.path.abspath(value) if isinstance(value, os.PathLike) else value
 
 
-def _names(names: Names) -> list[str]:
-    return [
-        str(_plain(name)) for name in ([names] if isinstance(names, str | os.PathLike) else names)
-    ]
+def _names(names: Names | None) -> list[str]:
+    several = [names] if isinstance(names, str | os.PathLike) else names or ()
+    return [str(_plain(name)) for name in several]
 
 
 def _path(name: Name | None) -> Path | None:

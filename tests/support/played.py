@@ -61,7 +61,8 @@ class PlayedEngine:
             capabilities=Capabilities(
                 ["regex"], True, self.does.get("scores", True), self.does.get("concurrent", True)
             ),
-            settings={"dtype": "float32"},
+            settings={"dtype": "float32", "slots": self.does.get("slots")},
+            weights_sha256=self.does.get("weights"),
             unhonoured=dict.fromkeys(lane.options.keys() & {"ignored"}, "it has no such option"),
             versions={"played": self.does.get("version", "1")},
             context_length=4096,
@@ -98,7 +99,7 @@ class PlayedEngine:
         )
 
     def spoiled(self, text, number, request):
-        does = self.does
+        does, length = self.does, len(request.prompt.token_ids)
         self.stage.requests += 1
         if number == does.get("interrupted_at"):
             raise KeyboardInterrupt
@@ -108,7 +109,7 @@ class PlayedEngine:
             raise TransientError("the connection was reset", code="reset", retry_after_s=0)
         if number == does.get("nul_at"):
             return f"{text[:5]}\0{text[6:]}"
-        if number in does.get("unready_at", ()):
+        if number in does.get("unready_at", ()) or length > does.get("unready_past", 10**9):
             return text.replace("ready", "rusty")
         if number in does.get("tied_at", ()):
             return text.replace("a", "o", 1)
@@ -117,7 +118,7 @@ class PlayedEngine:
             [
                 does.get("slips_free") and not request.grammar,
                 does.get("slips_in_batches") and request.overlap,
-                len(request.prompt.token_ids) > does.get("slips_past", 10**9),
+                length > does.get("slips_past", 10**9),
             ]
         )
         return f"{text[:5]}q{text[6:]}" if slips else text
@@ -136,7 +137,8 @@ class PlayedEngine:
         return ["</s>" if token == EOS else chr(token) for token in token_ids]
 
     def close(self):
-        pass
+        if self.does.get("interrupted_stopping"):
+            raise KeyboardInterrupt
 
 
 class OwnJudge:

@@ -14,6 +14,7 @@ from laneproof.definitions.task import HashLevel
 REPEATS, PROBE_REQUESTS, LAUNCHES, NARROW_REQUESTS = 30, 128, 2, 256
 
 _MOST_REQUESTS = 100_000
+_SHOWN_BY_DEFAULT = 0.9  # by 30 of 30
 _VARIED = """
     css_component prose_explain code_python html_fragment json_record prose_story sql_query
     marker_ticket code_javascript prose_letter markdown_table short_sum short_copy short_json
@@ -106,6 +107,8 @@ class Policy(Definition):
         usual = Probes()
         if self.repeat < REPEATS:
             yield f"repeat {self.repeat}"
+        if self.pass_rate and self.pass_rate < _SHOWN_BY_DEFAULT:
+            yield f"pass_rate {self.pass_rate}"
         if self.launches < LAUNCHES:
             yield f"launches {self.launches}"
         for key in () if self.narrow else ("requests", "max_tokens", "long_max_tokens"):

@@ -13,6 +13,7 @@ from laneproof.records.store import ATTEMPTS, MANIFEST, SCORES, StoredRun, read_
 
 CAMPAIGN = "campaign.json"
 CANDIDATE, REFERENCE, DRIFT = "candidate", "reference", "drift"
+MAIN_AUDIT = "audit"
 PROBES = "probes@free"
 """The task that holds the varied probes' prompts."""
 
@@ -56,6 +57,7 @@ class Campaign(Record):
     model: str | None
     policy: Policy
     lanes: dict[str, Lane]
+    lane_changes: list[str]
     lane_files: list[dict[str, Any]]
     """The candidate's file and its ancestors."""
     baselines: dict[str, str | None]

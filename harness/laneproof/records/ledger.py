@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import AwareDatetime
 
@@ -48,12 +48,15 @@ class Entry(Record):
     reasons: list[Note]
     model: str | None
     lane: Lane
+    lane_changes: list[str] = []
     fingerprint: str | None
+    fingerprint_parts: dict[str, Any] = {}
     campaign_id: str
     lifts: list[str] = []
     """The refusals that an override sets aside."""
     reference: str | None = None
     reference_fingerprint: str | None = None
+    reference_configuration: str | None = None
     scope: Scope = "general"
     tasks: dict[str, BoundTask] = {}
     corrupted_tasks: list[str] = []
@@ -68,6 +71,9 @@ class Entry(Record):
     @property
     def id(self) -> str:
         return self.sha256[:8]
+
+    def is_decision_of(self, campaign_id: str) -> bool:
+        return self.campaign_id == campaign_id and self.kind != "override"
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ Scope = Literal["general", "narrow"]
 Showing = Literal["proven", "failed", "unknown", "pending"]
 
 NOT_CLEARED = "free-form output is not cleared: the grant is for this task and its grammar alone"
-EVERY_TASK = "*"
+EVERY_TASK, FREE_TEXT = "*", "free text"
 PROMOTION = "promotion.json"
 
 
@@ -56,8 +56,11 @@ class Promotion(Record):
     interrupted: bool
     error: Problem | None
     """What stopped the last launch."""
-    resumable: bool
+    next_step: str | None
+    """What a resumed campaign would do, if anything."""
     lane: str
+    lane_changes: list[str]
+    """What flags laid over the lane's file, and is part of what was judged."""
     reference: str
     model: str | None
     runtime: Runtime | None
@@ -70,7 +73,7 @@ class Promotion(Record):
     """Each from the launch that has most of its repeats."""
     fidelity: Fidelity | None
     corrupted_tasks: list[str]
-    """Where corruption showed. A refusal with any of these stands."""
+    """Where corruption showed; "free text" is any output with no grammar. Such a refusal stands."""
     speed: SpeedFindings | None
     untested: dict[str, JsonValue]
     """The settings that both lanes share, so that a fault in one would not show."""

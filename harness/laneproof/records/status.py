@@ -17,10 +17,13 @@ class Grant(Record):
     task: str
     grammar: str | None
     lane: str
+    lane_changes: list[str]
     fingerprint: str | None
     scope: Scope
     tok_s: float | None
     concessions: list[str]
+    doubts: list[str]
+    """What the ledger has learned since, short of withdrawing it."""
     recorded_at: datetime
     entry: str
 
@@ -58,3 +61,5 @@ class Status(Record):
     promoted: list[Grant]
     history: list[Event]
     problems: list[Objection]
+    notes: list[Objection]
+    """What could not be checked on this machine."""

@@ -66,7 +66,7 @@ def payload(folder: Path, ledger: Ledger | None, task: str | None) -> dict[str, 
 def _standing(dossier: Dossier, ledger: Ledger) -> tuple[Promotion, Entry]:
     """The rows must earn a promotion, and the ledger must still hold it."""
     promotion, entries = decide(dossier), ledger.read().sound()
-    own = [e for e in entries if e.campaign_id == promotion.campaign_id and e.kind != "override"]
+    own = [e for e in entries if e.is_decision_of(promotion.campaign_id)]
     if not own:
         cause = f"{shown(ledger.folder)} does not record it"
     elif refusal := withdrawn_by(entries, own[-1]):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from rich.console import Console
 
-from laneproof.campaigns.promotion.plan import DEFAULT_TASK, REFERENCE_CACHE
+from laneproof.campaigns.promotion.plan import CACHES, DEFAULT_TASK
 from laneproof.definitions.files import shown
 from laneproof.printable import plural
 from laneproof.records.campaign import CANDIDATE, PROBES, REFERENCE, Campaign, Step
@@ -66,8 +66,12 @@ def _about_the_plan(campaign: Campaign) -> Iterator[str]:
         yield f"the policy asks for less than the default: {less}"
     if campaign.lanes[CANDIDATE].attaches and policy.launches > 1:
         yield "a running server cannot be relaunched, so this policy can only refuse it"
-    if str(campaign.lanes[REFERENCE].cache_root).endswith(REFERENCE_CACHE):
+    if str(campaign.lanes[REFERENCE].cache_root).endswith(f"{CACHES}/{REFERENCE}"):
         yield "the reference gets a new compile cache, which the lane cannot have spoiled"
+
+
+def with_changes(changes: list[str]) -> str:
+    return f", with {', '.join(changes)}" if changes else ""
 
 
 def headline(promotion: Promotion) -> str:
@@ -88,7 +92,9 @@ def show_promotion(out: Console, promotion: Promotion) -> None:
         out.print(line(("  note       ", "yellow"), note.message))
     _show_requirements(out, promotion)
     if promotion.runtime:
-        show_facts(out, [("lane", describe_lane(promotion.runtime))])
+        show_facts(
+            out, [("lane", describe_lane(promotion.runtime) + with_changes(promotion.lane_changes))]
+        )
     show_facts(out, [*_untested(promotion), *_whereabouts(promotion)])
 
 
@@ -125,5 +131,5 @@ def _whereabouts(promotion: Promotion) -> Iterator[Fact]:
     if promotion.ledger_entry:
         stands = "  (it stands until the lane changes)" if promotion.corrupted_tasks else ""
         yield "ledger", shlex.quote(shown(Path(promotion.ledger_entry))) + stands
-    if promotion.resumable:
+    if promotion.next_step:
         yield "continue", f"laneproof promote --resume {folder}"

@@ -9,7 +9,7 @@ from laneproof.printable import plural, visible
 from laneproof.records.promotion import NOT_CLEARED
 from laneproof.records.status import Event, Grant, Status
 from laneproof.reports.console import line
-from laneproof.reports.promotion_summary import DECISION_STYLES
+from laneproof.reports.promotion_summary import DECISION_STYLES, with_changes
 
 _STYLES = {**DECISION_STYLES, "override": "bold"}
 
@@ -25,6 +25,8 @@ def show_status(out: Console, status: Status) -> None:
     elif status.verified:
         said = f"  {where}: all evidence is whole, and every promotion follows from its rows today"
         out.print(line(("VERIFIED", "bold green"), said, "\n"))
+    for note in status.notes:
+        out.print(line(("note  ", "yellow"), note.message))
     if not status.promoted:
         out.print(line(f"Nothing is promoted in {where}."))
     for model in dict.fromkeys(grant.model for grant in status.promoted):
@@ -42,6 +44,17 @@ def _show_grants(out: Console, grants: list[Grant]) -> None:
         when = f"{grant.recorded_at:%Y-%m-%d}, entry {grant.entry}"
         lane = (f"{grant.lane:<{lanes}}  ", "green")
         out.print(line(f"  {grant.task:<{tasks}}  ", lane, speed, (when, "dim")))
+        if grant.lane_changes:
+            out.print(
+                line(
+                    (
+                        f"    not as its file stands, but{with_changes(grant.lane_changes)[1:]}",
+                        "yellow",
+                    )
+                )
+            )
+        for doubt in grant.doubts:
+            out.print(line((f"    {doubt}", "yellow")))
         if grant.scope == "narrow":
             out.print(line((f"    under {grant.grammar}; {NOT_CLEARED}", "yellow")))
         if grant.concessions:

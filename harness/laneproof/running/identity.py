@@ -14,8 +14,11 @@ from laneproof.masking import MASK
 from laneproof.records.manifest import Hardware
 from laneproof.worker.wire import EngineInfo
 
-# These say where things are fetched from or found; what is found is hashed for itself.
-_NOT_THE_LANE = re.compile(r"HF_|PATH$|VIRTUAL_ENV")
+# These say where things are fetched from or found, which is hashed for itself, or what is logged.
+_NOT_THE_LANE = re.compile(
+    r"HF_|PATH$|VIRTUAL_ENV|\w*_LOG(?:S|GING|_?LEVEL|_VERBOSITY|_STATS)(?:_|$)|"
+    r"LLAMA_(?:ARG_)?LOG_|NCCL_DEBUG|VLLM_(?:NO_USAGE_STATS|DO_NOT_TRACK)$"
+)
 
 
 def fingerprint_parts(lane: Lane, env: Mapping[str, str], info: EngineInfo) -> dict[str, Any]:
@@ -32,7 +35,7 @@ def fingerprint_parts(lane: Lane, env: Mapping[str, str], info: EngineInfo) -> d
         "stop_token_ids": lane.stop_token_ids,
         "options": {key: v for key, v in lane.options.items() if key not in info.unhonoured},
         "command": lane.command,
-        "base_url": lane.base_url if lane.attaches else None,
+        "base_url": str(lane.base_url).rstrip("/") if lane.attaches else None,
         "request": [lane.regex_field, lane.regex_syntax, lane.extra_body],
         "settings": info.settings,
         "environment": {

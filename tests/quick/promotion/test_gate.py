@@ -7,6 +7,7 @@ from laneproof.hashing import sha256_text
 from laneproof.records.store import StoredRun
 from support.played import TASK, codes, said
 
+CANDIDATES = ("01-screen", "03-main")
 NARROW = {"narrow": {"min_free_tokens": 256}}
 
 
@@ -48,7 +49,7 @@ def test_gross_corruption_is_refused_on_a_small_share_of_the_requests(stage):
 
     done = stage.promote()
 
-    assert (done.decision, done.launches, done.corrupted_tasks) == ("refused", 2, ["probes"])
+    assert (done.decision, done.launches, done.corrupted_tasks) == ("refused", 2, ["free text"])
     assert stage.requests < whole / 4
 
 
@@ -58,8 +59,8 @@ def test_gross_corruption_is_refused_on_a_small_share_of_the_requests(stage):
         ({"runs_as": "cudagraph_none"}, "mode_differs", 1),
         ({"ignores_grammars": True}, "corrupted", 1),
         ({"nul_at": 3}, "nul_character", 1),
-        ({"crashes_at": 3}, "engine_crash", 1),
-        ({"drops_at": 3}, "reset", 1),
+        ({"crashes_at": 3}, "engine_crash", 2),
+        ({"drops_at": 3}, "reset", 2),
         ({"will_not_start": True}, "out_of_memory", 1),
         ({"in_launch": {1: {"nul_at": 1}}}, "nul_character", 3),  # a warm-up
     ],
@@ -67,11 +68,11 @@ def test_gross_corruption_is_refused_on_a_small_share_of_the_requests(stage):
 def test_it_stops_as_soon_as_refusal_is_certain(stage, quirks, code, launches):
     stage.quirks["fast"] = quirks
 
-    done = stage.briefly()
+    done = stage.briefly(run_dir="campaign")
 
-    assert (done.decision, len(stage.launches), done.resumable) == ("refused", launches, False)
+    assert (done.decision, len(stage.launches), done.next_step) == ("refused", launches, None)
     assert code in codes(done.reasons)
-    assert stage.requests <= 3 or launches > 1
+    assert sum(len(stage.workspace.attempts(f"campaign/{n}")) for n in CANDIDATES) <= 9 + 1
 
 
 def test_a_mode_that_cannot_be_seen_is_no_pass(stage):
@@ -87,6 +88,7 @@ def test_a_mode_that_cannot_be_seen_is_no_pass(stage):
         ('mode = "graph"', {}, 0),
         ('mode = "graph"\ncache_root = "other"', {}, 0),
         ('mode = "graph"', {"ignored": 1}, 2),
+        ('mode = "graph"\nenv = { VLLM_LOGGING_LEVEL = "DEBUG" }', {}, 2),
     ],
 )
 def test_a_lane_is_not_its_own_reference_under_another_name(stage, top, options, launches):
@@ -102,10 +104,13 @@ def test_the_reference_has_a_compile_cache_of_its_own(stage, monkeypatch):
     monkeypatch.setenv("VLLM_CACHE_ROOT", "/shared")
     assert stage.briefly(run_dir="campaign")
     launch = stage.workspace.read_json("campaign/02-screen-audit/manifest.json")["launches"][0]
-    assert launch["environment"]["VLLM_CACHE_ROOT"].endswith("campaign/reference-cache")
+    assert launch["environment"]["VLLM_CACHE_ROOT"].endswith("campaign/compile-caches/reference")
 
     stage.lane("fast", 'mode = "graph"\ncache_root = "one"')
     stage.lane("plain", 'mode = "eager"\ncache_root = "one"')
+    assert codes(stage.briefly().reasons) == ["shared_compile_cache"]
+    stage.lane("fast")
+    stage.lane("plain", 'mode = "eager"\ncache_root = "/shared"')
     assert codes(stage.briefly().reasons) == ["shared_compile_cache"]
 
 
@@ -209,6 +214,8 @@ def test_a_fault_shows_only_where_the_policy_sends_requests(stage, fault, cover)
 def test_what_an_engine_cannot_cover_is_inconclusive(stage):
     stage.quirks["fast"] = {"concurrent": False}
     assert codes(stage.briefly(concurrency=[2]).reasons) == ["concurrency_not_covered"]
+    stage.quirks["fast"] = {"slots": 1}
+    assert codes(stage.briefly(concurrency=[2]).reasons) == ["concurrency_not_covered"]
     too_long = stage.briefly(contexts=[8192])
     assert (too_long.decision, too_long.error.source) == ("inconclusive", "definition")
 
@@ -252,6 +259,17 @@ def test_a_narrow_grant_clears_one_task_of_a_lane_that_corrupts_free_text(stage)
 def test_a_narrow_grant_is_refused_for_a_wrong_token_in_the_task_itself(stage, options, code):
     stage.lane("fast", **options)
     assert codes(stage.promote(policy=NARROW).reasons) == [code]
+    assert codes(stage.promote(policy=NARROW).reasons) == ["refusal_stands"]
+
+
+def test_a_narrow_grant_does_not_cover_a_context_at_which_nothing_is_delivered(stage):
+    stage.lane("fast", unready_past=900)
+    assert codes(stage.promote(policy=NARROW | {"contexts": [1024]}).reasons) == ["not_delivered"]
+
+
+def test_free_text_that_a_task_is_asked_for_does_not_bar_its_narrow_grant(stage):
+    stage.quirks["fast"] = {"in_launch": {1: {"slips_free": True}}}
+    assert stage.briefly().corrupted_tasks == ["free text"]
 
 
 def test_a_narrow_grant_needs_its_free_tokens_and_one_constrained_task(stage):

@@ -16,6 +16,7 @@ from laneproof.records.ledger import Ledger
 from support.played import TASK, VALIDATOR, codes, said
 
 POLICY = "repeat = 4\n[probes]\nrequests = 10\nlong = []\n"
+BRIEF = {"repeat": 2, "probes": {"requests": 4, "long": []}}
 UNLUCKY = {"in_launch": {0: {"slips_free": True}}}
 
 
@@ -51,8 +52,41 @@ def test_trying_again_until_lucky_does_not_work(stage):
         assert codes(stage.briefly(lane).reasons) == ["refusal_stands"]
 
     assert stage.requests == asked
+    stage.lane("fast", 'mode = "graph"\nenv = { VLLM_LOGGING_LEVEL = "DEBUG" }')
+    assert codes(stage.briefly().reasons) == ["refusal_stands"]
     stage.lane("fast", block_size=64)
+    done = stage.briefly()
+    assert done.decision == "promoted"
+    assert said(done.notes, "changed_since_refusal").endswith("differs in options.block_size")
+
+
+def test_corruption_that_ends_in_a_crash_stands_too(stage):
+    stage.quirks["fast"] = {"in_launch": {0: {"slips_every": [2, 0], "crashes_at": 5}}}
+    assert codes(stage.briefly().reasons) == ["engine_crash", "corrupted"]
+    assert codes(stage.briefly().reasons) == ["refusal_stands"]
+
+
+def test_a_lane_that_was_refused_as_corrupted_is_no_reference(stage):
+    stage.lane("twin", block_size=64)
+    assert stage.promote("twin", "fast", policy=BRIEF)
+    stage.quirks["fast"] = {"in_launch": {2: {"slips_free": True}}}
+    stage.briefly()
+
+    assert codes(stage.promote("twin", "fast", policy=BRIEF).reasons) == ["reference_broken"]
+    assert "its reference has since been refused" in status().promoted[0].doubts[0]
+
+
+def test_a_campaign_that_was_set_up_amiss_does_not_brand_the_lane(stage):
+    stage.quirks["plain"] = {"weights": "other", "says": "It is Paris, Tokyo, Rome, Berlin."}
+    assert (codes(stage.briefly().reasons), stage.briefly().corrupted_tasks) == (["corrupted"], [])
+    stage.quirks["plain"], stage.quirks["fast"] = {"doubt": 0.01}, {"slips_every": [50, 2]}
+    assert codes(stage.briefly(fidelity={"limits": {"margin": 0}}).reasons) == ["corrupted"]
     assert stage.briefly()
+
+
+def test_flags_are_named_as_part_of_what_was_promoted(stage):
+    assert stage.promote(lane_changes={"options": {"block_size": 64}}, policy=BRIEF)
+    assert status().promoted[0].lane_changes == ["options.block_size=64"]
 
 
 def test_an_override_is_recorded_with_its_reason_and_promotes_nothing_itself(stage):
@@ -76,7 +110,7 @@ def test_a_refusal_that_is_not_for_corruption_is_remembered_but_does_not_stand(s
     stage.quirks["fast"] = {"in_launch": {0: {"crashes_at": 2}}}
     assert not stage.briefly()
     done = stage.briefly()
-    assert (done.decision, "the engine died" in said(done.notes, "refused_before")) == (
+    assert (done.decision, "the engine died" in said(done.notes, "tried_before")) == (
         "promoted",
         True,
     )
@@ -98,14 +132,17 @@ def test_corruption_found_later_withdraws_a_promotion(stage):
 def test_corruption_in_the_task_itself_bars_a_narrow_grant(stage):
     stage.quirks["fast"] = {"in_launch": {0: {"slips_every": [1, 0]}}}
     stage.briefly()
-    assert codes(stage.briefly(narrow={"min_free_tokens": 1}).reasons) == ["refusal_stands"]
+    stage.workspace.write("tasks/renamed.toml", TASK)
+    for task in ("status", "renamed"):
+        done = stage.promote(tasks=task, policy={"narrow": {"min_free_tokens": 1}})
+        assert codes(done.reasons) == ["refusal_stands"]
 
 
-def test_an_interrupted_campaign_decides_nothing_and_resumes_in_a_new_launch(stage):
+def test_an_interrupted_campaign_is_on_the_record_and_resumes_in_a_new_launch(stage):
     stage.quirks["fast"] = {"in_launch": {1: {"interrupted_at": 9}}}
     with pytest.raises(KeyboardInterrupt):
         stage.briefly(run_dir="campaign")
-    assert status().history == []
+    assert [event.kind for event in status().history] == ["inconclusive"]
 
     done = resume(stage)
 
@@ -122,6 +159,57 @@ def test_resuming_forgets_no_fault(stage):
     assert codes(resume(stage).reasons) == ["corrupted"]
 
 
+def test_the_launch_that_showed_a_fault_cannot_be_deleted_and_made_again(stage):
+    stage.quirks["fast"] = UNLUCKY
+    stage.briefly(run_dir="campaign")
+    shutil.rmtree("campaign/01-screen")
+    with pytest.raises(LaneproofError, match=r"01-screen/manifest\.json is missing"):
+        resume(stage)
+
+
+def test_an_audit_that_a_refusal_is_owed_can_be_resumed(stage):
+    stage.quirks["fast"] = {"in_launch": {1: {"unready_at": [3]}}}
+    stage.quirks["plain"] = {"in_launch": {1: {"will_not_start": True}}}
+    assert stage.briefly(run_dir="campaign").next_step == "audit"
+    assert resume(stage).corrupted_tasks == ["status"]
+
+
+def test_an_interruption_while_the_engine_stops_loses_nothing(stage):
+    stage.quirks["fast"] = {"in_launch": {1: {"interrupted_stopping": True}}}
+    with pytest.raises(KeyboardInterrupt):
+        stage.briefly(run_dir="campaign")
+    assert (resume(stage).decision, len(stage.launches)) == ("promoted", 4)
+
+
+def test_an_output_that_broke_a_validator_cannot_be_resumed_away(stage):
+    stage.workspace.write("validators/shop.py", VALIDATOR.replace("yield Failure", "yield 1 / 0, "))
+    stage.quirks["fast"] = {"in_launch": {0: {"unready_at": [9]}}}
+    stage.briefly(run_dir="campaign")
+    assert codes(resume(stage).reasons) == ["check_error"]
+
+
+def test_nothing_to_verify_is_no_pass(stage):
+    assert codes(problems()) == ["ledger_empty"]
+
+
+def test_a_clone_finds_files_beside_its_suite_and_says_what_it_lacks(stage, tmp_path_factory):
+    vendor = tmp_path_factory.mktemp("vendor") / "setvars.sh"
+    vendor.write_text("export KERNEL=new\n")
+    stage.lane("fast", f'mode = "graph"\nenv_files = ["{vendor}"]')
+    for folder in ("lanes", "tasks", "grammars", "validators"):
+        shutil.copytree(folder, f"first/suite/{folder}")
+    policy = stage.workspace.write("first/policy.toml", POLICY)
+    assert stage.promote(suite="first/suite", policy=policy)
+    shutil.copytree("first", "clone")
+    vendor.unlink()
+
+    found = status(suite="clone/suite", verifying=True)
+
+    assert (found.problems, codes(found.notes)) == ([], ["not_checked"])
+    stage.workspace.write("clone/policy.toml", "repeat = 5")
+    assert codes(problems(suite="clone/suite")) == ["definition_changed"]
+
+
 def test_a_crash_cannot_be_resumed_away(stage):
     stage.quirks["fast"] = {"in_launch": {1: {"crashes_at": 9}}}
     stage.briefly(run_dir="campaign")
@@ -131,9 +219,9 @@ def test_a_crash_cannot_be_resumed_away(stage):
 def test_a_reference_that_would_not_start_can_be_tried_again(stage):
     stage.quirks["plain"] = {"in_launch": {0: {"will_not_start": True}}}
     first = stage.briefly(run_dir="campaign")
-    assert (first.decision, first.resumable, first.error.code) == (
+    assert (first.decision, first.next_step, first.error.code) == (
         "inconclusive",
-        True,
+        "screen-audit",
         "out_of_memory",
     )
     assert (resume(stage).decision, problems()) == ("promoted", [])

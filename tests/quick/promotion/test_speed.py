@@ -53,7 +53,13 @@ def test_the_rival_is_the_lane_now_promoted(stage):
 
     assert (codes(done.reasons), done.speed.over[0].lane) == (["too_slow"], "fast")
     stage.quirks["fast"] = {"version": "2"}
-    assert codes(stage.briefly("newer", speed=RACE).reasons) == ["speed_unknown"]
+    assert "rival_changed" in codes(stage.briefly("newer", speed=RACE).notes)
+
+
+def test_a_reject_while_the_reference_races_does_not_unfit_it(stage):
+    stage.lane("fast", tok_s=200)
+    stage.quirks["plain"] = {"in_launch": {n: {"unready_at": [2]} for n in (2, 3, 4)}}
+    assert stage.briefly(speed=RACE | {"requests": 2})
 
 
 def test_a_gain_inside_the_noise_is_inconclusive(stage):

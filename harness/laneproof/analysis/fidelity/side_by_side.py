@@ -75,7 +75,11 @@ def settings_differences(candidate: Evidence, reference: Evidence) -> dict[str, 
     launches = candidate.manifest.last_started(), reference.manifest.last_started()
     if not (launches[0] and launches[1]):
         return {}
-    ours, theirs = (dict(flat(launch.fingerprint_parts)) for launch in launches if launch)
+    return differing(launches[0].fingerprint_parts, launches[1].fingerprint_parts)
+
+
+def differing(our_parts: dict[str, Any], their_parts: dict[str, Any]) -> dict[str, tuple[Any, Any]]:
+    ours, theirs = dict(flat(our_parts)), dict(flat(their_parts))
     names = dict.fromkeys([*ours, *theirs])
     return {n: (ours.get(n), theirs.get(n)) for n in names if ours.get(n) != theirs.get(n)}
 

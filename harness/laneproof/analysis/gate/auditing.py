@@ -6,21 +6,16 @@ from functools import cached_property
 from laneproof.analysis.fidelity.assessment import assess
 from laneproof.analysis.fidelity.noise import Measured, most_noise
 from laneproof.analysis.fidelity.readings import read
-from laneproof.analysis.gate.delivery import Request
 from laneproof.analysis.gate.dossier import Dossier
 from laneproof.analysis.gate.reference import is_unfit
-from laneproof.analysis.gate.wording import PENDING, Finding, proven, requests
-from laneproof.analysis.patterns import patterns
-from laneproof.definitions.derived import origin
+from laneproof.analysis.gate.wording import PENDING, Finding, proven
 from laneproof.definitions.policy import Drift
 from laneproof.definitions.strictness import Strictness
 from laneproof.printable import plural
 from laneproof.records.attempt import Attempt
-from laneproof.records.campaign import CANDIDATE, DRIFT, REFERENCE
+from laneproof.records.campaign import CANDIDATE, DRIFT, MAIN_AUDIT, REFERENCE
 from laneproof.records.fidelity import ACCUSATIONS, Fidelity
-from laneproof.records.promotion import EVERY_TASK, Showing
-from laneproof.records.result import Note
-from laneproof.records.scores import output_key
+from laneproof.records.promotion import Showing
 
 
 class Audit:
@@ -29,7 +24,7 @@ class Audit:
         self._candidate = dossier.evidence(CANDIDATE, self._counts)
         heard = not is_unfit(dossier, REFERENCE)  # a broken reference accuses nobody
         self._references = list(filter(None, [dossier.evidence(REFERENCE)])) if heard else []
-        self._scores = dossier.scores() if heard else {}
+        self.scores = dossier.scores() if heard else {}
 
     def _counts(self, attempt: Attempt) -> bool:
         """A narrow grant rests on what was delivered, and on nothing that no healthy lane gives."""
@@ -40,7 +35,7 @@ class Audit:
         if narrow := self._policy.narrow:
             strictness = strictness.model_copy(update={"min_free_tokens": narrow.min_free_tokens})
         run = self._candidate
-        return assess(run, self._references, self._scores, strictness) if run else None
+        return assess(run, self._references, self.scores, strictness) if run else None
 
     @cached_property
     def fidelity(self) -> Fidelity | None:
@@ -52,8 +47,7 @@ class Audit:
         found = self.fidelity
         if found is None or found.fidelity not in ACCUSATIONS:
             return None
-        audits = [s for s in self._dossier.campaign.steps if s.lane == REFERENCE][1:]
-        if any(leg.complete for step in audits for leg in self._dossier.tries(step)):
+        if any(leg.step.name == MAIN_AUDIT and leg.complete for leg in self._dossier.legs):
             return found
         # The reference has written little so far, and more of its noise could yet raise the floor.
         limits = most_noise(found.noise_floor) | self._policy.fidelity.limits
@@ -75,44 +69,11 @@ class Audit:
             status: Showing = "unknown" if found.fidelity == "inconclusive" else "failed"
             yield from ((status, reason.code, reason.message) for reason in found.reasons)
 
-    @cached_property
-    def suspects(self) -> set[Request]:
-        """The requests with a token that stands out, or a failure that no healthy lane gives."""
-        dossier, found = self._dossier, self.fidelity
-        everything, keys = dossier.evidence(CANDIDATE), set()
-        is_corrupted = self.accusation and self.accusation.fidelity == "corrupted"
-        if found and everything and (is_corrupted or self._policy.narrow):
-            tokens = read([everything], self._scores, {}).tokens
-            keys = {r.output.key for r in tokens if r.margin > found.noise_floor.limits["margin"]}
-        return {
-            (leg.name, attempt.request_number)
-            for leg in dossier.ours
-            for attempt, row in zip(leg.attempts, leg.rows, strict=True)
-            if row.judged
-            if output_key(attempt) in keys or any(f.class_ == "engine" for f in row.failures)
-        }
-
-    def corrupted_tasks(self) -> list[str]:
-        if not (self.accusation and self.accusation.fidelity == "corrupted"):
-            return []
-        legs = self._dossier.ours
-        rows = (
-            r for leg in legs for r in leg.rows if (leg.name, r.request_number) in self.suspects
-        )
-        return sorted({origin(row.task) for row in rows}) or [EVERY_TASK]
-
-    def about_suspects(self) -> Iterator[Note]:
-        tasks = self._dossier.campaign.promoted_for
-        for leg in self._dossier.ours:
-            numbers = sorted(number for name, number in self.suspects if name == leg.name)
-            if numbers:
-                apart = f", {numbers[1] - numbers[0]} apart" if len(numbers) == 2 else ""
-                said = f"{len(numbers)} of {plural(len(leg.rows), 'request')} went wrong"
-                message = f"in {leg.name}, {said}: {requests(numbers)}{apart}"
-                yield Note(code="suspect_requests", message=message)
-            own = (r for r in leg.rows if r.task in tasks and r.measured and r.failures)
-            for note in patterns(leg.rows, {*numbers, *(row.request_number for row in own)}):
-                yield Note(code=note.code, message=f"in {leg.name}, {note.message}")
+    def is_corrupted_by_default(self) -> bool:
+        """Whatever limits the policy sets."""
+        is_default = not (self._policy.fidelity.limits or self._policy.fidelity.precision)
+        found = self.accusation if is_default else self._assess(Strictness())
+        return found is not None and found.fidelity == "corrupted"
 
     def drift(self, bound: Drift) -> Iterator[Finding]:
         dossier = self._dossier

@@ -2,8 +2,9 @@
 
 from collections.abc import Collection, Iterator
 
-from laneproof.analysis.gate.dossier import Dossier
+from laneproof.analysis.gate.dossier import Dossier, Leg
 from laneproof.analysis.gate.wording import PENDING, Finding, proven, requests
+from laneproof.analysis.rows import Row
 from laneproof.analysis.stability import stability
 from laneproof.analysis.statistics import CONFIDENCE, pass_rate_lower_bound
 from laneproof.definitions.task import HashLevel
@@ -14,6 +15,10 @@ from laneproof.records.result import Note, Stability
 Request = tuple[str, int]
 """A leg's name, and a request's number in it."""
 
+Miss = tuple[Leg, Row]
+
+CAUSES = ("not_delivered", "pin_mismatch")
+
 _FEWEST_PROMPTS = 32
 _NEARLY = 0.95
 
@@ -22,38 +27,45 @@ def _main(dossier: Dossier) -> Step:
     return next(step for step in dossier.campaign.steps if step.purpose == "main")
 
 
-def first_attempts(
-    dossier: Dossier, task: str, only: Collection[Request] | None = None
-) -> Iterator[Finding]:
-    """A reject in any launch counts against the main one's repeats. `only` limits which count."""
-    rate, repeats = dossier.campaign.policy.pass_rate, _main(dossier).plan.repeats_of[task]
-    missed = [
-        (leg, row)
-        for leg in dossier.ours
-        for row in leg.rows
-        if row.task == task and row.measured and row.outcome == "rejected"
-        if only is None or (leg.name, row.request_number) in only
-    ]
-    passes = max(repeats - len(missed), 0)
-    bound = pass_rate_lower_bound(passes, repeats) or 0
-    pinned = [(leg, r) for leg, r in missed if any(f.code == "pin_mismatch" for f in r.failures)]
-    if pinned or (missed and (rate is None or bound < rate)):
-        leg, row = (pinned or missed)[0]
-        numbers = [other.request_number for own, other in missed if own is leg]
-        unmet = f"{rate:.4g} cannot be shown in {repeats}" if rate else "none is allowed"
-        yield (
-            "failed",
-            "pin_mismatch" if pinned else "not_delivered",
-            f"{task}: {plural(len(missed), 'first attempt')} rejected, and "
-            f"{'its hash is pinned' if pinned else f'a pass rate of {unmet}' if rate else unmet}; "
-            f"at {requests(numbers)} of {leg.name}, {row.failures[0].code}: "
-            f"{row.failures[0].message}",
-        )
-    elif not ((fullest := dossier.fullest(task)) and fullest.repeats[task] >= repeats):
+def first_attempts(dossier: Dossier, task: str) -> Iterator[Finding]:
+    """A reject in any launch counts against the repeats of the main one."""
+    missed = [(leg, row) for leg, row in _rejects(dossier) if row.task == task and row.measured]
+    repeats, fullest = _main(dossier).plan.repeats_of[task], dossier.fullest(task)
+    if pinned := [m for m in missed if any(f.code == "pin_mismatch" for f in m[1].failures)]:
+        yield "failed", "pin_mismatch", f"{task}: its hash is pinned; {_where(pinned)}"
+    yield from _too_many(dossier, task, missed)
+    if fullest is None or fullest.repeats[task] < repeats:
         yield PENDING
-    elif only is None:
-        shown = f"at least {bound:.1%} with {CONFIDENCE:.0%} confidence"
-        yield proven(f"{passes}/{repeats} at the first attempt, {shown}")
+    passes = max(repeats - len(missed), 0)
+    shown = (
+        f"at least {pass_rate_lower_bound(passes, repeats):.1%} with {CONFIDENCE:.0%} confidence"
+    )
+    yield proven(f"{passes}/{repeats} at the first attempt, {shown}")
+
+
+def spoiled(dossier: Dossier, task: str, suspects: Collection[Request]) -> Iterator[Finding]:
+    """For a narrow grant: the rejects, wherever they came, that were the lane's own doing."""
+    missed = [m for m in _rejects(dossier) if (m[0].name, m[1].request_number) in suspects]
+    return _too_many(dossier, task, missed)
+
+
+def _rejects(dossier: Dossier) -> list[Miss]:
+    return [(leg, row) for leg in dossier.ours for row in leg.rows if row.outcome == "rejected"]
+
+
+def _too_many(dossier: Dossier, task: str, missed: list[Miss]) -> Iterator[Finding]:
+    rate, repeats = dossier.campaign.policy.pass_rate, _main(dossier).plan.repeats_of[task]
+    bound = pass_rate_lower_bound(max(repeats - len(missed), 0), repeats) or 0
+    if missed and (rate is None or bound < rate):
+        unmet = f"so {repeats} cannot show a pass rate of {rate}" if rate else "and none may be"
+        said = f"{task}: {plural(len(missed), 'first attempt')} rejected, {unmet}"
+        yield "failed", "not_delivered", f"{said}; {_where(missed)}"
+
+
+def _where(missed: list[Miss]) -> str:
+    leg, (failure, *_) = missed[0][0], missed[0][1].failures
+    numbers = [row.request_number for own, row in missed if own is leg]
+    return f"at {requests(numbers)} of {leg.name}, {failure.code}: {failure.message}"
 
 
 def varied_requests(dossier: Dossier, task: str) -> Iterator[Finding]:
@@ -70,7 +82,8 @@ def varied_requests(dossier: Dossier, task: str) -> Iterator[Finding]:
 
 def contexts(dossier: Dossier) -> Iterator[Finding]:
     wanted = dossier.campaign.policy.contexts
-    made = [a for leg in dossier.ours for a in leg.attempts if not a.error]
+    audited = ("accepted",) if dossier.campaign.policy.narrow else ("accepted", "rejected")
+    made = [a for leg in dossier.ours for a in leg.attempts if a.outcome in audited]
     rooms = {(a.prompt_tokens or len(a.prompt_token_ids or ())) + a.max_tokens for a in made}
     for length in wanted:
         if any(_NEARLY * length <= room <= length for room in rooms):
@@ -78,7 +91,11 @@ def contexts(dossier: Dossier) -> Iterator[Finding]:
         if dossier.owed(_main(dossier)):
             yield PENDING
         else:
-            yield "unknown", "context_not_covered", f"no request came near {length} tokens"
+            yield (
+                "unknown",
+                "context_not_covered",
+                f"no output that counts came near {length} tokens",
+            )
     yield proven(f"covered {', '.join(map(str, wanted))} tokens")
 
 

@@ -14,7 +14,7 @@ from laneproof.errors import DefinitionError
 from laneproof.records.attempt import Attempt
 from laneproof.records.campaign import CANDIDATE, REFERENCE, Campaign, Step, StoredCampaign
 from laneproof.records.manifest import Launch, Manifest
-from laneproof.records.scores import Scored, Scores
+from laneproof.records.scores import Scored, Scores, output_key
 from laneproof.records.store import StoredRun
 
 CHANGED = "lane_changed"
@@ -49,6 +49,10 @@ class Leg:
     def complete(self) -> bool:
         asked = self.step.plan.repeats_of.items()
         return self.launch.ending == "finished" and all(self.repeats[t] >= n for t, n in asked)
+
+    def as_finished(self) -> Manifest:
+        launch = self.launch.model_copy(update={"ending": "finished", "error": None})
+        return self.manifest.model_copy(update={"launches": [launch]})
 
     def place(self, row: Row) -> str:
         return f"{row.task}, request {row.request_number} of {self.name}"
@@ -88,8 +92,17 @@ class Dossier:
 
     def evidence(self, lane: str, keep: Callable[[Attempt], bool] | None = None) -> Evidence | None:
         legs = [leg for leg in self.of_lane(lane) if leg.launch.engine]
-        runs = [(leg.manifest, filter(keep, leg.attempts)) for leg in legs]
+        # Once nothing is owed, a launch that was cut off while it stopped has lost nothing.
+        is_whole = not self.pending()
+        runs = [
+            (leg.as_finished() if is_whole else leg.manifest, filter(keep, leg.attempts))
+            for leg in legs
+        ]
         return Evidence.joined(self.folder, runs) if runs else None
+
+    def has_unscored_output(self) -> bool:
+        scores, attempts = self.scores(), (a for leg in self.ours for a in leg.attempts)
+        return any(a.token_ids and output_key(a) not in scores for a in attempts)
 
     def scores(self, lane: str = REFERENCE) -> Scores:
         return {scored.key: scored for leg in self.of_lane(lane) for scored in leg.scores}

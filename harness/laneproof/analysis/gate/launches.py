@@ -6,6 +6,7 @@ from laneproof.analysis.gate.dossier import Dossier, Leg
 from laneproof.analysis.gate.wording import PENDING, Finding, proven
 from laneproof.printable import plural
 from laneproof.records.campaign import CANDIDATE
+from laneproof.records.manifest import Launch
 
 
 def preflight(legs: Sequence[Leg]) -> Iterator[Finding]:
@@ -52,6 +53,14 @@ def faults(legs: Sequence[Leg]) -> Iterator[Finding]:
         yield proven(f"no crash, hang or failure of the engine class in {plural(made, 'request')}")
 
 
+def unchecked(legs: Sequence[Leg]) -> Iterator[Finding]:
+    """Asking again until a validator no longer raises would not make that output a pass."""
+    for leg in legs:
+        for row in (row for row in leg.rows if row.outcome == "check_error"):
+            said = f"an output could not be checked ({leg.place(row)}): {row.failures[0].message}"
+            yield "unknown", "check_error", said
+
+
 def fresh(dossier: Dossier) -> Iterator[Finding]:
     wanted, attached = dossier.campaign.policy.launches, dossier.campaign.lanes[CANDIDATE].attaches
     used = [leg for leg in dossier.ours if leg.repeats]
@@ -76,7 +85,13 @@ def concurrency(dossier: Dossier) -> Iterator[Finding]:
         wanted, done = step.plan.concurrency, [leg for leg in dossier.tries(step) if leg.complete]
         if not done:
             yield PENDING
-        elif done[-1].launch.concurrency != wanted:
-            said = f"{wanted} in flight were asked for, but this engine takes one at a time"
+        elif (most := _most_at_once(done[-1].launch)) < wanted:
+            said = f"{wanted} in flight were asked for, but this lane runs {most} at a time"
             yield "unknown", "concurrency_not_covered", said
     yield proven(f"covered {', '.join(str(step.plan.concurrency) for step in steps)} in flight")
+
+
+def _most_at_once(launch: Launch) -> int:
+    settings = launch.engine.settings if launch.engine else {}
+    limits = (settings.get(name) for name in ("max_num_seqs", "slots"))
+    return min([launch.concurrency, *(limit for limit in limits if isinstance(limit, int))])

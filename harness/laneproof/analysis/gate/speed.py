@@ -49,10 +49,7 @@ def _against(found: Estimate, bound: float, form: str, unit: str) -> Finding:
 def _rates(dossier: Dossier, lane: str) -> list[float]:
     steps = [s for s in dossier.campaign.steps if s.purpose == "speed" and s.lane == lane]
     legs = [next(leg for leg in dossier.tries(step) if leg.complete) for step in steps]
-    name, promoted_as = dossier.campaign.lanes[lane].name, dossier.campaign.baselines.get(lane)
-    if promoted_as and any(leg.launch.fingerprint != promoted_as for leg in legs):
-        raise _Unmeasured(f"{name} no longer has the fingerprint under which it was promoted")
-    return [_rate(leg, name) for leg in legs]
+    return [_rate(leg, dossier.campaign.lanes[lane].name) for leg in legs]
 
 
 def _rate(leg: Leg, name: str) -> float:

@@ -8,14 +8,17 @@ from laneproof.analysis.gate.auditing import Audit
 from laneproof.analysis.gate.decision import decide, is_unjudgeable
 from laneproof.analysis.gate.dossier import CHANGED, Dossier
 from laneproof.analysis.gate.reference import is_unfit
-from laneproof.campaigns.promotion.plan import REFERENCE_CACHE, Prepared
+from laneproof.campaigns.promotion.plan import CACHES, Prepared
 from laneproof.campaigns.promotion.recording import record_decision, record_override
+from laneproof.definitions.files import shown
 from laneproof.definitions.request import Definitions
 from laneproof.errors import DefinitionError
 from laneproof.records import disk
+from laneproof.records.archive import alterations
 from laneproof.records.attempt import Attempt
 from laneproof.records.campaign import CAMPAIGN, CANDIDATE, REFERENCE, Step, StoredCampaign
 from laneproof.records.fidelity import ACCUSATIONS
+from laneproof.records.ledger import Entry
 from laneproof.records.manifest import Launch
 from laneproof.records.promotion import PROMOTION, Promotion
 from laneproof.records.store import StoredRun
@@ -25,26 +28,34 @@ from laneproof.running.observer import Enough, Observer, Relay
 from laneproof.running.run import run_prepared
 from laneproof.running.setup import Setup
 
-_MAY_BE_CORRUPTION = {"not_delivered", "pin_mismatch", "hashes_differ"}
-
 
 def conduct(
     prepared: Prepared, observer: Observer | None = None, override: str | None = None
 ) -> Promotion:
     """`override` is a reason to lift the refusals that stand against the lane."""
-    if override is not None and not override.strip():
+    if override is not None and not (isinstance(override, str) and override.strip()):
         raise DefinitionError("an override needs its reason, which the ledger keeps")
     folder, conductor = prepared.folder, _Conductor(prepared, observer or Observer(), override)
-    with prepared.ledger.held():  # better now than after an hour, if it cannot be written
-        pass
+    with prepared.ledger.held() as entries:  # better now than in an hour, if it cannot be written
+        _refuse_altered(prepared, entries)
     with disk.locked(folder):
         if not (folder / CAMPAIGN).exists():
             disk.replace(folder / CAMPAIGN, prepared.campaign.model_dump_json(indent=2) + "\n")
         promotion = record_decision(prepared, interrupted=not conductor.run())
         disk.replace(folder / PROMOTION, promotion.model_dump_json(indent=2) + "\n")
-    if not promotion.resumable:
-        shutil.rmtree(folder / REFERENCE_CACHE, ignore_errors=True)
+    if not promotion.next_step:
+        shutil.rmtree(folder / CACHES, ignore_errors=True)
     return promotion
+
+
+def _refuse_altered(prepared: Prepared, entries: list[Entry]) -> None:
+    """Or deleting the launch that showed a fault would be a way to have it made again."""
+    for entry in (e for e in entries if e.is_decision_of(prepared.campaign.campaign_id)):
+        for problem in alterations(prepared.folder, entry.evidence):
+            raise DefinitionError(
+                f"{shown(prepared.folder)}: cannot resume, for {problem} since the ledger's "
+                f"entry {entry.id}; start a new campaign"
+            )
 
 
 class _Conductor:
@@ -74,15 +85,8 @@ class _Conductor:
 
     def _next(self, dossier: Dossier) -> Step | None:
         self._observer.doing("weighing the evidence")
-        so_far, pending = self._decide(dossier), dossier.pending()
-        if so_far.resumable:
-            return pending[0]
-        # Only an audit tells a weak model from a corrupted lane, whose refusal must stand.
-        causes = {reason.code for reason in so_far.reasons}
-        audited = any(leg.step.purpose == "audit" and leg.complete for leg in dossier.legs[-1:])
-        if causes and causes <= _MAY_BE_CORRUPTION and not audited:
-            return next((s for s in pending if (s.purpose, s.lane) == ("audit", REFERENCE)), None)
-        return None
+        name = self._decide(dossier).next_step
+        return next((step for step in self._campaign.steps if step.name == name), None)
 
     def _launch(self, step: Step, dossier: Dossier) -> None:
         campaign, request = self._campaign, self._prepared.request
@@ -111,23 +115,19 @@ class _Conductor:
         return found is not None and found.fidelity in ACCUSATIONS
 
     def _admit(self, step: Step, before: Dossier, launch: Launch) -> None:
-        first = before.identity(step.lane)
-        changed = (
-            list(differences(first.fingerprint_parts, launch.fingerprint_parts)) if first else []
-        )
-        if changed:
-            raise DefinitionError(
-                f"lane {self._campaign.lanes[step.lane].name} is no longer what this campaign "
-                f"first launched; it differs in {', '.join(changed[:8])}",
-                code=CHANGED,
-            )
-        if first is None:
-            if step.lane == CANDIDATE:
-                self._lift_refusals(launch)
+        if first := before.identity(step.lane):
+            if changed := list(differences(first.fingerprint_parts, launch.fingerprint_parts)):
+                raise DefinitionError(
+                    f"lane {self._campaign.lanes[step.lane].name} is no longer what this campaign "
+                    f"first launched; it differs in {', '.join(changed[:8])}",
+                    code=CHANGED,
+                )
+        elif step.lane == CANDIDATE:
+            self._lift_refusals(launch)
+        if step.purpose != "speed":
             so_far = self._decide()
-            if is_unjudgeable(so_far.requirements) or (
-                step.lane == CANDIDATE and not so_far.resumable
-            ):
+            is_refused = step.lane == CANDIDATE and so_far.decision == "refused"
+            if is_refused or is_unjudgeable(so_far.requirements):
                 raise Enough
 
     def _lift_refusals(self, launch: Launch | None) -> None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from laneproof.analysis.fidelity.side_by_side import flat
 from laneproof.analysis.standing import promoted
 from laneproof.campaigns.promotion.request import PromotionRequest
 from laneproof.campaigns.promotion.steps import Planner
@@ -35,7 +36,7 @@ from laneproof.running.identity import differences
 from laneproof.running.run import refuse_masked_options
 
 DEFAULT_TASK = "port_json"
-REFERENCE_CACHE = "reference-cache"
+CACHES = "compile-caches"
 
 
 @dataclass(frozen=True)
@@ -96,10 +97,14 @@ def _prepare(request: PromotionRequest, folder: Path | None, command: Sequence[s
     campaign_id = new_run_id(f"promote-{lane.name}")
     folder = (folder or Path("runs", campaign_id)).absolute()
     reference = load_lane(suite, theirs.lane, theirs.lane_flags)
-    lanes = {CANDIDATE: lane, REFERENCE: _with_own_cache(reference, lane, folder)}
+    lanes = {
+        CANDIDATE: lane,
+        REFERENCE: _with_own_cache(reference, lane, folder / CACHES / REFERENCE),
+    }
     if policy.drift:
         file = str(suite.find("lane", policy.drift.reference, policy_file))
-        lanes[DRIFT] = load_lane(suite, file, LaneFile(python=theirs.lane_flags.python))
+        full = load_lane(suite, file, LaneFile(python=theirs.lane_flags.python))
+        lanes[DRIFT] = _with_own_cache(full, lane, folder / CACHES / DRIFT)
 
     def found(reference: str) -> str:
         return str(suite.find("task", reference, policy_file))
@@ -128,6 +133,7 @@ def _prepare(request: PromotionRequest, folder: Path | None, command: Sequence[s
         model=model,
         policy=policy,
         lanes={key: Lane.model_validate(masked(own.model_dump())) for key, own in lanes.items()},
+        lane_changes=_changes(masked(ours.lane_flags.model_dump(exclude_unset=True))),
         lane_files=lane_files(suite, str(ours.lane)),
         baselines={key: entry.fingerprint if entry else None for key, entry in rivals.items()},
         promoted_for=[task.name for task in tasks],
@@ -144,6 +150,11 @@ def _refuse_reserved_names(tasks: list[Task]) -> None:
             raise DefinitionError(
                 f'{task.place()}: a campaign keeps "@" for its own tasks; rename it'
             )
+
+
+def _changes(flags: dict[str, Any]) -> list[str]:
+    telling = {name: value for name, value in flags.items() if name not in ("deadlines", "python")}
+    return [f"{name}={value}" for name, value in flat(telling)]
 
 
 def model_name(lane: Lane, suite: Suite) -> str | None:
@@ -166,13 +177,15 @@ def _with_own_cache(reference: Lane, candidate: Lane, folder: Path) -> Lane:
         return reference
     if lane_environment(reference).get(variable) != lane_environment(candidate).get(variable):
         return reference
-    return reference.model_copy(update={"cache_root": str(folder / REFERENCE_CACHE)})
+    return reference.model_copy(update={"cache_root": str(folder)})
 
 
 def _rivals(policy: Policy, lane: Lane, holders: list[Entry | None]) -> dict[str, Entry | None]:
     """The lanes now promoted for the tasks. The reference stands in where no other is."""
     if not (policy.speed and policy.speed.speedup):
         return {}
+    if lane.model is None:
+        raise DefinitionError(f'lane {lane.name}: give its "model", to find the lane now promoted')
     rivals: dict[str, Entry | None] = {}
     for holder in {entry and entry.fingerprint: entry for entry in holders}.values():
         if holder is None or _runnable(holder.lane) == _runnable(lane):

@@ -6,7 +6,8 @@ from typing import Any
 
 from laneproof.analysis.gate.decision import decide
 from laneproof.analysis.gate.dossier import Dossier
-from laneproof.analysis.standing import standing_refusals
+from laneproof.analysis.gate.history import refusals
+from laneproof.analysis.standing import configuration
 from laneproof.campaigns.promotion.plan import Prepared
 from laneproof.definitions.task import Task
 from laneproof.hashing import sha256_json
@@ -23,8 +24,11 @@ def record_decision(prepared: Prepared, *, interrupted: bool) -> Promotion:
     dossier = Dossier.of(stored)
     with ledger.held() as entries:
         promotion = decide(dossier, entries)
-        if interrupted and promotion.resumable:
-            return promotion.model_copy(update={"interrupted": True})
+        if interrupted and promotion.next_step:
+            promotion = promotion.model_copy(update={"interrupted": True})
+            # If it has written anything, a later campaign should know that this one was given up.
+            if not any(leg.attempts for leg in dossier.ours):
+                return promotion
         archive, evidence = pack(stored.folder, stored.evidence())
         same = (e for e in entries if (e.evidence, e.kind) == (evidence, promotion.decision))
         where = {
@@ -46,7 +50,9 @@ def claims(dossier: Dossier, promotion: Promotion) -> dict[str, Any]:
         "kind": promotion.decision,
         "reasons": promotion.reasons,
         "fingerprint": ours and ours.fingerprint,
+        "fingerprint_parts": ours.fingerprint_parts if ours else {},
         "reference": promotion.reference,
+        "reference_configuration": theirs and configuration(theirs.fingerprint_parts),
         "reference_fingerprint": theirs and theirs.fingerprint,
         "scope": promotion.scope,
         "tasks": {
@@ -59,8 +65,8 @@ def claims(dossier: Dossier, promotion: Promotion) -> dict[str, Any]:
 
 
 def _about(campaign: Campaign) -> dict[str, Any]:
-    lane = campaign.lanes[CANDIDATE]
-    return {"campaign_id": campaign.campaign_id, "model": campaign.model, "lane": lane}
+    named = campaign.model_dump(include={"campaign_id", "model", "lane_changes"})
+    return {**named, "lane": campaign.lanes[CANDIDATE]}
 
 
 def _bound(task: Task, result: TaskResult | None) -> BoundTask:
@@ -77,7 +83,7 @@ def record_override(prepared: Prepared, fingerprint: str, reason: str) -> Entry 
     """It lets the lane try again, and promotes nothing."""
     campaign = prepared.campaign
     with prepared.ledger.held() as entries:
-        standing = standing_refusals(entries, fingerprint, campaign.narrow_task)
+        standing = refusals(campaign, fingerprint, entries)
         lifts = [entry.sha256 for entry in standing if entry.campaign_id != campaign.campaign_id]
         reasons = [Note(code="override", message=reason.strip())]
         entry = Entry(

@@ -9,7 +9,15 @@ from laneproof.definitions.plan import Plan
 from laneproof.definitions.policy import Policy
 from laneproof.definitions.task import Task
 from laneproof.errors import DefinitionError
-from laneproof.records.campaign import CANDIDATE, DRIFT, PROBES, REFERENCE, Purpose, Step
+from laneproof.records.campaign import (
+    CANDIDATE,
+    DRIFT,
+    MAIN_AUDIT,
+    PROBES,
+    REFERENCE,
+    Purpose,
+    Step,
+)
 
 _SCREENED, _KNOWN_CASES = 8, 4
 _ROUNDS_IN_FLIGHT = 4
@@ -45,7 +53,7 @@ class Planner:
             yield self._step(f"concurrency-{count}", "concurrency", work, concurrency=count)
         for number in range(3, policy.launches + 1):
             yield self._step(f"launch-{number}", "screen", screen, warmup_runs=0)
-        yield self._audit("audit", REFERENCE)
+        yield self._audit(MAIN_AUDIT, REFERENCE)
         if policy.speed:
             yield from self._race(
                 [CANDIDATE, *baselines], policy.speed.launches, policy.speed.requests

@@ -29,7 +29,10 @@ from laneproof.running.observer import Observer
 from laneproof.running.recheck import judged_again
 from laneproof.running.todays_tasks import todays_task
 
-_BINDING = ("model", "lane", "fingerprint", "scope")
+NOT_CHECKED = "not_checked"
+
+_CHANGED = "definition_changed"
+_BINDING = ("model", "lane", "lane_changes", "fingerprint", "scope")
 
 
 def verify(entry: Entry, folder: Path, is_current: bool, suite: str | None) -> Iterator[Note]:
@@ -45,15 +48,15 @@ def verify(entry: Entry, folder: Path, is_current: bool, suite: str | None) -> I
         try:
             unpack(folder / ARCHIVE, entry.evidence, Path(unpacked))
             if is_current:
-                stored, code = StoredCampaign(Path(unpacked)), "definition_changed"
+                stored, code = StoredCampaign(Path(unpacked)), _CHANGED
                 root = Suite.at(suite or folder.parent / (entry.suite or ".."))
                 today = _Today(stored.campaign(), root)
-                yield from (Note(code=code, message=said) for said in today.changes())
+                yield from today.changes()
                 yield from _decided_again(entry, Dossier.of(stored, today.judged))
         except NewerFormatError:
             raise
         except LaneproofError as error:
-            yield Note(code=code, message=str(error))
+            yield Note(code=code, message=str(error).replace(f"{unpacked}/", ""))
 
 
 def _holds_campaign(folder: Path, entry: Entry) -> bool:
@@ -79,16 +82,20 @@ class _Today:
 
     def __init__(self, campaign: Campaign, suite: Suite) -> None:
         self._campaign, self._suite = campaign, suite
-        moves = zip(campaign.roots, (suite.roots[0], BUILT_IN), strict=True)
-        self._moves = sorted(moves, key=lambda move: -len(move[0]))
+        self._home, self._built_in = campaign.roots
 
     def _moved(self, reference: str) -> str:
-        for old, new in self._moves:
-            if os.path.isabs(reference) and Path(reference).is_relative_to(old):
-                return str(new / Path(reference).relative_to(old))
-        return reference
+        """A file beside the suite, or in it, has moved with it. Any other stays where it was."""
+        if not os.path.isabs(reference):
+            return reference
+        path, root = Path(reference), self._suite.roots[0]
+        is_own = path.is_relative_to(self._home)
+        if path.is_relative_to(self._built_in) and not (is_own and self._home > self._built_in):
+            return str(BUILT_IN / path.relative_to(self._built_in))
+        moved = os.path.normpath(root / os.path.relpath(path, self._home))
+        return moved if is_own or os.path.exists(moved) else reference
 
-    def changes(self) -> Iterator[str]:
+    def changes(self) -> Iterator[Note]:
         campaign, suite, lane = self._campaign, self._suite, self._campaign.lanes[CANDIDATE]
         for name in campaign.promoted_for:
             task = load_task(suite, self._moved(campaign.task_references[name]))
@@ -102,10 +109,15 @@ class _Today:
             )
         files = lane_files(suite, self._moved(campaign.request["candidate"]["lane"]))
         yield from _changed(f"lane {lane.name}", campaign.lane_files, files)
-        for use in [lane.patch, *(file for step in lane.environment for file in step.env_files)]:
-            path = Path(self._moved(use.path)) if use else None
-            if use and path and hashlib.sha256(read_bytes(path)).hexdigest() != use.sha256:
-                yield f"{shown(path)}, which lane {lane.name} uses, has changed"
+        for use in filter(
+            None, [lane.patch, *(f for step in lane.environment for f in step.env_files)]
+        ):
+            path = Path(self._moved(use.path))
+            used = f"{shown(path)}, which lane {lane.name} uses,"
+            if not (path.exists() or any(path.is_relative_to(root) for root in suite.roots)):
+                yield Note(code=NOT_CHECKED, message=f"{used} is not on this machine")
+            elif hashlib.sha256(read_bytes(path)).hexdigest() != use.sha256:
+                yield Note(code=_CHANGED, message=f"{used} has changed")
 
     def judged(self, run: StoredRun) -> list[Attempt]:
         """By today's files. Validators that came with the evidence are never run."""
@@ -127,6 +139,7 @@ class _Today:
         return task if is_promoted else task.model_copy(update={"pins": []})
 
 
-def _changed(what: str, then: object, now: object) -> Iterator[str]:
+def _changed(what: str, then: object, now: object) -> Iterator[Note]:
     if paths := list(differences(then, now)):
-        yield f"{what} has changed" + (f": {', '.join(paths[:8])}" if all(paths) else "")
+        where = f": {', '.join(paths[:8])}" if all(paths) else ""
+        yield Note(code=_CHANGED, message=f"{what} has changed{where}")
