@@ -108,7 +108,7 @@ def _which(found: Bisection, trial: Trial) -> str:
     if len(trial.applied) <= min(_MOST_NAMED, len(others)):
         return visible(f"only {' and '.join(trial.applied)}") if trial.applied else "none of them"
     if len(others) <= _MOST_NAMED:
-        return visible(f"all but {' and '.join(others)}")
+        return visible(f"all but {' and '.join(others)}") if others else "all of them"
     return f"{len(trial.applied)} of them"
 
 

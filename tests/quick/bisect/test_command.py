@@ -66,9 +66,9 @@ def test_a_pair_that_strikes_request_40_is_found_and_a_resumed_bisection_repeats
     assert done.json["causes"] == [{"settings": ["env.K00", "env.K01"], "inseparable": []}]
     assert [trial["outcome"] for trial in done.json["trials"]] == [
         *("clean", "faulty", None),
-        *("clean", "clean", "clean"),
+        *("clean", "clean", "faulty", "clean"),
     ]
-    assert starts(workspace) == 6
+    assert starts(workspace) == 7
 
 
 def test_a_mix_that_crashes_is_skipped_and_one_that_cannot_score_is_audited(workspace, lanes):

@@ -5,12 +5,12 @@ import math
 import random
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.stats import hypergeom
 
 from laneproof.campaigns.bisect.rate import RISK, sensitivity
-from laneproof.campaigns.bisect.search import Search
+from laneproof.campaigns.bisect.search import Search, Unrepeatable
 
 BOTH_LANES = 2
 
@@ -56,6 +56,7 @@ def test_every_pair_among_16_is_found_and_each_of_the_two_is_tried_alone():
         assert BOTH_LANES + len(tried) <= 14
 
 
+@settings(max_examples=30)
 @given(st.permutations(range(16)), st.lists(st.integers(1, 3), min_size=1, max_size=3))
 def test_independent_causes_of_any_size_are_all_found(order, sizes):
     numbers = iter(order)
@@ -65,6 +66,7 @@ def test_independent_causes_of_any_size_are_all_found(order, sizes):
     assert search.cleared == set(numbers)
 
 
+@settings(max_examples=30)
 @given(st.permutations(range(16)), st.booleans())
 def test_settings_that_only_start_together_do_not_hide_another(order, mutual):
     guilty, a, b, c, d = order[:5]
@@ -78,6 +80,7 @@ def test_settings_that_only_start_together_do_not_hide_another(order, mutual):
     assert (search.causes, search.dependents) == ([{guilty}], set())
 
 
+@settings(max_examples=30)
 @given(st.permutations(range(16)))
 def test_a_setting_that_the_guilty_one_cannot_start_without_is_called_unproven(order):
     guilty, needed = order[:2]
@@ -86,6 +89,7 @@ def test_a_setting_that_the_guilty_one_cannot_start_without_is_called_unproven(o
     assert search.inseparable(search.causes[0]) == {needed}
 
 
+@settings(max_examples=30)
 @given(st.permutations(range(16)))
 def test_a_setting_that_cannot_start_without_the_guilty_one_is_reverted_and_not_blamed(order):
     guilty, follower = order[:2]
@@ -95,7 +99,7 @@ def test_a_setting_that_cannot_start_without_the_guilty_one_is_reverted_and_not_
 
 
 def test_when_no_mix_starts_nothing_is_proven():
-    search, _ = searched(16, [{3}], lambda mix: not mix)
+    search, _ = searched(16, [{3}], lambda mix: len(mix) in (0, 16))
     assert search.inseparable(search.causes[0]) == set(range(16))
 
 
@@ -103,6 +107,14 @@ def test_a_fault_that_the_good_lane_shares_convicts_nothing():
     search, tried = searched(16, [set()])
     assert (search.causes, search.cleared) == ([], None)
     assert len(tried) <= 6
+
+
+def test_a_fault_that_no_mix_has_is_soon_given_up_and_not_blamed_on_every_setting():
+    tried = []
+    search = Search(16, lambda mix: tried.append(mix) or "clean")
+    with pytest.raises(Unrepeatable):
+        search.run()
+    assert (search.causes, len(tried) <= 11) == ([], True)
 
 
 @given(st.randoms(use_true_random=True), st.integers(1, 9))

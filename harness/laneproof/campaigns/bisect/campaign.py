@@ -8,7 +8,7 @@ from typing import Any
 from laneproof.campaigns.bisect.lanes import BisectRequest, Lanes
 from laneproof.campaigns.bisect.launches import Stop
 from laneproof.campaigns.bisect.reverted import reverted_lane
-from laneproof.campaigns.bisect.search import Mix, Search
+from laneproof.campaigns.bisect.search import Mix, Search, Unrepeatable
 from laneproof.campaigns.bisect.trials import Trials
 from laneproof.definitions.base import parse
 from laneproof.definitions.files import read_text, shown
@@ -99,6 +99,11 @@ def _carry_out(lanes: Lanes, folder: Path, observer: Observer, command: Sequence
         found |= _written(lanes, search.cleared, folder) | {"status": "found"}
     except Stop as stop:
         found |= {"reason": str(stop), "error": stop.error}
+    except Unrepeatable:
+        found["reason"] = (
+            "a mix of all its settings does not show the fault; suspect a stale compile cache, "
+            "or a fault that only some launches have"
+        )
     except LaneproofError as error:
         found |= {"reason": "it could not be completed", "error": Problem.of(error)}
     except KeyboardInterrupt:

@@ -13,9 +13,13 @@ Mix = frozenset[int]
 _MOST_HALVES, _DRAWS = 10, 40
 
 
+class Unrepeatable(Exception):
+    """A mix of all the bad lane's settings does not show its fault."""
+
+
 @dataclass
 class Search:
-    """`trial` is asked at most once about a mix, and never about the bad lane itself."""
+    """`trial` is asked at most once about a mix."""
 
     settings: int
     trial: Callable[[Mix], Outcome]
@@ -28,6 +32,7 @@ class Search:
 
     def __post_init__(self) -> None:
         self._seen: dict[Mix, Outcome] = {Mix(range(self.settings)): "faulty"}
+        self._recurs = False
 
     def run(self) -> None:
         """One cause among n settings takes at most ceil(log2 n) + 2 trials."""
@@ -55,11 +60,20 @@ class Search:
     def _smallest(self, pool: Mix, outcome: Outcome) -> Mix:
         found, rest = Mix(), sorted(pool)
         while not found or self._try(found) != outcome:
+            self._see_it_recur(found)
             needed, rest = self._narrow(found, rest, outcome)
             found |= needed
+        self._see_it_recur(found)
         while smaller := next((m for m in _one_less(found) if self._try(m) == outcome), None):
             found = smaller
         return found
+
+    def _see_it_recur(self, found: Mix) -> None:
+        """A fault that no mix has would otherwise be put down to all the settings together."""
+        if len(found) > 1 and not self._recurs and [*self._seen.values()].count("faulty") == 1:
+            self._recurs = self.trial(Mix(range(self.settings))) == "faulty"
+            if not self._recurs:
+                raise Unrepeatable
 
     def _narrow(self, found: Mix, suspects: list[int], outcome: Outcome) -> tuple[Mix, list[int]]:
         """The suspect that completes the outcome, and the others that were there when it did."""
