@@ -12,6 +12,7 @@ _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 # "(EngineCore pid=7) ERROR 01-02 03:04:05 [core.py:9] ", as vLLM puts before each line.
 _PREFIX = re.compile(r"^(?:\(\w+ pid=\d+\) )*(?:[A-Z]+ \d\d-\d\d [\d:]+ \[[^\]]*\] )?")
 _TELLING = re.compile(
+    r"^[\d.]+ E |"  # llama.cpp's level for an error, after its clock
     r"^[\w.]*(?:Error|Exception)\b|(?i:\b(?:fatal|failed|error:|out of memory|segmentation fault|"
     r"aborted|killed|died|undefined symbol))"
 )
