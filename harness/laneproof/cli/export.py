@@ -28,9 +28,9 @@ _BY_SUFFIX = {".md": "markdown", ".markdown": "markdown", ".xml": "junit", ".csv
 )
 @click.option("--out", type=Path, metavar="FILE", help="[default: standard output]")
 @click.option("--task", metavar="TASK", help="For localmaxxing: whose speed.  [default: the first]")
-@options.ledger
+@options.its_ledger
 def export(
-    folder: Path, format_: str | None, out: Path | None, task: str | None, ledger: str | None
+    folder: Path, format_: str | None, out: Path | None, task: str | None, ledger: Path | None
 ) -> Exit:
     """Export the run, audit, comparison, promotion or sweep in FOLDER.
 
@@ -45,9 +45,9 @@ def export(
         raise click.UsageError("give --format, or an --out that ends in .md, .xml or .csv")
     if format_ == "localmaxxing":
         return _write_payload(folder, None if out == Path("-") else out, task, ledger)
-    if task or ledger:
-        raise click.UsageError("--task and --ledger are for --format localmaxxing")
-    report = report_of(folder)
+    if task:
+        raise click.UsageError("--task is for --format localmaxxing")
+    report = report_of(folder, ledger)
     if out and out != Path("-"):
         save(report, format_, out)
     else:  # as bytes, for the XML says that it is UTF-8 whatever the locale
@@ -55,14 +55,13 @@ def export(
     return Exit.PASSED
 
 
-def _write_payload(folder: Path, out: Path | None, task: str | None, ledger: str | None) -> Exit:
+def _write_payload(folder: Path, out: Path | None, task: str | None, ledger: Path | None) -> Exit:
     from laneproof.records import disk
-    from laneproof.records.ledger import Ledger
     from laneproof.reports.localmaxxing import known, payload
 
     if out and out.exists():
         raise click.UsageError(f"--out {out}: exists, and a payload is never overwritten")
-    fields, unknown = known(payload(folder, Ledger(Path(ledger)) if ledger else None, task))
+    fields, unknown = known(payload(folder, ledger, task))
     text = json.dumps(fields, indent=2) + "\n"
     if out:
         disk.replace(out, text)

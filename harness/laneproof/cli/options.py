@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
@@ -71,6 +72,9 @@ COUNT = click.IntRange(min=1)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
 ledger = click.option(
     "--ledger", metavar="DIR", help="[default: $LANEPROOF_LEDGER, or ledger/ in the suite]"
+)
+its_ledger = click.option(
+    "--ledger", type=Path, metavar="DIR", help="For a promotion.  [default: the one that it used]"
 )
 suite = setting(
     "--suite", "suite", "Your suite's folder.  [default: $LANEPROOF_SUITE, or .]", metavar="DIR"

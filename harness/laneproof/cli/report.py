@@ -21,8 +21,8 @@ Examples:
 @click.command(epilog=_EXAMPLES, short_help="Write a page to share, from stored records.")
 @click.argument("folder", type=Path)
 @click.option("--out", type=Path, metavar="FILE", help="The page.  [default: FOLDER/report.html]")
-@options.as_json
-def report(folder: Path, out: Path | None, as_json: bool) -> Exit:
+@options.together(options.its_ledger, options.as_json)
+def report(folder: Path, out: Path | None, ledger: Path | None, as_json: bool) -> Exit:
     """Write one HTML file about the run, audit, comparison, promotion or sweep in FOLDER.
 
     It needs no engine. The exit status is 0 once the page is written, whatever its verdict.
@@ -32,7 +32,7 @@ def report(folder: Path, out: Path | None, as_json: bool) -> Exit:
     from laneproof.reports.content.folders import report_of
     from laneproof.reports.saving import REPORT, save
 
-    found, page = report_of(folder), (out or folder / REPORT).absolute()
+    found, page = report_of(folder, ledger), (out or folder / REPORT).absolute()
     save(found, "html", page)
     if as_json:
         document = {

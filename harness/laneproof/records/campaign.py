@@ -54,6 +54,8 @@ class Campaign(Record):
     """The names and flags of a `PromotionRequest`, with secrets masked."""
     roots: list[str]
     """The user's suite and the built-in one, so that a clone can find the same files."""
+    ledger: str
+    """Relative to the campaign's folder."""
     model: str | None
     policy: Policy
     lanes: dict[str, Lane]

@@ -7,16 +7,14 @@ import statistics
 from pathlib import Path
 from typing import Any
 
-from laneproof.analysis.gate.decision import decide
-from laneproof.analysis.gate.dossier import Dossier
 from laneproof.analysis.metrics import metrics
-from laneproof.analysis.standing import withdrawn_by
+from laneproof.campaigns.promotion.review import Review
 from laneproof.definitions.files import shown
 from laneproof.definitions.lane import Lane
 from laneproof.definitions.task import Task
 from laneproof.errors import DefinitionError, NotPromotedError, suggestion
-from laneproof.records.campaign import CANDIDATE, StoredCampaign
-from laneproof.records.ledger import Entry, Ledger
+from laneproof.records.campaign import CANDIDATE
+from laneproof.records.ledger import Entry
 from laneproof.records.manifest import Launch
 from laneproof.records.promotion import NOT_CLEARED, Promotion
 from laneproof.records.result import Metrics
@@ -26,11 +24,14 @@ _ENGINES = {"embedded": "transformers", "vllm-server": "vllm", "llama-server": "
 _GGUF_TYPE = re.compile(r"(?i)\b(?:I?Q\d\w*|B?F16|F32)(?=(?:-\d+-of-\d+)?\.gguf$)")
 
 
-def payload(folder: Path, ledger: Ledger | None, task: str | None) -> dict[str, Any]:
+def payload(folder: Path, ledger: Path | None, task: str | None) -> dict[str, Any]:
     """What the evidence does not tell is None."""
-    dossier = Dossier.of(StoredCampaign(folder))
+    review = Review.of(folder, ledger)
+    dossier, promotion, entry = review.dossier, review.promotion, review.entry
+    if review.objection or not (promotion.passed and entry):
+        cause = review.objection[1] if review.objection else promotion.reasons[0].message
+        raise NotPromotedError(f"{shown(folder)}: only a promoted lane gets a payload: {cause}")
     campaign = dossier.campaign
-    promotion, entry = _standing(dossier, ledger or Ledger(Path(campaign.request["ledger"])))
     task = task or campaign.promoted_for[0]
     if task not in campaign.promoted_for:
         hint = suggestion(task, campaign.promoted_for)
@@ -61,23 +62,6 @@ def payload(folder: Path, ledger: Ledger | None, task: str | None) -> dict[str, 
         "notes": _notes(promotion, entry, campaign.tasks[task], figures),
         "engineFlags": _flags(lane, info, campaign.tasks[task], campaign.command),
     }
-
-
-def _standing(dossier: Dossier, ledger: Ledger) -> tuple[Promotion, Entry]:
-    """The rows must earn a promotion, and the ledger must still hold it."""
-    promotion, entries = decide(dossier), ledger.read().sound()
-    own = [e for e in entries if e.is_decision_of(promotion.campaign_id)]
-    if not own:
-        cause = f"{shown(ledger.folder)} does not record it"
-    elif refusal := withdrawn_by(entries, own[-1]):
-        cause = f"entry {refusal.id} refused the lane: {refusal.reasons[0].message}"
-    elif reasons := promotion.reasons or own[-1].reasons:
-        cause = reasons[0].message
-    else:
-        return promotion, own[-1]
-    raise NotPromotedError(
-        f"{shown(Path(dossier.folder))}: only a promoted lane gets a payload: {cause}"
-    )
 
 
 def _hardware(launch: Launch, info: EngineInfo) -> dict[str, Any]:

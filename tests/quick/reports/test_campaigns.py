@@ -64,7 +64,27 @@ def test_the_ledger_bars_a_later_campaign_and_withdraws_an_earlier_one(stage):
     assert [*reported(refused).reasons] == [reason.message for reason in refused.reasons]
 
     shutil.rmtree("ledger")
-    assert "no ledger here records this decision" in reported(promoted).notes[-1]
+    assert (reported(promoted).verdict.word, reported(promoted).passed) == ("unrecorded", False)
+
+
+def test_a_moved_promotion_still_finds_its_ledger(stage, tmp_path_factory):
+    stage.briefly(run_dir="runs/first")
+    stage.quirks["fast"] = {"slips_free": True}
+    stage.briefly(run_dir="runs/second")
+    moved = tmp_path_factory.mktemp("moved")
+    for name in ("runs", "ledger"):
+        shutil.move(name, moved)
+
+    assert report_of(moved / "runs/first").verdict.word == "withdrawn"
+    one_launch = report_of(moved / "runs/second/01-screen")
+    assert (one_launch.passed, one_launch.caveat.endswith("its folder, ..")) == (False, True)
+
+
+def test_rows_that_were_made_faster_are_not_the_ones_promoted(stage):
+    done = stage.briefly()
+    (attempts,) = Path(done.run_dir).glob("*-main/attempts.jsonl")
+    attempts.write_text(attempts.read_text().replace('"elapsed_s":0.', '"elapsed_s":0.0'))
+    assert (reported(done).verdict.word, reported(done).passed) == ("altered", False)
 
 
 def test_every_format_of_a_narrow_promotion_says_what_is_not_cleared(stage):

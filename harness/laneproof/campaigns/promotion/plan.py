@@ -1,5 +1,6 @@
 """All that can be settled about a campaign, and all that can go wrong, before it starts."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -130,6 +131,7 @@ def _prepare(request: PromotionRequest, folder: Path | None, command: Sequence[s
         command=masked(list(command)),
         request=masked(request.given()),
         roots=[str(suite.roots[0]), str(BUILT_IN)],
+        ledger=os.path.relpath(str(request.ledger), folder),
         model=model,
         policy=policy,
         lanes={key: Lane.model_validate(masked(own.model_dump())) for key, own in lanes.items()},

@@ -4,11 +4,9 @@ import statistics
 from collections.abc import Iterator
 from pathlib import Path
 
-from laneproof.analysis.gate.decision import decide
 from laneproof.analysis.gate.dossier import Dossier
-from laneproof.analysis.standing import withdrawn_by
-from laneproof.records.campaign import CANDIDATE, REFERENCE, StoredCampaign
-from laneproof.records.ledger import Entry, Ledger
+from laneproof.campaigns.promotion.review import Review
+from laneproof.records.campaign import CANDIDATE, REFERENCE
 from laneproof.records.promotion import NOT_CLEARED, Decision, Promotion, Showing
 from laneproof.reports.console import Fact
 from laneproof.reports.content.attempts import attempts_in_order, speed_bar, speeds_section
@@ -19,7 +17,7 @@ from laneproof.reports.content.runs import OpenRun, attempt_records
 from laneproof.reports.content.suspects import Suspects
 from laneproof.reports.content.variants import variants_section
 from laneproof.reports.document import Badge, Bar, Bars, Check, Facts, Report, Section, Tone
-from laneproof.reports.promotion_summary import headline
+from laneproof.reports.promotion_summary import headline, with_changes
 
 _TONES: dict[Decision, Tone] = {"promoted": "good", "refused": "bad", "inconclusive": "unsure"}
 _OUTCOMES: dict[Showing, Badge] = {
@@ -30,23 +28,18 @@ _OUTCOMES: dict[Showing, Badge] = {
 }
 
 
-def promotion_report(folder: Path) -> Report:
-    dossier = Dossier.of(StoredCampaign(folder))
-    campaign = dossier.campaign
-    entries = Ledger(Path(campaign.request["ledger"])).read().sound()
-    own = [e for e in entries if e.is_decision_of(campaign.campaign_id)]
-    # The decision is the one that the ledger of its day allowed.
-    promotion = decide(dossier, entries[: entries.index(own[-1])] if own else entries)
+def promotion_report(folder: Path, ledger: Path | None = None) -> Report:
+    review = Review.of(folder, ledger)
+    dossier, promotion, campaign = review.dossier, review.promotion, review.dossier.campaign
     verdict = Badge(promotion.decision, _TONES[promotion.decision])
     reasons = [reason.message for reason in promotion.reasons] or [headline(promotion)]
-    if promotion.passed and own and (refusal := withdrawn_by(entries, own[-1])):
-        verdict, reasons = Badge("withdrawn", "bad"), [_withdrawal(refusal)]
+    if review.objection:
+        word, reason = review.objection
+        verdict, reasons = Badge(word, "bad" if word == "withdrawn" else "unsure"), [reason]
     notes = [note.message for note in promotion.notes if note.message != NOT_CLEARED]
-    if not own:
-        notes.append("no ledger here records this decision; it is what the evidence alone gives")
     return Report(
         kind="promotion",
-        subject=f"{promotion.lane} against {promotion.reference}",
+        subject=f"{promotion.lane}{with_changes(promotion.lane_changes)} against {promotion.reference}",
         verdict=verdict,
         reasons=reasons,
         caveat=NOT_CLEARED if campaign.policy.narrow else None,
@@ -63,11 +56,6 @@ def promotion_report(folder: Path) -> Report:
         ],
         records=lambda: attempt_records(*(folder / leg.name for leg in dossier.legs)),
     )
-
-
-def _withdrawal(refusal: Entry) -> str:
-    when = f"{refusal.recorded_at:%Y-%m-%d} (entry {refusal.id})"
-    return f"it was promoted, and then refused on {when}: {refusal.reasons[0].message}"
 
 
 def _figures(promotion: Promotion) -> Iterator[Fact]:
