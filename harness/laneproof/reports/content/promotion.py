@@ -37,9 +37,10 @@ def promotion_report(folder: Path, ledger: Path | None = None) -> Report:
         word, reason = review.objection
         verdict, reasons = Badge(word, "bad" if word == "withdrawn" else "unsure"), [reason]
     notes = [note.message for note in promotion.notes if note.message != NOT_CLEARED]
+    lane = promotion.lane + with_changes(promotion.lane_changes)
     return Report(
         kind="promotion",
-        subject=f"{promotion.lane}{with_changes(promotion.lane_changes)} against {promotion.reference}",
+        subject=f"{lane} against {promotion.reference}",
         verdict=verdict,
         reasons=reasons,
         caveat=NOT_CLEARED if campaign.policy.narrow else None,
