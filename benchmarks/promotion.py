@@ -39,6 +39,7 @@ def cases(gguf: Path) -> dict[str, tuple[str, dict, dict]]:
             embedded | {"patch": "faults:stale_input"},
             embedded,
         ),
+        "bfloat16": ("small-embedded", embedded | {"options": {"dtype": "bfloat16"}}, embedded),
         "graph-off": ("small-vllm", vllm | {"mode": "graph"}, vllm | {"mode": "eager"}),
         "healthy-vllm": ("small-vllm", vllm | {"mode": "cudagraph_none"}, vllm | {"mode": "eager"}),
     }

@@ -110,7 +110,8 @@ def _show_requirements(out: Console, promotion: Promotion) -> None:
     reached = [each for each in promotion.requirements if each.status != "pending"]
     for each in reached:
         mark, style = _MARKS[each.status]
-        out.print(line((f"  {mark:<10} ", style), (f"{each.name}: ", "bold"), each.detail))
+        detail = each.detail.removeprefix(f"{each.name.split()[-1]}: ")
+        out.print(line((f"  {mark:<10} ", style), (f"{each.name}: ", "bold"), detail))
     if rest := [each.name for each in promotion.requirements if each.status == "pending"]:
         show_facts(out, [("not done", ", ".join(rest))])
 
