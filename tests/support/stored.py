@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from laneproof.campaigns.sweep import PreparedSweep
+from laneproof.campaigns.sweep.campaign import PreparedSweep
 from laneproof.definitions.plan import Plan
 from laneproof.definitions.request import RunRequest
 from laneproof.definitions.strictness import Strictness

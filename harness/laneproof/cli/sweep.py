@@ -50,7 +50,7 @@ def sweep(
     A lane's flags lie under each cell's settings. All but --mode, --patch and --cache-root apply
     to the reference too.
     """
-    from laneproof.campaigns.sweep import PreparedSweep
+    from laneproof.campaigns.sweep.campaign import PreparedSweep
     from laneproof.reports.console import console, show_problem
     from laneproof.reports.progress import ProgressDisplay
     from laneproof.reports.sweep_summary import show_plan, show_sweep

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from rich.console import Console
 
-from laneproof.analysis.ranking import LAUNCHES_FOR_AN_INTERVAL, noise_band, undelivered
+from laneproof.analysis.ranking.order import LAUNCHES_FOR_AN_INTERVAL, noise_band, undelivered
 from laneproof.analysis.speed import CONFIDENCE
 from laneproof.definitions.files import shown
 from laneproof.definitions.sweep import SweepPlan

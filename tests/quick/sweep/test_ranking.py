@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from laneproof.analysis.ranking import ranked
+from laneproof.analysis.ranking.order import ranked
 from laneproof.records.attempt import Problem
 from laneproof.records.sweep import CellResult, Measure
 

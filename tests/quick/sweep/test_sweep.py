@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from laneproof.analysis.ranking_result import sweep_result
-from laneproof.campaigns.sweep import PreparedSweep
+from laneproof.analysis.ranking.result import sweep_result
+from laneproof.campaigns.sweep.campaign import PreparedSweep
 from laneproof.definitions.request import RunRequest
 from laneproof.errors import DefinitionError
 from laneproof.running.observer import Observer

@@ -10,8 +10,8 @@ from pydantic import JsonValue
 
 from laneproof.analysis.fidelity.evidence import Evidence
 from laneproof.analysis.fidelity.side_by_side import flat
-from laneproof.analysis.ranking import undelivered
-from laneproof.analysis.ranking_result import launches_of, sweep_result
+from laneproof.analysis.ranking.order import undelivered
+from laneproof.analysis.ranking.result import launches_of, sweep_result
 from laneproof.records.fidelity import ACCUSATIONS
 from laneproof.records.sweep import CellResult, Sweep
 from laneproof.records.sweep_store import StoredSweep

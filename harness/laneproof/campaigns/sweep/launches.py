@@ -4,8 +4,8 @@ import contextlib
 from collections.abc import Sequence
 from functools import partial
 
-from laneproof.analysis.ranking_jobs import LANE_CHANGED, progress_of, stops_the_sweep
-from laneproof.analysis.ranking_result import audits_of, launches_of
+from laneproof.analysis.ranking.jobs import LANE_CHANGED, progress_of, stops_the_sweep
+from laneproof.analysis.ranking.result import audits_of, launches_of
 from laneproof.analysis.summary import summarise
 from laneproof.checks.judge_process import JudgeProcess
 from laneproof.definitions.request import Definitions, RunRequest

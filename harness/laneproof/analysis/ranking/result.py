@@ -4,9 +4,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from laneproof.analysis.fidelity.evidence import Evidence
-from laneproof.analysis.ranking import ranked, undelivered
-from laneproof.analysis.ranking_drift import assess_swept
-from laneproof.analysis.ranking_jobs import (
+from laneproof.analysis.ranking.drift import assess_swept
+from laneproof.analysis.ranking.jobs import (
     LANE_CHANGED,
     Progress,
     counts_raw_tokens,
@@ -14,6 +13,7 @@ from laneproof.analysis.ranking_jobs import (
     measure_of,
     progress_of,
 )
+from laneproof.analysis.ranking.order import ranked, undelivered
 from laneproof.definitions.sweep import Cell, SweepPlan
 from laneproof.records.fidelity import Fidelity
 from laneproof.records.manifest import Manifest

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from laneproof.analysis.ranking_result import sweep_result
-from laneproof.campaigns.sweep_launches import Stopped, Sweeper
+from laneproof.analysis.ranking.result import sweep_result
+from laneproof.campaigns.sweep.launches import Stopped, Sweeper
 from laneproof.checks.judge_process import JudgeProcess
 from laneproof.definitions.files import beside, shown
 from laneproof.definitions.lane import Lane

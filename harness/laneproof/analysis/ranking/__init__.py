@@ -1,0 +1,1 @@
+"""Ranking a sweep's cells, from its folder alone."""

@@ -1,0 +1,1 @@
+"""Timing and auditing each cell of a matrix of settings."""
