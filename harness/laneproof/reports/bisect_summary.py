@@ -50,7 +50,7 @@ def _plan(found: Bisection) -> Iterator[Fact]:
     yield "a round", ", ".join(f"{task} ({count})" for task, count in found.round.items())
     count = len(found.settings)
     # Both lanes, the halvings, the suspect alone, and the bad lane without it.
-    most = 2 + (math.ceil(math.log2(count)) + 2 if count > 2 else 2 * count - 2)
+    most = 2 + (math.ceil(math.log2(count)) + 2 if count > 2 else 2)
     yield "launches", f"{most} for one guilty setting, or fewer; more for a pair, or a skipped mix"
 
 
@@ -60,7 +60,7 @@ def _cause(found: Bisection, cause: Cause) -> Iterator[Fact]:
         yield label, _change(setting)
         label = ""
     for trial in found.trials:
-        if trial.applied == cause.settings and trial.reason:
+        if trial.role == "mix" and trial.applied == cause.settings and trial.reason:
             yield "shows as", trial.reason
             yield from token_facts("", trial.worst_token) if trial.worst_token else ()
     if cause.inseparable:

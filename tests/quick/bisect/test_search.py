@@ -44,7 +44,7 @@ def test_launches_grow_with_the_logarithm_of_the_settings():
     for count in [*range(1, 20), 32, 33]:
         for guilty in range(count):
             search, tried = searched(count, [{guilty}])
-            assert search.causes == [{guilty}]
+            assert (search.causes, {guilty} in tried) == ([{guilty}], True)
             assert len(tried) <= math.ceil(math.log2(count)) + 2
 
 
@@ -109,9 +109,10 @@ def test_a_fault_that_the_good_lane_shares_convicts_nothing():
     assert len(tried) <= 6
 
 
-def test_a_fault_that_no_mix_has_is_soon_given_up_and_not_blamed_on_every_setting():
+@pytest.mark.parametrize("count", [1, 2, 16])
+def test_a_fault_that_no_mix_has_is_soon_given_up_and_not_blamed_on_every_setting(count):
     tried = []
-    search = Search(16, lambda mix: tried.append(mix) or "clean")
+    search = Search(count, lambda mix: tried.append(mix) or "clean")
     with pytest.raises(Unrepeatable):
         search.run()
     assert (search.causes, len(tried) <= 11) == ([], True)
@@ -121,12 +122,15 @@ def test_a_fault_that_no_mix_has_is_soon_given_up_and_not_blamed_on_every_settin
 def test_whatever_the_mixes_do_every_finding_was_seen(draw, count):
     seen = {frozenset(range(count)): "faulty", frozenset(): "clean"}
     outcomes = ["faulty", "clean", "skipped"]
-    search = Search(count, lambda mix: seen.setdefault(mix, draw.choice(outcomes)))
+    tried = []
+    search = Search(
+        count, lambda mix: tried.append(mix) or seen.setdefault(mix, draw.choice(outcomes))
+    )
     search.run()
     assert seen[search.cleared] == "clean"
     assert search.causes
     for cause in search.causes:
-        assert seen[cause] == "faulty"
+        assert (seen[cause], cause in tried) == ("faulty", True)
         assert all(seen[cause - {one}] != "faulty" for one in cause)
 
 

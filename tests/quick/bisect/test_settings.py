@@ -6,6 +6,8 @@ import pytest
 
 from laneproof.campaigns.bisect.lanes import BisectRequest, Lanes
 from laneproof.campaigns.bisect.reverted import reverted_lane
+from laneproof.campaigns.bisect.settings import settings_of
+from laneproof.definitions.lane import Deadlines
 from laneproof.definitions.lane_file import LaneFile, load_lane
 from laneproof.definitions.request import RunRequest
 from laneproof.engines.environment import lane_environment
@@ -56,7 +58,7 @@ def mix_of(lanes, *names):
 
 
 def written(workspace, lanes, *guilty):
-    text, secrets = reverted_lane(lanes, lanes.everything - mix_of(lanes, *guilty))
+    text, secrets = reverted_lane(lanes, lanes.everything - mix_of(lanes, *guilty), Deadlines())
     path = workspace.write("lanes/reverted.toml", text)
     return load_lane(lanes.suite, str(path), LaneFile()), text, secrets
 
@@ -110,6 +112,29 @@ def test_the_written_lane_differs_from_the_bad_one_in_the_guilty_setting_alone(
     from_bad, from_good = (lanes_of(between=(end, "reverted")) for end in ("bad", "good"))
     assert set(from_bad.names(from_bad.everything)) == {guilty, *secrets}
     assert guilty not in from_good.names(from_good.everything)
+
+
+@pytest.mark.parametrize(
+    "how",
+    [
+        'env = { MY_API_KEY = "inline_secret" }',
+        'modes.eager.env = { MY_API_KEY = "inline_secret" }',
+        'env_files = ["tuning.sh"]',
+        'unset = ["MY_API_KEY"]',
+    ],
+)
+def test_a_guilty_secret_is_reverted_once_the_shell_supplies_it(
+    lanes_of, workspace, monkeypatch, how
+):
+    plain = GOOD.replace('env = { ONLY_GOOD = "1", BOTH = "good" }', "")
+    lanes = lanes_of(plain + 'env = { MY_API_KEY = "good" }', plain + how)
+    clean = lanes.settings(lanes.everything - mix_of(lanes, "env.MY_API_KEY"))
+
+    lane, text, secrets = written(workspace, lanes, "env.MY_API_KEY")
+
+    assert (secrets, '"good"' in text, "_secret" in text) == (["env.MY_API_KEY"], False, False)
+    monkeypatch.setenv("MY_API_KEY", "good")
+    assert settings_of(lane) == clean
 
 
 def test_the_written_lane_extends_the_bad_one_and_keeps_the_flags(lanes_of, workspace):

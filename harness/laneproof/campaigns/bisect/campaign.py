@@ -12,7 +12,7 @@ from laneproof.campaigns.bisect.search import Mix, Search, Unrepeatable
 from laneproof.campaigns.bisect.trials import Trials
 from laneproof.definitions.base import parse
 from laneproof.definitions.files import read_text, shown
-from laneproof.definitions.lane import CACHE_VARIABLES
+from laneproof.definitions.lane import CACHE_VARIABLES, Deadlines
 from laneproof.definitions.request import RunRequest
 from laneproof.errors import DefinitionError, LaneproofError
 from laneproof.records import disk
@@ -96,13 +96,14 @@ def _carry_out(lanes: Lanes, folder: Path, observer: Observer, command: Sequence
         search.run()
         if search.cleared is None:
             raise Stop("even with none of the bad lane's settings, a longer launch is not clean")
-        found |= _written(lanes, search.cleared, folder) | {"status": "found"}
+        deadlines = trials.deadlines[search.cleared]
+        found |= _written(lanes, search.cleared, deadlines, folder) | {"status": "found"}
     except Stop as stop:
         found |= {"reason": str(stop), "error": stop.error}
     except Unrepeatable:
         found["reason"] = (
             "a mix of all its settings does not show the fault; suspect a stale compile cache, "
-            "or a fault that only some launches have"
+            "a short deadline, or a fault that only some launches have"
         )
     except LaneproofError as error:
         found |= {"reason": "it could not be completed", "error": Problem.of(error)}
@@ -121,8 +122,8 @@ def _carry_out(lanes: Lanes, folder: Path, observer: Observer, command: Sequence
     return _saved(result.model_copy(update=found), folder)
 
 
-def _written(lanes: Lanes, kept: Mix, folder: Path) -> dict[str, Any]:
-    text, secrets = reverted_lane(lanes, kept)
+def _written(lanes: Lanes, kept: Mix, deadlines: Deadlines, folder: Path) -> dict[str, Any]:
+    text, secrets = reverted_lane(lanes, kept, deadlines)
     paths = [folder / REVERTED, *([Path(lanes.request.out)] if lanes.request.out else [])]
     for path in paths:
         if not os.path.lexists(path):
@@ -137,6 +138,8 @@ def _written(lanes: Lanes, kept: Mix, folder: Path) -> dict[str, Any]:
 def _notes(lanes: Lanes, kept: Mix, secrets: list[str]) -> Iterator[Note]:
     if secrets:
         said = f"the lane file holds no secret, so supply {', '.join(secrets)} yourself"
+        if reverted := [name for name in lanes.names(lanes.everything - kept) if name in secrets]:
+            said += f", with {lanes.good.definitions.lane.name}'s value of {', '.join(reverted)}"
         yield Note(code="secrets_left_out", message=said)
     settings = lanes.settings(kept)
     mode = settings.get("mode", "eager" if settings["engine"] == "embedded" else None)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from pathlib import Path
 
+from laneproof.errors import DefinitionError
 from laneproof.records.attempt import Problem
 from laneproof.records.bisection import Role
 from laneproof.records.manifest import Launch
@@ -29,12 +30,17 @@ class Launches:
         return sorted((path.parent for path in manifests), key=number_of)
 
     def get(
-        self, name: str, start: Callable[[Path], None], keep: Callable[[Launch], bool]
+        self,
+        name: str,
+        start: Callable[[Path], None],
+        keep: Callable[[Launch], bool] = lambda _: True,
+        changed: Callable[[Launch], list[str]] = lambda _: [],
     ) -> StoredRun:
-        """`keep` says whether an earlier launch of that name, which ran to its end, will do."""
+        """`keep` says whether an earlier launch of that name, which ran to its end, will do.
+        `changed` names what a launch ran on that its lanes did not, and then it never will."""
         folders = self.folders()
         for run in (StoredRun(f) for f in folders if f.name.partition("-")[2] == name):
-            if any(_is_whole(launch) and keep(launch) for launch in run.manifest().launches):
+            if any(_is_whole(a) and keep(a) and not changed(a) for a in run.manifest().launches):
                 return run
         number = max(map(number_of, folders), default=0) + 1
         run = StoredRun(self._folder / f"{number:02}-{name}")
@@ -45,6 +51,12 @@ class Launches:
             raise KeyboardInterrupt
         if not _is_whole(launch):
             raise Stop(f"launch {number} could not be completed", launch.error)
+        if parts := changed(launch):
+            raise DefinitionError(
+                f"launch {number} ({name}) did not have the {' or '.join(parts)} that the "
+                "bisection began with. Put that back and resume, or start a new bisection",
+                code="lane_changed",
+            )
         return run
 
 

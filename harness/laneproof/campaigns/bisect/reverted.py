@@ -1,6 +1,7 @@
 """The bad lane with the guilty settings reverted, as a lane file that is seen to load to it."""
 
 import contextlib
+import copy
 import os
 import tempfile
 from collections.abc import Iterator
@@ -19,7 +20,7 @@ from laneproof.campaigns.bisect.settings import (
     mixed,
     settings_of,
 )
-from laneproof.definitions.lane import CACHE_VARIABLES, Lane
+from laneproof.definitions.lane import CACHE_VARIABLES, Deadlines, EnvironmentStep, Lane
 from laneproof.definitions.lane_file import LaneFile, load_lane, merged
 from laneproof.errors import DefinitionError
 
@@ -29,24 +30,30 @@ _BY_MODE = ("env", "unset", "options")
 _WHERE_A_SERVER_IS = {"command", "base_url"}  # a file that gives one replaces both
 
 
-def reverted_lane(lanes: Lanes, kept: Mix) -> tuple[str, list[str]]:
+def reverted_lane(lanes: Lanes, kept: Mix, deadlines: Deadlines) -> tuple[str, list[str]]:
     """The file's text, and the secrets that it lacks."""
     wanted, bad = lanes.settings(kept), lanes.bad.definitions.lane
     reverted = ", ".join(lanes.names(lanes.everything - kept))
     heading = {"description": f"{bad.name}, with {reverted} reverted"}
-    deadlines = bad.deadlines.model_dump(exclude_defaults=True)
     for base in _bases(lanes, wanted):
         # TOML has no null, and a file that is sourced out of its order may fail.
         with contextlib.suppress(DefinitionError, TypeError):
-            for file in _completed(lanes, base, wanted):
-                if not any(differences(settings_of(_load(lanes, file)), wanted)):
-                    file |= {"deadlines": deadlines} if deadlines else {}
-                    return _without_secrets(lanes, heading | file)
+            for whole in _completed(lanes, base, wanted):
+                file, shell = _without_secret_variables(lanes, heading | whole)
+                lane = _load(lanes, file, shell)
+                if any(differences(settings_of(lane), wanted)):
+                    continue
+                if others := {key: s for key, s in deadlines if s != getattr(lane.deadlines, key)}:
+                    file["deadlines"] = others
+                masked = lanes.masker.data(file)  # any other secret is there to be filled in
+                secrets = [secret.name for secret in differences(file, masked)]
+                return tomli_w.dumps(masked), [*(f"env.{name}" for name in shell), *secrets]
     raise DefinitionError(f"no lane file can say what {bad.name} is; revert {reverted} by hand")
 
 
 def _bases(lanes: Lanes, wanted: Settings) -> Iterator[File]:
-    """Best is to extend the bad lane. That cannot take an option away, so then it is spelt out."""
+    """Best is to extend the bad lane. That cannot take an option away, nor leave to the shell a
+    variable that the bad lane sets, so then it is spelt out."""
     steps = lanes.bad.definitions.lane.environment
     mode = {"mode": wanted["mode"]} if "mode" in wanted else {}
     yield {"extends": str(lanes.suite.find("lane", lanes.request.bad)), **mode}
@@ -61,7 +68,7 @@ def _bases(lanes: Lanes, wanted: Settings) -> Iterator[File]:
 
 def _completed(lanes: Lanes, base: File, wanted: Settings) -> Iterator[File]:
     """`base` with what it lacks: at its top, or else in its mode's table, which applies later."""
-    rest = _lacking(settings_of(_load(lanes, base)), wanted)
+    rest = _lacking(settings_of(_load(lanes, base, {})), wanted)
     if unset := sorted({*base.get("unset", []), *rest.get("unset", [])}):
         rest["unset"] = unset
     base = {key: value for key, value in base.items() if value}
@@ -82,18 +89,20 @@ def _lacking(loaded: Settings, wanted: Settings) -> File:
     return file | {"patch": ""} if "patch" in gone else file
 
 
-def _load(lanes: Lanes, file: File) -> Lane:
+def _load(lanes: Lanes, file: File, shell: dict[str, str]) -> Lane:
+    """As it would be in a shell that also has those variables."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "reverted.toml")
         path.write_text(tomli_w.dumps(file), encoding="utf-8")
-        return load_lane(lanes.suite, str(path), LaneFile())
+        lane = load_lane(lanes.suite, str(path), LaneFile())
+    return lane.model_copy(update={"environment": [EnvironmentStep(env=shell), *lane.environment]})
 
 
-def _without_secrets(lanes: Lanes, file: File) -> tuple[str, list[str]]:
-    """A secret variable is left to the shell. Any other is masked, to be filled in."""
-    masked = lanes.masker.data(file)
-    secrets = list(differences(file, masked))
-    for secret in (secret for secret in secrets if secret.path[-2:-1] == ("env",)):
-        table = masked["modes"][secret.path[1]] if secret.path[0] == "modes" else masked
-        table.get("env", {}).pop(secret.path[-1], None)
-    return tomli_w.dumps(masked), [secret.name for secret in secrets]
+def _without_secret_variables(lanes: Lanes, file: File) -> tuple[File, dict[str, str]]:
+    """The file, and what it leaves to the shell."""
+    file, shell = copy.deepcopy(file), {}
+    for table in [file, *file.get("modes", {}).values()]:
+        env = table.get("env", {})
+        for secret in list(differences(env, lanes.masker.data(env))):
+            shell[secret.name] = env.pop(secret.name)
+    return file, shell

@@ -24,19 +24,21 @@ class Search:
     settings: int
     trial: Callable[[Mix], Outcome]
     causes: list[Mix] = field(default_factory=list)
-    """Each was seen to be faulty, and with any one setting less was not."""
+    """Each was seen to be faulty as a mix, and with any one setting less was not."""
     dependents: Mix = frozenset()
     """Not guilty, but the bad lane cannot be run with them once the guilty are reverted."""
     cleared: Mix | None = None
     """What is left of the bad lane, once that has been seen to be clean."""
 
     def __post_init__(self) -> None:
-        self._seen: dict[Mix, Outcome] = {Mix(range(self.settings)): "faulty"}
+        self._everything = Mix(range(self.settings))
+        # On the bad lane's word, which is enough to steer by, and not to convict.
+        self._seen: dict[Mix, Outcome] = {self._everything: "faulty"}
         self._recurs = False
 
     def run(self) -> None:
         """One cause among n settings takes at most ceil(log2 n) + 2 trials."""
-        rest = Mix(range(self.settings))
+        rest = self._everything
         while (outcome := self._try(rest)) != "clean":
             # Until a mix is clean, the good lane may have the fault too, at this many requests.
             doubt = self.causes and "clean" not in self._seen.values()
@@ -70,8 +72,9 @@ class Search:
 
     def _see_it_recur(self, found: Mix) -> None:
         """A fault that no mix has would otherwise be put down to all the settings together."""
-        if len(found) > 1 and not self._recurs and [*self._seen.values()].count("faulty") == 1:
-            self._recurs = self.trial(Mix(range(self.settings))) == "faulty"
+        unseen = len(found) > 1 and [*self._seen.values()].count("faulty") == 1
+        if (unseen or found == self._everything) and not self._recurs:
+            self._recurs = self.trial(self._everything) == "faulty"
             if not self._recurs:
                 raise Unrepeatable
 

@@ -17,11 +17,14 @@ from laneproof.campaigns.bisect.launches import (
     role_of,
 )
 from laneproof.campaigns.bisect.oracle import Oracle
+from laneproof.campaigns.bisect.origins import Origins
 from laneproof.campaigns.bisect.rate import sensitivity
 from laneproof.campaigns.bisect.search import Mix
+from laneproof.definitions.lane import Deadlines
 from laneproof.errors import DefinitionError
 from laneproof.records import disk
 from laneproof.records.bisection import Outcome, Role, Sensitivity, Trial
+from laneproof.records.manifest import Launch
 from laneproof.records.scores import Scores
 from laneproof.records.store import RunStore, StoredRun
 from laneproof.running.attempts import Attempts
@@ -36,14 +39,14 @@ class Trials:
     def __init__(
         self, lanes: Lanes, folder: Path, observer: Observer, command: Sequence[str]
     ) -> None:
-        self._lanes, self._launches, self._cache = (
-            lanes,
-            Launches(folder, observer),
-            folder / "cache",
-        )
+        self._lanes, self._launches = lanes, Launches(folder, observer)
+        self._cache = folder / "cache"
         self._observer, self._command = observer, command
         self._judged: dict[Path, Trial] = {}
-        self._bad_breaks_down = False
+        self._breakdown: str | None = None
+        """The code of the error that the bad lane broke down with."""
+        self.deadlines: dict[Mix, Deadlines] = {}
+        """Those that each mix ran with."""
         self.oracle: Oracle | None = None
         self.sensitivity: Sensitivity | None = None
 
@@ -62,18 +65,24 @@ class Trials:
         if own.fidelity not in ("identical", "faithful"):
             raise Stop(f"the good lane is no reference: {own.reasons[0].message}", own.error)
         self.oracle = oracle = Oracle(evidence_of(good), _scores(good), lanes.request.strictness)
+        self._origins = Origins(lanes, launch_of(good), launch_of(good))
         self._note(self._judge(good, "good", Mix()))
+        self.deadlines[Mix()] = good.manifest().definitions.lane.deadlines
 
         def start_bad(folder: Path) -> None:
             asking = self._asking(folder, lanes.request.max_requests // 2, is_bad=True)
             launch(lanes.bad, folder, self._command, asking, asking.afterwards)
 
-        bad = self._launches.get("bad", start_bad, keep=ran)
+        def changed(last: Launch) -> list[str]:
+            return Origins(lanes, launch_of(good), last).changed(last, lanes.everything)
+
+        bad = self._launches.get("bad", start_bad, keep=ran, changed=changed)
         last = launch_of(bad)
         if not ran(last):
             raise Stop("the bad lane cannot be run", last.error)
         allow_for_precision(oracle, good, bad)
-        self._bad_breaks_down = broke_down(last)
+        self._origins = Origins(lanes, launch_of(good), last)
+        self._breakdown = last.error.code if last.error else None
         trial = self._settle(bad, "bad", lanes.everything)
         if trial.outcome != "faulty":
             quiet = (
@@ -109,7 +118,8 @@ class Trials:
             finally:
                 shutil.rmtree(cache, ignore_errors=True)
 
-        run = self._launches.get(name, start, keep=lambda _: True)
+        run = self._launches.get(name, start, changed=lambda last: self._origins.changed(last, mix))
+        self.deadlines[mix] = run.manifest().definitions.lane.deadlines
         return self._settle(run, "mix", mix).outcome or "skipped"
 
     def every(self) -> list[Trial]:
@@ -122,7 +132,8 @@ class Trials:
     def _settle(self, run: StoredRun, role: Role, mix: Mix) -> Trial:
         assert self.oracle
         trial = self._judge(run, role, mix)
-        unknown = trial.outcome == "skipped" and not trial.error
+        crossed = self._origins.crossed(launch_of(run), mix)
+        unknown = trial.outcome == "skipped" and not (trial.error or crossed)
         # A lane that is under suspicion does not get to clear itself.
         excused = role == "bad" and trial.outcome == "clean" and trial.scored_itself
         if (unknown or excused) and self.oracle.own_keys:
@@ -137,10 +148,13 @@ class Trials:
         answered = sum(attempt.error is None for attempt in attempts)
         outcome: Outcome = "clean"
         reason = None
-        if found.faults:
+        if crossed := self._origins.crossed(last, mix):
+            outcome, reason = "skipped", f"it has neither lane's {' or '.join(crossed)}"
+        elif found.faults:
             outcome, reason = "faulty", found.faults[0].message
         elif last.error:
-            outcome = "faulty" if self._bad_breaks_down and broke_down(last) else "skipped"
+            as_the_bad_lane = broke_down(last) and last.error.code == self._breakdown
+            outcome = "faulty" if as_the_bad_lane else "skipped"
             reason = f"it {'broke down' if ran(last) else 'would not run'}: {last.error.message}"
         elif found.gaps:
             outcome, reason = "skipped", f"it could not be judged: {found.gaps[0]}"
