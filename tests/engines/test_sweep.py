@@ -41,6 +41,7 @@ def test_a_killed_sweep_over_weights_kv_type_and_context_ends_in_one_table(works
     *clean, coarse, unfused = done.json["cells"]
     assert {cell["name"] for cell in clean} == {"plain", "kv8"}
     assert (coarse["name"], coarse["rank"], coarse["fidelity"]) == ("coarse", 3, "drifted")
+    assert [cell["name"] for cell in clean if cell["on_trust"]] == ["plain"]
     assert unfused["mark"] == "blocked"
     assert "requires flash_attn" in unfused["blocked"]["log"][0]
     launches = [len([*lane.glob("*/*")]) for lane in sorted(workspace.folder.glob("out/lane-*"))]

@@ -105,6 +105,8 @@ class PlayedEngine:
             raise KeyboardInterrupt
         if number == does.get("crashes_at"):
             raise EngineError("the engine died")
+        if number == does.get("runs_out_at"):
+            raise EngineError("out of memory", code="out_of_memory")
         if number == does.get("drops_at"):
             raise TransientError("the connection was reset", code="reset", retry_after_s=0)
         if number == does.get("nul_at"):
@@ -153,6 +155,9 @@ class OwnJudge:
     def judge(self, sample):
         return self.judges[sample.task].judge(sample)
 
+    def close(self):
+        pass
+
     def __enter__(self):
         return self
 
@@ -172,6 +177,7 @@ class Stage:
         monkeypatch.setattr("os.fsync", lambda _: None)
         monkeypatch.setattr("laneproof.running.setup.JudgeProcess", OwnJudge)
         monkeypatch.setattr("laneproof.campaigns.promotion.verify.JudgeProcess", OwnJudge)
+        monkeypatch.setattr("laneproof.campaigns.sweep.launches.JudgeProcess", OwnJudge)
         monkeypatch.setattr(
             "laneproof.running.launches.launch_engine", lambda lane, *_: PlayedEngine(lane, self)
         )

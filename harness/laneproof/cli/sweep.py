@@ -47,8 +47,8 @@ def sweep(
 ) -> Exit:
     """Time each combination of settings in FILE, audit them, and rank them against a baseline.
 
-    A lane's flags lie under each cell's settings. All but --mode, --patch and --cache-root apply
-    to the reference too.
+    A lane's flags lie under each cell's settings. All but --mode and --patch apply to the reference
+    too. Each lane compiles into a cache of its own, whatever --cache-root says.
     """
     from laneproof.campaigns.sweep.campaign import PreparedSweep
     from laneproof.reports.console import console, show_problem

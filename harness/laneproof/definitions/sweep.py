@@ -1,5 +1,6 @@
 """The cells that a sweep's file comes to today, and the lanes that they need."""
 
+import itertools
 from pathlib import Path
 from typing import Any, Self
 
@@ -17,6 +18,7 @@ from laneproof.definitions.sweep_tasks import Job, Jobs
 from laneproof.definitions.task import Task
 from laneproof.errors import DefinitionError, suggestion
 from laneproof.masking import Masker
+from laneproof.printable import visible
 
 _NOT_THE_REFERENCES = {"mode", "patch", "cache_root"}
 
@@ -35,6 +37,8 @@ class SweepPlan(Definition):
     reference: Lane | None
     cells: list[Cell]
     baseline: int
+    judge: int = 0
+    """The lane that audits if there is no `reference`: the baseline's, when the sweep began."""
     jobs: dict[str, Job]
     """By the name of the task. Cells on one lane share those that they have in common."""
     probes: list[Job]
@@ -48,12 +52,15 @@ class SweepPlan(Definition):
     def _holds_together(self) -> Self:
         lanes = range(len(self.lanes))
         whole = all(c.lane in lanes and self.jobs.keys() >= set(c.jobs) for c in self.cells)
-        if not (whole and 0 <= self.baseline < len(self.cells)):
+        if not (whole and self.judge in lanes and 0 <= self.baseline < len(self.cells)):
             raise ValueError("it names a lane, a job or a cell that it does not have")
         return self
 
     def jobs_of(self, lane: int) -> list[str]:
         return list(dict.fromkeys(j for cell in self.cells if cell.lane == lane for j in cell.jobs))
+
+    def name_of(self, lane: int) -> str:
+        return next((cell.name for cell in self.cells if cell.lane == lane), self.lanes[lane].name)
 
     def tasks(self) -> list[Task]:
         return [job.task for job in [*self.probes, *self.jobs.values()]]
@@ -71,7 +78,7 @@ def plan_sweep(path: Path, request: RunRequest) -> SweepPlan:
     source = Jobs(suite, file, path)
     lanes: list[Lane] = []
     jobs: dict[str, Job] = {}
-    cells = []
+    cells: list[Cell] = []
     for combination in file.combinations():
         settings = combination.settings
         base = settings.lane or file.lane
@@ -84,19 +91,20 @@ def plan_sweep(path: Path, request: RunRequest) -> SweepPlan:
         own = {job.task.name: job for job in source.of(settings)}
         jobs |= own
         name, given = _described(file, combination)
-        cells.append(
-            Cell(name=name or lane.name, settings=given, lane=lanes.index(lane), jobs=[*own])
-        )
+        name = _unique(visible(name or lane.name), {cell.name for cell in cells})
+        cells.append(Cell(name=name, settings=given, lane=lanes.index(lane), jobs=[*own]))
     reference = None
     if file.reference:
         shared = request.lane_flags.model_dump(exclude_unset=True, exclude=_NOT_THE_REFERENCES)
         found = str(suite.find("lane", file.reference, path))
         reference = load_lane(suite, found, LaneFile.model_validate(shared))
+    baseline = _baseline(cells, file.baseline, place)
     return SweepPlan(
         lanes=lanes,
         reference=reference,
         cells=cells,
-        baseline=_baseline(cells, file.baseline, place),
+        baseline=baseline,
+        judge=cells[baseline].lane,
         jobs=jobs,
         probes=source.probes(),
         each_job=Plan(
@@ -124,6 +132,12 @@ def _described(file: SweepFile, combination: Combination) -> tuple[str, dict[str
         file.word(key, masker.data(value, key[-1])) for key, value in combination.choices.items()
     )
     return " ".join(filter(None, [combination.variant, *words])), masker.data(given)
+
+
+def _unique(name: str, taken: set[str]) -> str:
+    """Two secrets are masked alike, and 1 is spelled as "1" is."""
+    numbered = (f"{name} #{number}" for number in itertools.count(2))
+    return next(each for each in itertools.chain([name], numbered) if each not in taken)
 
 
 def _baseline(cells: list[Cell], wanted: str, place: str) -> int:

@@ -25,6 +25,7 @@ OWN = "own"
 _SHAPE = re.compile(r"([1-9][0-9]{0,6})x([1-9][0-9]{0,5})")
 _SPEAK_FOR_THEMSELVES = ("lane", "model", "mode")
 _FILES = ("lane", "model", "grammar", "patch")
+_CONTEXT_OPTIONS = ("max_model_len", "ctx_size")
 _SUFFIX = re.compile(r"\.(gguf|toml|regex|json|py)(?=$|:)")
 
 Key = tuple[str, ...]
@@ -124,10 +125,7 @@ class SweepFile(Definition):
         grammars = [*self.matrix.grammar, *(own.grammar for own in self.variants.values())]
         if not self.tasks and set(grammars) - {OWN}:
             raise ValueError("a grammar applies to tasks, and there are none")
-        for name, settings in self.variants.items():
-            for key, _ in _leaves(settings.model_dump(exclude_unset=True)):
-                if key in axes:
-                    raise ValueError(f"variants.{name}: {'.'.join(key)} is in the matrix too")
+        self._refuse_a_setting_given_twice()
         sizes = [n for n in (len(self.variants), *map(len, axes.values())) if n > 1]
         if (count := math.prod(sizes)) > MOST_CELLS:
             raise ValueError(
@@ -135,6 +133,30 @@ class SweepFile(Definition):
                 f"{MOST_CELLS}; split the sweep, or name the combinations that matter as variants"
             )
         return self
+
+    def _refuse_a_setting_given_twice(self) -> None:
+        """One would replace the other, and cells would not be what their names say."""
+        swept = [
+            (axis, key)
+            for axis, values in self.matrix.axes().items()
+            for key in dict.fromkeys(
+                k for value in values for k, _ in _leaves(_nested(axis, value))
+            )
+        ]
+        for (axis, key), (other_axis, other) in itertools.combinations(swept, 2):
+            if axis != other_axis and _overlap(key, other):
+                raise ValueError(f"matrix: {_one_setting(key, other)}")
+        for name, settings in self.variants.items():
+            own = [key for key, _ in _leaves(settings.model_dump(exclude_unset=True))]
+            for key, (_, other) in itertools.product(own, swept):
+                if _overlap(key, other):
+                    under = f", as {'.'.join(other)}" * (key != other)
+                    raise ValueError(
+                        f"variants.{name}: {'.'.join(key)} is in the matrix too{under}"
+                    )
+            for key, other in itertools.combinations(own, 2):
+                if _overlap(key, other):
+                    raise ValueError(f"variants.{name}: {_one_setting(key, other)}")
 
     def combinations(self) -> Iterator[Combination]:
         """Each variant with each choice of values."""
@@ -159,6 +181,20 @@ class SweepFile(Definition):
             return text
         text = "unset" if key[0] == "env" and value is False else text
         return f"{'.'.join(key[1:]) or key[0]}={text}"
+
+
+def _overlap(one: Key, other: Key) -> bool:
+    """Whether they are one setting, or one lies within the other."""
+    return all(a == b for a, b in zip(_meant(one), _meant(other), strict=False))
+
+
+def _meant(key: Key) -> Key:
+    is_context = key[0] == "options" and key[1].replace("-", "_") in _CONTEXT_OPTIONS
+    return ("context",) if is_context else key
+
+
+def _one_setting(one: Key, other: Key) -> str:
+    return f"{'.'.join(one)} and {'.'.join(other)} are the same setting; keep one"
 
 
 def _short(path: str) -> str:

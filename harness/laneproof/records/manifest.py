@@ -1,6 +1,6 @@
 """What was asked for and what really ran: `manifest.json`."""
 
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from laneproof.definitions.request import Definitions
 from laneproof.records.attempt import Problem
@@ -53,3 +53,9 @@ class Manifest(Record):
 
     def last_started(self) -> Launch | None:
         return next((launch for launch in reversed(self.launches) if launch.engine), None)
+
+    def as_finished(self) -> Self:
+        """For a campaign that itself answers for the launches that were cut off."""
+        ended = {"ending": "finished", "error": None}
+        launches = [launch.model_copy(update=ended) for launch in self.launches]
+        return self.model_copy(update={"launches": launches})

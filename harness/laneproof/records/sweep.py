@@ -14,6 +14,9 @@ Mark = Literal["better", "neutral", "worse", "corrupted", "blocked", "pending"]
 """A cell is pending only in a sweep that has not finished."""
 
 
+WARM, CRASHED = "warm", "crashed"
+
+
 class Measure(Record):
     """One cell on one task or shape."""
 
@@ -47,6 +50,10 @@ class CellResult(Record):
     lane: int = 0
     """Its place in `Sweep.audits`."""
     fidelity: Verdict
+    on_trust: bool = False
+    """Its lane is the very one that audits, so that being clean shows only that it is steady."""
+    objections: list[Note] = []
+    """Why it cannot be the best, however clean and fast: it ran `warm`, or its lane `crashed`."""
     measures: list[Measure]
     blocked: Problem | None = None
     notes: list[Note] = []
@@ -71,7 +78,7 @@ class Sweep(Record):
     """It is complete, and `best` names a cell."""
     complete: bool
     best: str | None
-    """The fastest cell that is clean, and delivered on every workload."""
+    """The fastest cell that is clean, delivered on every workload, and has no objection to it."""
     baseline: str
     reference: str | None
     launches: int

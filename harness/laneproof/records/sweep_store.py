@@ -45,6 +45,7 @@ class StoredSweep:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder.absolute()
+        self.caches = self.folder / "compile-caches"
 
     def manifest(self) -> SweepManifest:
         return read_versioned(self.folder / SWEEP, SweepManifest, "a sweep")

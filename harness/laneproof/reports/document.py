@@ -10,6 +10,8 @@ Tone = Literal["good", "bad", "unsure", "plain"]
 Style = Literal["plain", "given", "gap", "removed", "added", "fault", "faint", "clear", "strong"]
 Mark = Literal["accepted", "rejected", "suspect", "error", "unmeasured"]
 Records = Iterable[Mapping[str, str | float | None]]
+VERDICT_COLUMN = "laneproof_verdict"
+"""A record that has no verdict of its own gets the report's."""
 
 
 @dataclass(frozen=True)

@@ -35,7 +35,7 @@ _GIB = 1 << 30
 def show_plan(out: Console, plan: SweepPlan) -> None:
     size = f"{plural(len(plan.cells), 'cell')} on {plural(len(plan.lanes), 'lane')}"
     each = "once" if plan.launches == 1 else f"{plan.launches} times"
-    reference = plan.reference.name if plan.reference else "the baseline's lane"
+    reference = visible(plan.reference.name) if plan.reference else f"lane {plan.judge + 1}"
     out.print(line(("PLAN", "bold"), f"  {size}, each launched {each}; {reference} audits them"))
     for job in plan.workloads():
         label = "shape" if job.task.fixed_shape else "task"
@@ -73,11 +73,14 @@ def headline(sweep: Sweep) -> tuple[str, str, str]:
         word = "INTERRUPTED" if sweep.interrupted else "INCOMPLETE"
         return word, "bold yellow", f"{pending} still to run, and then the audit"
     if not (best := next((cell for cell in sweep.cells if cell.name == sweep.best), None)):
-        return "NONE", "bold red", "no cell both delivered and was found clean"
+        said = "no cell both delivered and was found clean"
+        objected = any(cell.clean and cell.objections for cell in sweep.cells)
+        return "NONE", "bold red", said + ", on cold prompts and without a crash" * objected
     against = "the baseline"
     if best.speedup and not best.baseline:
         against = f"{best.speedup.mean.value:.2f} times the baseline"
         against += ", which is within the noise" * (best.mark == "neutral")
+    against += "; taken on trust" * best.on_trust
     return "BEST", "bold green", f"{best.name}: {best.tok_s:.1f} tok/s, {against}"
 
 
@@ -90,13 +93,15 @@ def describe_method(sweep: Sweep) -> str:
 
 
 def describe_audit(cell: CellResult) -> str:
+    if cell.on_trust:
+        return "on trust"
     return "unaudited" if cell.fidelity == "inconclusive" else cell.fidelity
 
 
 def _show_cell(out: Console, cell: CellResult, sweep: Sweep) -> None:
     gain = cell.speedup
     ratios = (gain.mean.value, gain.least, gain.greatest) if gain else (None, None, None)
-    style = "yellow" if cell.rank and not cell.clean else _STYLES[cell.mark]
+    style = "yellow" if cell.rank and (cell.objections or not cell.clean) else _STYLES[cell.mark]
     audit = describe_audit(cell) if sweep.audits[cell.lane] else "-"
     figures = _FIGURES.format(_speed(cell.tok_s), *map(_ratio, ratios))
     labels = f"{cell.rank or '-':>3}  ", (f"{cell.mark:<10}{audit:<10}", style)
@@ -141,6 +146,9 @@ def remarks(cell: CellResult, sweep: Sweep) -> Iterator[str]:
     audit = sweep.audits[cell.lane]
     if audit and (cell.fidelity in ACCUSATIONS or (cell.rank and sweep.complete)):
         yield from _about_the_audit(cell, audit)
+    if cell.on_trust and cell.rank:
+        yield "taken on trust: its lane is the judge, so a fault that is steady would not show"
+    yield from (f"cannot be best: {note.message}" for note in cell.objections)
     if cell.blocked:
         blocked = [m.workload for m in cell.measures if m.blocked == cell.blocked]
         where = f" at {', '.join(blocked)}" if 0 < len(blocked) < len(cell.measures) else ""

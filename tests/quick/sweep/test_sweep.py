@@ -10,7 +10,6 @@ from laneproof.analysis.ranking.result import sweep_result
 from laneproof.campaigns.sweep.campaign import PreparedSweep
 from laneproof.definitions.request import RunRequest
 from laneproof.errors import DefinitionError
-from laneproof.running.observer import Observer
 from support import scripted_server
 from support.workspace import finish, wait_until
 
@@ -38,8 +37,8 @@ def write(workspace, monkeypatch):
     return of
 
 
-def swept(file, observer=None):
-    return PreparedSweep(file, RunRequest()).run(Path("out"), observer)
+def swept(file):
+    return PreparedSweep(file, RunRequest()).run(Path("out"))
 
 
 def test_stable_wrong_tokens_are_corrupted_in_a_sweep_of_shapes_alone(workspace, write):
@@ -53,9 +52,10 @@ def test_stable_wrong_tokens_are_corrupted_in_a_sweep_of_shapes_alone(workspace,
     assert done.status == 0, done.stdout + done.stderr
     assert done.stderr.startswith("PLAN  3 cells on 3 lanes")
     lines = done.stdout.splitlines()
-    rows = [words for words in map(str.split, lines) if words[:1] in (["1"], ["-"])]
+    split = (line.replace("on trust", "on-trust").split() for line in lines)
+    rows = [words for words in split if words[:1] in (["1"], ["-"])]
     assert [(*row[:3], row[7]) for row in rows] == [
-        ("1", "neutral", "identical", "plain"),
+        ("1", "neutral", "on-trust", "plain"),
         ("-", "blocked", "-", "huge"),
         ("-", "corrupted", "corrupted", "fast"),
     ]
@@ -69,18 +69,6 @@ def test_stable_wrong_tokens_are_corrupted_in_a_sweep_of_shapes_alone(workspace,
     assert [(len(r["prompt_token_ids"]), r["max_tokens"]) for r in shaped] == [(200, 40)] * 2
     assert len({request["prompt"][-100:] for request in shaped}) == 2
     assert all(request["cache_salt"] for request in shaped)
-
-
-def test_cells_share_a_launch_until_one_runs_out_of_memory(workspace, write):
-    # Two requests probe, two time the first cell, and the next begins the second.
-    file = write(f"{ONE_TASK}matrix.concurrency = [1, 2, 3, 4]", one={"at": {"5": NO_MEMORY}})
-
-    cells = {cell.settings["concurrency"]: cell for cell in swept(file).cells}
-
-    assert (cells[2].mark, cells[2].blocked.code) == ("blocked", "out_of_memory")
-    assert all(cells[n].rank and cells[n].clean for n in (1, 3, 4))
-    assert len(workspace.read_lines("one/launches.jsonl")) == 3  # the last is the reference's
-    assert max(workspace.read_lines("one/batches.jsonl")) > 1
 
 
 def test_a_shape_that_does_not_fit_or_hold_blocks_its_cell_without_a_relaunch(workspace, write):
@@ -118,29 +106,6 @@ def test_a_killed_sweep_redoes_only_the_job_that_it_was_in(workspace, write):
     assert len(workspace.read_lines("first/launches.jsonl")) == 2  # one is the reference's
 
 
-class Interrupting(Observer):
-    def attempt(self, attempt):
-        if "probe" not in attempt.task:
-            raise KeyboardInterrupt
-
-
-def test_a_sweep_is_not_resumed_on_other_definitions_or_weights(workspace, write):
-    assert swept(write(ONE_TASK), Interrupting()).interrupted
-
-    write(ONE_TASK.replace("repeat = 2", "repeat = 3"))
-    with pytest.raises(DefinitionError, match=r"cannot resume.*repeat"):
-        PreparedSweep.resuming(Path("out"))
-    write(ONE_TASK)
-    with pytest.raises(DefinitionError, match="is not empty"):
-        swept(Path("a.toml"))
-    weights = workspace.write("lanes/model/model.safetensors", "others")
-    changed = PreparedSweep.resuming(Path("out")).run()
-    assert (changed.error.code, changed.cells[0].mark) == ("lane_changed", "pending")
-
-    weights.unlink()
-    assert PreparedSweep.resuming(Path("out")).run().passed
-
-
 def test_what_the_reference_cannot_score_is_unaudited_until_another_can(workspace, write):
     other = {"generation_prompt": "night:", "text": GOOD.upper()}
     result = swept(write(ONE_TASK, plain={}, other=other))
@@ -153,19 +118,6 @@ def test_what_the_reference_cannot_score_is_unaudited_until_another_can(workspac
 
     assert (again.best, again.reference) == ("other", "night")
     assert len(workspace.read_lines("other/launches.jsonl")) == 1
-
-
-def test_rounds_go_there_and_back_and_no_secret_is_stored(workspace, write):
-    secret = "hf_0123456789abcdef"
-    text = f'{ONE_TASK}launches = 2\nmatrix.env.HF_TOKEN = [false, "{secret}"]'
-
-    result = swept(write(text))
-
-    tokens = [launch["env"].get("HF_TOKEN") for launch in workspace.read_lines("launches.jsonl")]
-    assert tokens == [None, secret, secret, None, None]
-    assert {cell.measures[0].metrics.accepted_outputs for cell in result.cells} == {4}
-    stored = (path for path in Path("out").rglob("*") if path.is_file())
-    assert not any(secret in path.read_text() for path in stored)
 
 
 def test_a_server_that_cannot_be_audited_is_timed_and_does_not_pass(workspace, write):

@@ -76,6 +76,23 @@ def test_files_of_one_name_keep_their_folders(plan):
     assert [cell.name for cell in found.cells] == ["a/small", "b/small"]
 
 
+def test_a_variant_may_add_to_a_table_of_the_matrix(plan):
+    found = plan(f"{BASE}matrix.options.a = [{{b = 1}}, {{b = 2}}]\nvariants.v.options.a.c = 3")
+    assert [lane.options["a"] for lane in found.lanes] == [{"b": 1, "c": 3}, {"b": 2, "c": 3}]
+
+
+@pytest.mark.parametrize(
+    ("axis", "names"),
+    [
+        ('options.x = [1, "1", "1 #2"]', ["x=1", "x=1 #2", "x=1 #2 #2"]),
+        ('env.HF_TOKEN = ["hf_aaaaaaaaa1", "hf_bbbbbbbbb2"]', ["HF_TOKEN=***", "HF_TOKEN=*** #2"]),
+        (r'env.X = ["a\nBEST  b", "\u001b[2J"]', [r"X=a\nBEST  b", r"X=\x1b[2J"]),
+    ],
+)
+def test_names_are_unique_and_printable(plan, axis, names):
+    assert [cell.name for cell in plan(f"{BASE}matrix.{axis}").cells] == names
+
+
 @pytest.mark.parametrize(
     ("text", "said"),
     [
@@ -91,6 +108,12 @@ def test_files_of_one_name_keep_their_folders(plan):
         (f'{BASE}matrix.grammar = ["wrod"]', 'a.toml: unknown grammar "wrod"'),
         (f'{BASE}baseline = "eagre"\nmatrix.mode = ["graph", "eager"]', 'mean "eager"'),
         (f"{BASE}matrix.context = [8]\nvariants.a.context = 9", "in the matrix too"),
+        (f"{BASE}matrix.context = [8]\nmatrix.options.max_model_len = [9]", "the same setting"),
+        (f"{BASE}matrix.context = [8]\nvariants.a.options.ctx_size = 9", "too, as context"),
+        (f"{BASE}variants.a = {{context = 8, options.max_model_len = 9}}", "the same setting"),
+        (f"{BASE}matrix.options.a = [1, 2]\nvariants.v.options.a.b = 1", "too, as options.a"),
+        (f"{BASE}matrix.options.a.b = [1, 2]\nvariants.v.options.a = 1", "too, as options.a.b"),
+        (f"{BASE}matrix.options.a = [{{b = 2}}]\nvariants.v.options.a.b = 1", "in the matrix too"),
         (f"{BASE}matrix.context = {[*range(1, 21)]}\nmatrix.env.A = {[*range(20)]}", "400 cells"),
         ('lane = "scripted"', "nothing to time"),
         ('lane = "scripted"\nmatrix = {shapes = ["9x9"], grammar = ["word"]}', "there are none"),

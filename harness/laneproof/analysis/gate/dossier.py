@@ -50,10 +50,6 @@ class Leg:
         asked = self.step.plan.repeats_of.items()
         return self.launch.ending == "finished" and all(self.repeats[t] >= n for t, n in asked)
 
-    def as_finished(self) -> Manifest:
-        launch = self.launch.model_copy(update={"ending": "finished", "error": None})
-        return self.manifest.model_copy(update={"launches": [launch]})
-
     def place(self, row: Row) -> str:
         return f"{row.task}, request {row.request_number} of {self.name}"
 
@@ -95,7 +91,7 @@ class Dossier:
         # Once nothing is owed, a launch that was cut off while it stopped has lost nothing.
         is_whole = not self.pending()
         runs = [
-            (leg.as_finished() if is_whole else leg.manifest, filter(keep, leg.attempts))
+            (leg.manifest.as_finished() if is_whole else leg.manifest, filter(keep, leg.attempts))
             for leg in legs
         ]
         return Evidence.joined(self.folder, runs) if runs else None

@@ -28,6 +28,14 @@ def error_of(run: StoredRun) -> Problem | None:
     return next((launch.error for launch in run.manifest().launches[-1:]), None)
 
 
+def crash_of(stored: StoredSweep, plan: SweepPlan, lane: int) -> Problem | None:
+    """The lane's first crash or hang. Running out of memory speaks only against the job."""
+    launches = (each for round_ in range(plan.launches) for each in stored.launches(lane, round_))
+    errors = filter(None, (error_of(run) for launch in launches for run in launch.runs()))
+    faults = (error for error in errors if error.source == "engine" and not stops_the_sweep(error))
+    return next((error for error in faults if error.code != "out_of_memory"), None)
+
+
 @dataclass(frozen=True)
 class Finished:
     result: Result

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from laneproof.analysis.speed import estimate
 from laneproof.records.fidelity import Verdict
 from laneproof.records.speed import Estimate
-from laneproof.records.sweep import CellResult, Mark, Measure, Speedup
+from laneproof.records.sweep import WARM, CellResult, Mark, Measure, Speedup
 
 LAUNCHES_FOR_AN_INTERVAL = 3
 
@@ -33,6 +33,10 @@ def noise_band(noise: float, launches: int) -> float:
 
 def undelivered(cell: CellResult) -> list[Measure]:
     return [measure for measure in cell.measures if not all(measure.speeds)]
+
+
+def can_be_best(cell: CellResult) -> bool:
+    return bool(cell.rank) and cell.clean and not (undelivered(cell) or cell.objections)
 
 
 def _speeds(cell: CellResult) -> dict[str, list[float]]:
@@ -85,7 +89,8 @@ def _mark(cell: CellResult, speedup: Speedup | None) -> Mark:
         return "pending"
     if speedup is None or (speedup.mean.high or 0) < 1:
         return "worse"
-    return "better" if (speedup.mean.low or 0) > 1 and not undelivered(cell) else "neutral"
+    is_earned = not (undelivered(cell) or any(note.code == WARM for note in cell.objections))
+    return "better" if (speedup.mean.low or 0) > 1 and is_earned else "neutral"
 
 
 def _standing(cell: CellResult) -> tuple[float, ...]:
@@ -93,7 +98,7 @@ def _standing(cell: CellResult) -> tuple[float, ...]:
     if cell.mark in _UNRANKED:
         return 1, _UNRANKED.index(cell.mark), -(cell.tok_s or 0)
     speedup = cell.speedup.mean.value if cell.speedup else 0
-    return 0, len(undelivered(cell)), _TRUST[cell.fidelity], -speedup
+    return 0, len(undelivered(cell)), _TRUST[cell.fidelity], bool(cell.objections), -speedup
 
 
 def _mean(values: Sequence[float] | None) -> float | None:

@@ -4,6 +4,7 @@ Only a mistake found before anything was started is raised.
 """
 
 import contextlib
+import shutil
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -28,7 +29,7 @@ from laneproof.running.run import refuse_masked_options
 
 # These change no measurement, so a resumed sweep takes them as they now are.
 _MAY_CHANGE: dict[str, Any] = {
-    **dict.fromkeys(["reference", "baseline", "noise"], True),
+    **dict.fromkeys(["reference", "baseline", "judge", "noise"], True),
     "lanes": {"__all__": {"deadlines"}},
 }
 
@@ -61,6 +62,9 @@ class PreparedSweep:
                 f"{shown(folder)}: cannot resume, for its definitions have changed: "
                 f"{', '.join(changed[:8])}. Put them back, or start a new sweep"
             )
+        judge = {"judge": before.plan.judge}  # or a new baseline would overturn the verdicts
+        prepared.plan = prepared.plan.model_copy(update=judge)
+        prepared.stored_plan = prepared.stored_plan.model_copy(update=judge)
         prepared._resumed = folder
         return prepared
 
@@ -89,6 +93,8 @@ class PreparedSweep:
                 ending = {"error": stopped.problem, "passed": False}
             result = sweep_result(stored.folder).model_copy(update=ending)
             disk.replace(stored.folder / RESULT, result.model_dump_json(indent=2) + "\n")
+            if result.complete:
+                shutil.rmtree(stored.caches, ignore_errors=True)
         return result
 
     def _save(self, stored: StoredSweep, sweep_id: str, command: Sequence[str]) -> None:

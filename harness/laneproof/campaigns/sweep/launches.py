@@ -4,14 +4,24 @@ import contextlib
 from collections.abc import Sequence
 from functools import partial
 
+from laneproof.analysis.fidelity.side_by_side import differing
+from laneproof.analysis.ranking.audits import (
+    audits_of,
+    has_a_judge,
+    launches_of,
+    same_but_for_its_cache,
+)
 from laneproof.analysis.ranking.jobs import LANE_CHANGED, progress_of, stops_the_sweep
-from laneproof.analysis.ranking.result import audits_of, launches_of
+from laneproof.analysis.standing import CACHE_SETTINGS
 from laneproof.analysis.summary import summarise
+from laneproof.campaigns.sweep.caches import compiling_into, lanes_with_own_caches
 from laneproof.checks.judge_process import JudgeProcess
+from laneproof.definitions.lane import Lane
 from laneproof.definitions.request import Definitions, RunRequest
 from laneproof.definitions.sweep import SweepPlan
 from laneproof.definitions.sweep_tasks import Job
 from laneproof.errors import DefinitionError, LaneproofError
+from laneproof.hashing import sha256_json
 from laneproof.printable import plural
 from laneproof.records import disk
 from laneproof.records.attempt import Problem
@@ -22,7 +32,6 @@ from laneproof.records.store import RunStore, StoredRun
 from laneproof.records.sweep_store import UNSCORED, StoredSweep, Unscored
 from laneproof.running.attempts import Attempts
 from laneproof.running.audit import reference_setup, score_runs
-from laneproof.running.identity import differences
 from laneproof.running.launches import Launcher
 from laneproof.running.observer import Observer
 from laneproof.running.publishing import publish
@@ -49,6 +58,7 @@ class Sweeper:
     ) -> None:
         self._stored, self._plan, self._masked = stored, plan, masked
         self._request, self._observer, self._command = request, observer, command
+        self._lanes = lanes_with_own_caches(plan, stored.caches)
         self._judge = JudgeProcess(plan.tasks())
 
     def close(self) -> None:
@@ -105,7 +115,7 @@ class Sweeper:
     def _setup(self, lane: int, jobs: list[Job], **changes: object) -> Setup:
         repeats = {job.task.name: job.repeat for job in jobs}
         definitions = Definitions(
-            lane=self._plan.lanes[lane],
+            lane=self._lanes[lane],
             tasks=[job.task for job in jobs],
             plan=self._plan.each_job.model_copy(update={"repeats_of": repeats, **changes}),
         )
@@ -113,7 +123,9 @@ class Sweeper:
 
     def _refuse_another_lane(self, lane: int, now: Launch) -> None:
         first = launches_of(self._stored, self._plan, lane)[0].probes.manifest().launches[0]
-        if changed := list(differences(first.fingerprint_parts, now.fingerprint_parts)):
+        # The cache moves with the sweep's folder.
+        apart = differing(first.fingerprint_parts, now.fingerprint_parts).keys() - CACHE_SETTINGS
+        if changed := sorted(apart):
             raise DefinitionError(
                 f"lane {lane + 1} is no longer what the sweep first ran; it differs in "
                 f"{', '.join(changed[:8])}. Put it back, or start a new sweep",
@@ -124,10 +136,8 @@ class Sweeper:
         stored, plan = self._stored, self._plan
         launches = [launches_of(stored, plan, lane) for lane in range(len(plan.lanes))]
         runs = [run for own in launches for launch in own for run in launch.runs()]
-        # Without a reference: the baseline's lane, or failing that the first that did its probes.
-        places = [plan.cells[plan.baseline].lane, *range(len(launches))]
-        serving = next((at for at in places if any(each.jobs for each in launches[at])), places[0])
-        if not runs or self._is_audited(runs, serving):
+        masked = self._masked.reference or self._masked.lanes[plan.judge]
+        if not (runs and has_a_judge(stored, plan)) or self._is_audited(runs, masked):
             return
         folder, unscored = stored.new_audit(), {}
 
@@ -138,18 +148,21 @@ class Sweeper:
         def accuses(_: StoredRun) -> bool:
             return any(own and own.fidelity in ACCUSATIONS for own in audits_of(stored, plan))
 
-        setup = reference_setup(self._request, plan.reference or plan.lanes[serving], runs[:1])
+        # A resumed sweep may have another reference.
+        cache = stored.caches / f"reference-{sha256_json(masked.model_dump())[:8]}"
+        reference = compiling_into(cache, plan.reference or plan.lanes[plan.judge])
+        setup = reference_setup(self._request, reference, runs[:1])
         self._observer.say(f"Auditing {plural(sum(map(bool, launches)), 'lane')}")
         rest = self._observer, self._command
         _heeded(score_runs(runs, setup, folder, accuses, *rest, refused=refused).manifest())
 
-    def _is_audited(self, runs: list[StoredRun], serving: int) -> bool:
+    def _is_audited(self, runs: list[StoredRun], reference: Lane) -> bool:
         if not (audit := self._stored.audit()):
             return False
         manifest, scored = audit.manifest(), {scores.key for scores in audit.scores()}
         outputs = (a for run in runs for a in run.attempts() if a.token_ids is not None)
         return (
-            manifest.definitions.lane == (self._masked.reference or self._masked.lanes[serving])
+            same_but_for_its_cache(manifest.definitions.lane, reference)
             and [launch.ending for launch in manifest.launches] == ["finished"]
             and scored.issuperset(map(output_key, outputs))
         )

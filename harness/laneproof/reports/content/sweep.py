@@ -10,8 +10,9 @@ from pydantic import JsonValue
 
 from laneproof.analysis.fidelity.evidence import Evidence
 from laneproof.analysis.fidelity.side_by_side import flat
+from laneproof.analysis.ranking.audits import launches_of
 from laneproof.analysis.ranking.order import undelivered
-from laneproof.analysis.ranking.result import launches_of, sweep_result
+from laneproof.analysis.ranking.result import sweep_result
 from laneproof.records.fidelity import ACCUSATIONS
 from laneproof.records.sweep import CellResult, Sweep
 from laneproof.records.sweep_store import StoredSweep
@@ -21,7 +22,18 @@ from laneproof.reports.content.outputs import problem_section, rejects_section
 from laneproof.reports.content.provenance import repeat_section, what_ran
 from laneproof.reports.content.runs import OpenRun
 from laneproof.reports.content.suspects import Suspects
-from laneproof.reports.document import Badge, Bar, Bars, Check, Report, Section, Strip, Table, Tone
+from laneproof.reports.document import (
+    VERDICT_COLUMN,
+    Badge,
+    Bar,
+    Bars,
+    Check,
+    Report,
+    Section,
+    Strip,
+    Table,
+    Tone,
+)
 from laneproof.reports.sweep_summary import describe_audit, describe_method, headline, remarks
 
 _MOST_ACCUSATIONS = 8
@@ -75,6 +87,8 @@ def _badge(cell: CellResult) -> Badge:
         return Badge(cell.mark, "unsure")
     if undelivered(cell):
         return Badge("undelivered", "bad")
+    if cell.objections:
+        return Badge(cell.objections[0].code, "bad")
     return Badge(cell.mark, "good") if cell.clean else Badge(describe_audit(cell), "unsure")
 
 
@@ -151,13 +165,16 @@ def _records(sweep: Sweep) -> Iterator[dict[str, str | float | None]]:
     settings = [dict(flat(cell.settings, "setting.")) for cell in sweep.cells]
     names = dict.fromkeys(name for own in settings for name in own)
     for cell, own in zip(sweep.cells, settings, strict=True):
+        verdict = "best" if sweep.passed and cell.name == sweep.best else _badge(cell).word
         for each in cell.measures:
             yield {
+                VERDICT_COLUMN: verdict,
                 "rank": cell.rank,
                 "cell": cell.name,
                 **{name: _plain(own.get(name)) for name in names},
                 "mark": cell.mark,
                 "fidelity": cell.fidelity,
+                "on_trust": _plain(cell.on_trust),
                 "workload": each.workload,
                 "speed_only": _plain(each.speed_only),
                 "tok_s": each.tok_s,
