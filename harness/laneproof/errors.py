@@ -6,6 +6,9 @@ from typing import Literal
 
 ErrorSource = Literal["definition", "engine", "preflight", "check", "store", "gate"]
 
+LANE_CHANGED = "lane_changed"
+"""The code for a launch that is no longer the lane which its campaign began with."""
+
 
 class LaneproofError(Exception):
     """A problem that the user can act on. `code` is stable; the message names place and cause."""

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from laneproof.cli import options
+from laneproof.cli.announcing import announce
 from laneproof.cli.compare import WHAT_TO_ASK, chosen_probes
 from laneproof.cli.exits import FOR_ERRORS, Exit
 from laneproof.cli.fidelity_options import STRICTNESS_OPTIONS, take_strictness
@@ -89,14 +90,9 @@ def bisect(
 
 def _conclude(found: "Bisection", as_json: bool) -> Exit:
     from laneproof.reports.bisect_summary import show_bisection
-    from laneproof.reports.console import console, show_problem
 
-    if as_json:
-        options.echo_json(found)
-    else:
-        show_bisection(console(), found)
+    announce(found, show_bisection, as_json, found.error)
     if found.error:
-        show_problem(console(stderr=True), found.error)
         return FOR_ERRORS[found.error.source]
     if found.status == "inconclusive":
         return Exit.INTERRUPTED if found.interrupted else Exit.INCONCLUSIVE

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 import click
 
 from laneproof.cli import options
+from laneproof.cli.announcing import announce
 from laneproof.cli.exits import FOR_ERRORS, Exit
-from laneproof.cli.report import with_a_report
 
 if TYPE_CHECKING:
     from laneproof.definitions.strictness import Strictness
@@ -48,16 +48,15 @@ def take_strictness(flags: dict[str, object]) -> "Strictness":
 
 
 def conclude(found: "Fidelity", as_json: bool) -> Exit:
-    from laneproof.reports.console import console, show_problem
     from laneproof.reports.fidelity_summary import show_fidelity
 
-    with with_a_report(Path(found.saved_as).parent if found.saved_as else None, as_json):
-        if as_json:
-            options.echo_json(found)
-        else:
-            show_fidelity(console(), found)
-    if found.error:
-        show_problem(console(stderr=True), found.error)
+    announce(
+        found,
+        show_fidelity,
+        as_json,
+        found.error,
+        Path(found.saved_as).parent if found.saved_as else None,
+    )
     if found.fidelity != "inconclusive":
         return Exit.PASSED if found.passed else Exit.FAILED
     if found.error:

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from laneproof.cli import options
+from laneproof.cli.announcing import announce
 from laneproof.cli.exits import FOR_ERRORS, Exit
 from laneproof.cli.lane_options import LANE_OPTIONS, REFERENCE_MODE, reference_request, request_from
 from laneproof.cli.options import setting
-from laneproof.cli.report import with_a_report
 
 if TYPE_CHECKING:
     from laneproof.records.promotion import Promotion
@@ -99,16 +99,9 @@ def _given(
 
 
 def _conclude(promotion: "Promotion", as_json: bool) -> Exit:
-    from laneproof.reports.console import console, show_problem
     from laneproof.reports.promotion_summary import show_promotion
 
-    with with_a_report(Path(promotion.run_dir), as_json):
-        if as_json:
-            options.echo_json(promotion)
-        else:
-            show_promotion(console(), promotion)
-    if promotion.error:
-        show_problem(console(stderr=True), promotion.error)
+    announce(promotion, show_promotion, as_json, promotion.error, promotion.run_dir)
     if promotion.passed:
         return Exit.PASSED
     if promotion.interrupted:

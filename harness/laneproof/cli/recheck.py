@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from laneproof.cli import options
+from laneproof.cli.announcing import announce
 from laneproof.cli.exits import FOR_ERRORS, Exit
 
 _EXAMPLES = """\b
@@ -30,19 +31,14 @@ def recheck(run_dir: str, tasks: tuple[str, ...], suite: str | None, as_json: bo
 
     The run's files stay as they are. Each recheck is kept under RUN/rechecks.
     """
-    from laneproof.reports.console import console, show_problem
     from laneproof.reports.progress import ProgressDisplay
     from laneproof.reports.recheck_summary import show_recheck
     from laneproof.running import recheck as rechecking
 
     with ProgressDisplay() as progress:
         result = rechecking.recheck(Path(run_dir), suite, tasks, progress)
-    if as_json:
-        options.echo_json(result)
-    else:
-        show_recheck(console(), result)
+    announce(result, show_recheck, as_json, result.error)
     if result.error:
-        show_problem(console(stderr=True), result.error)
         return FOR_ERRORS[result.error.source]
     if result.status == "incomplete":  # not 130: it was the run that was interrupted, not this
         return Exit.INCONCLUSIVE

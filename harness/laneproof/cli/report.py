@@ -1,14 +1,12 @@
-"""`laneproof report`, and the report that other commands leave behind them."""
+"""`laneproof report`."""
 
-import contextlib
 import json
-import shlex
-from collections.abc import Iterator
 from pathlib import Path
 
 import click
 
 from laneproof.cli import options
+from laneproof.cli.announcing import say_where
 from laneproof.cli.exits import Exit
 
 _EXAMPLES = """\b
@@ -48,33 +46,5 @@ def report(folder: Path, out: Path | None, ledger: Path | None, as_json: bool) -
         return Exit.PASSED
     caveat = f": {found.caveat}" if found.caveat else ""
     console().print(line((found.verdict.word.upper(), "bold"), f"  {found.subject}{caveat}"))
-    _say_where(page, stderr=False)
+    say_where(page, stderr=False)
     return Exit.PASSED
-
-
-@contextlib.contextmanager
-def with_a_report(folder: Path | None, as_json: bool) -> Iterator[None]:
-    """Around the showing of a verdict, which nothing that goes wrong here may change."""
-    from laneproof.reports.console import console, line
-    from laneproof.reports.content.folders import affected_by, report_of
-    from laneproof.reports.saving import REPORT, save
-
-    page = None
-    try:
-        # Before anything is shown, for a reader such as `head` will not wait for a late line.
-        for each in affected_by(folder) if folder else ():
-            save(report_of(each), "html", each / REPORT)
-            page = page or each / REPORT
-    except (Exception, KeyboardInterrupt) as error:
-        cause = str(error) or type(error).__name__
-        console(stderr=True).print(line(("warning: ", "yellow"), f"no report was written: {cause}"))
-    yield
-    if page:
-        _say_where(page, stderr=as_json)
-
-
-def _say_where(page: Path, *, stderr: bool) -> None:
-    from laneproof.definitions.files import shown
-    from laneproof.reports.console import console, show_facts
-
-    show_facts(console(stderr=stderr), [("report", shlex.quote(shown(page)))])

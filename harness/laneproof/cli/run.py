@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from laneproof.cli import options
+from laneproof.cli.announcing import announce
 from laneproof.cli.exits import FOR_ERRORS, Exit
 from laneproof.cli.lane_options import LANE_OPTIONS, request_from
 from laneproof.cli.options import COUNT, setting
-from laneproof.cli.report import with_a_report
 
 if TYPE_CHECKING:
     from laneproof.definitions.request import RunRequest
@@ -177,16 +177,10 @@ def _request(
 
 
 def conclude(result: "Result", as_json: bool) -> Exit:
-    from laneproof.reports.console import console, show_problem
     from laneproof.reports.run_summary import show_result
 
-    with with_a_report(Path(result.run_dir), as_json):
-        if as_json:
-            options.echo_json(result)
-        else:
-            show_result(console(), result)
+    announce(result, show_result, as_json, result.error, result.run_dir)
     if result.error:
-        show_problem(console(stderr=True), result.error)
         return FOR_ERRORS[result.error.source]
     if result.status == "incomplete":
         return Exit.INTERRUPTED if result.interrupted else Exit.INCONCLUSIVE

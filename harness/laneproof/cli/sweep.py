@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from laneproof.cli import options
+from laneproof.cli.announcing import announce
 from laneproof.cli.exits import FOR_ERRORS, Exit
 from laneproof.cli.lane_options import LANE_OPTIONS, request_from
-from laneproof.cli.report import with_a_report
 
 if TYPE_CHECKING:
     from laneproof.records.sweep import Sweep
@@ -51,7 +51,7 @@ def sweep(
     too. Each lane compiles into a cache of its own, whatever --cache-root says.
     """
     from laneproof.campaigns.sweep.campaign import PreparedSweep
-    from laneproof.reports.console import console, show_problem
+    from laneproof.reports.console import console
     from laneproof.reports.progress import ProgressDisplay
     from laneproof.reports.sweep_summary import show_plan, show_sweep
 
@@ -71,13 +71,7 @@ def sweep(
         return Exit.PASSED
     with ProgressDisplay() as progress:
         result = prepared.run(run_dir, progress, ["laneproof", *sys.argv[1:]])
-    with with_a_report(Path(result.run_dir), as_json):
-        if as_json:
-            options.echo_json(result)
-        else:
-            show_sweep(console(), result)
-    if result.error:
-        show_problem(console(stderr=True), result.error)
+    announce(result, show_sweep, as_json, result.error, result.run_dir)
     return _status(result)
 
 

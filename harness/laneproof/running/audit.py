@@ -23,7 +23,7 @@ from laneproof.records.manifest import Launch
 from laneproof.records.scores import output_key
 from laneproof.records.store import MANIFEST, RunStore, StoredRun, new_run_id
 from laneproof.running.attempts import Attempts
-from laneproof.running.identity import differences
+from laneproof.running.identity import changed_in
 from laneproof.running.launches import Launcher
 from laneproof.running.observer import Observer
 from laneproof.running.repeats import Work
@@ -132,10 +132,10 @@ def score_runs(
 def _refuse_another_lane(run: StoredRun, launch: Launch) -> None:
     """Its lane's file may have been edited since, even into the candidate."""
     then = run.manifest().last_started()
-    if then and (changed := list(differences(then.fingerprint_parts, launch.fingerprint_parts))):
+    if then and (changed := changed_in(then.fingerprint_parts, launch.fingerprint_parts)):
         raise DefinitionError(
             f"{shown(run.folder)}: its lane is no longer what it ran, and differs in "
-            f"{', '.join(changed[:8])}; name a reference with audit --reference",
+            f"{changed}; name a reference with audit --reference",
             code="reference_changed",
         )
 

@@ -19,6 +19,7 @@ _NOT_THE_LANE = re.compile(
     r"HF_|PATH$|VIRTUAL_ENV|\w*_LOG(?:S|GING|_?LEVEL|_VERBOSITY|_STATS)(?:_|$)|"
     r"LLAMA_(?:ARG_)?LOG_|NCCL_DEBUG|VLLM_(?:NO_USAGE_STATS|DO_NOT_TRACK)$"
 )
+_MOST_NAMED = 8
 
 
 def fingerprint_parts(lane: Lane, env: Mapping[str, str], info: EngineInfo) -> dict[str, Any]:
@@ -44,6 +45,11 @@ def fingerprint_parts(lane: Lane, env: Mapping[str, str], info: EngineInfo) -> d
             if value != MASK and not _NOT_THE_LANE.match(name)
         },
     }
+
+
+def changed_in(old: Any, new: Any) -> str:
+    """For a message: the first few places at which two JSON values differ. Empty if none."""
+    return ", ".join(list(differences(old, new))[:_MOST_NAMED])
 
 
 def differences(old: Any, new: Any, path: str = "") -> Iterator[str]:

@@ -20,7 +20,7 @@ from laneproof.records.attempt import Attempt, Problem
 from laneproof.records.manifest import Launch, Manifest
 from laneproof.records.store import ENGINE_LOG, RunStore
 from laneproof.running.attempts import Attempts
-from laneproof.running.identity import differences, fingerprint_parts, hardware
+from laneproof.running.identity import changed_in, fingerprint_parts, hardware
 from laneproof.running.observer import Enough, Observer
 from laneproof.running.preflight import Needs, preflight
 from laneproof.running.repeats import Repeats, Work
@@ -140,10 +140,10 @@ class Launcher:
     def _identify(self, engine: Engine, startup_s: float) -> None:
         lane, earlier = self._before.definitions.lane, self._before.last_started()
         parts = self._masker.data(fingerprint_parts(lane, self._launch.environment, engine.info))
-        if earlier and (changed := list(differences(earlier.fingerprint_parts, parts))):
+        if earlier and (changed := changed_in(earlier.fingerprint_parts, parts)):
             raise DefinitionError(
                 f"cannot resume: the lane is no longer what launch {earlier.index} ran; "
-                f"it differs in {', '.join(changed[:8])}"
+                f"it differs in {changed}"
             )
         self._update(
             engine=engine.info,

@@ -19,7 +19,7 @@ from laneproof.records.result import Result
 from laneproof.records.store import RunStore
 from laneproof.running.default_lane import with_default_lane
 from laneproof.running.grammar_warnings import grammar_warnings
-from laneproof.running.identity import differences
+from laneproof.running.identity import changed_in
 from laneproof.running.launches import Afterwards, Launcher
 from laneproof.running.observer import Observer
 from laneproof.running.publishing import publish, refuse_taken
@@ -76,10 +76,10 @@ def resume(
 def _refuse_changes(folder: Path, stored: Definitions, setup: Setup) -> None:
     waiting = {"lane": {"deadlines": True, "name": True}}  # these change no output
     old, new = (d.model_dump(exclude=waiting) for d in (stored, setup.stored_definitions()))
-    if changed := list(differences(old, new)):
+    if changed := changed_in(old, new):
         raise DefinitionError(
             f"{shown(folder)}: cannot resume, for its definitions have changed: "
-            f"{', '.join(changed[:8])}. Put them back, or start a new run"
+            f"{changed}. Put them back, or start a new run"
         )
     refuse_masked_options(folder, setup.request)
 

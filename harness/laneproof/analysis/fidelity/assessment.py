@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from laneproof.analysis.fidelity import side_by_side
 from laneproof.analysis.fidelity.defects import defects
 from laneproof.analysis.fidelity.evidence import Evidence, Output
+from laneproof.analysis.fidelity.in_context import first_difference, suspect
 from laneproof.analysis.fidelity.noise import Measured, noise_floor, precision_of
 from laneproof.analysis.fidelity.readings import Reading, Readings, read
 from laneproof.analysis.fidelity.verdict import Findings, decide
@@ -14,13 +15,12 @@ from laneproof.analysis.notes import about_the_launches
 from laneproof.analysis.summary import runtime_of
 from laneproof.definitions.strictness import Strictness
 from laneproof.printable import plural
-from laneproof.records.fidelity import Coverage, Fidelity, Side, Timing, TokenInContext
+from laneproof.records.fidelity import Coverage, Fidelity, Side, Timing
 from laneproof.records.manifest import Launch
 from laneproof.records.result import Note
 from laneproof.records.scores import Scores
 
 _WORST_KEPT = 10
-_CONTEXT_CHARACTERS = 40
 
 
 def assess(
@@ -57,7 +57,7 @@ def assess(
         ]
     flipped = [reading for reading in ours.readings.tokens if reading.margin]
     worst = sorted(flipped, key=lambda reading: -reading.margin)[:_WORST_KEPT]
-    first = _first_parting(candidate, paired, flipped, scores) if paired else None
+    first = first_difference(candidate, paired, flipped, scores) if paired else None
     passed = verdict in ("identical", "faithful") and not reasons
     return Fidelity(
         fidelity=verdict,
@@ -169,40 +169,4 @@ def _coverage(run: Evidence, readings: Readings) -> Coverage:
         tokens_with_logprobs=sum(reading.difference is not None for reading in readings.tokens),
         forced_share=roles["forced"] / roles.total() if roles else None,
         longest_context=max(contexts, default=None),
-    )
-
-
-def _first_parting(
-    candidate: Evidence, reference: Evidence, flipped: list[Reading], scores: Scores
-) -> TokenInContext | None:
-    if not (parting := side_by_side.first_parting(candidate, reference)):
-        return None
-    output, other, index = parting
-    margin = next((r.margin for r in flipped if r.output is output and r.index == index), 0.0)
-    return _in_context(output, index, _texts(other, scores)[index], margin, scores)
-
-
-def suspect(reading: Reading, scores: Scores) -> TokenInContext:
-    expected = reading.expected.text if reading.expected else None
-    return _in_context(reading.output, reading.index, expected, reading.margin, scores)
-
-
-def _texts(output: Output, scores: Scores) -> list[str]:
-    if scored := scores.get(output.key):
-        return [token.text for token in scored.tokens]
-    return [f"<{token}>" for token in output.attempt.token_ids or ()]
-
-
-def _in_context(
-    output: Output, index: int, expected: str | None, margin: float, scores: Scores
-) -> TokenInContext:
-    attempt, texts = output.attempt, _texts(output, scores)
-    return TokenInContext(
-        **attempt.model_dump(include={"task", "case", "launch", "request_number"}),
-        index=index,
-        before="".join([attempt.prompt.prefill, *texts[:index]])[-_CONTEXT_CHARACTERS:],
-        token=texts[index],
-        after="".join(texts[index + 1 :])[:_CONTEXT_CHARACTERS],
-        expected=expected,
-        margin=margin,
     )

@@ -10,14 +10,12 @@ from laneproof.analysis.fidelity.evidence import Evidence
 from laneproof.analysis.rows import Row, by_repeat
 from laneproof.definitions.files import shown
 from laneproof.definitions.plan import LOGPROB_CASES
-from laneproof.errors import DefinitionError
+from laneproof.errors import LANE_CHANGED, DefinitionError
 from laneproof.records.attempt import Attempt
 from laneproof.records.campaign import CANDIDATE, REFERENCE, Campaign, Step, StoredCampaign
 from laneproof.records.manifest import Launch, Manifest
 from laneproof.records.scores import Scored, Scores, output_key
 from laneproof.records.store import StoredRun
-
-CHANGED = "lane_changed"
 
 Reader = Callable[[StoredRun], Iterable[Attempt]]
 
@@ -76,7 +74,9 @@ class Dossier:
     def of_lane(self, lane: str) -> list[Leg]:
         """Without the launches that were turned away for being another lane than before."""
         own = (leg for leg in self.legs if leg.step.lane == lane)
-        return [leg for leg in own if not (leg.launch.error and leg.launch.error.code == CHANGED)]
+        return [
+            leg for leg in own if not (leg.launch.error and leg.launch.error.code == LANE_CHANGED)
+        ]
 
     @property
     def ours(self) -> list[Leg]:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from laneproof.analysis.gate.dossier import Dossier, Leg
 from laneproof.analysis.gate.wording import PENDING, Finding, proven
+from laneproof.errors import LANE_CHANGED
 from laneproof.printable import plural
 from laneproof.records.campaign import CANDIDATE
 from laneproof.records.manifest import Launch
@@ -65,7 +66,7 @@ def fresh(dossier: Dossier) -> Iterator[Finding]:
     wanted, attached = dossier.campaign.policy.launches, dossier.campaign.lanes[CANDIDATE].attaches
     used = [leg for leg in dossier.ours if leg.repeats]
     if len({leg.launch.fingerprint for leg in used}) > 1:
-        yield "unknown", "lane_changed", "the lane's fingerprint differs between its launches"
+        yield "unknown", LANE_CHANGED, "the lane's fingerprint differs between its launches"
     elif attached and wanted > 1:
         yield (
             "unknown",

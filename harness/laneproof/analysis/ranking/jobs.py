@@ -8,13 +8,12 @@ from laneproof.analysis.rows import Row
 from laneproof.analysis.summary import peak, result_of
 from laneproof.definitions.sweep import SweepPlan
 from laneproof.definitions.sweep_tasks import Job
+from laneproof.errors import LANE_CHANGED
 from laneproof.records.attempt import Problem
 from laneproof.records.result import Result
 from laneproof.records.store import StoredRun
 from laneproof.records.sweep import Measure
 from laneproof.records.sweep_store import StoredLaunch, StoredSweep
-
-LANE_CHANGED = "lane_changed"
 
 _SHAPE_TOLERANCE = 0.02
 

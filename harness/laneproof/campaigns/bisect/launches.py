@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from laneproof.errors import DefinitionError
+from laneproof.errors import LANE_CHANGED, DefinitionError
 from laneproof.records.attempt import Problem
 from laneproof.records.bisection import Role
 from laneproof.records.manifest import Launch
@@ -55,7 +55,7 @@ class Launches:
             raise DefinitionError(
                 f"launch {number} ({name}) did not have the {' or '.join(parts)} that the "
                 "bisection began with. Put that back and resume, or start a new bisection",
-                code="lane_changed",
+                code=LANE_CHANGED,
             )
         return run
 

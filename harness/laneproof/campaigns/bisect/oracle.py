@@ -9,9 +9,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from laneproof.analysis.fidelity.assessment import suspect
 from laneproof.analysis.fidelity.defects import defects
 from laneproof.analysis.fidelity.evidence import Evidence
+from laneproof.analysis.fidelity.in_context import suspect
 from laneproof.analysis.fidelity.noise import Measured, noise_floor
 from laneproof.analysis.fidelity.readings import TOP_K, read
 from laneproof.analysis.fidelity.verdict import Findings

@@ -6,13 +6,13 @@ from functools import partial
 
 from laneproof.analysis.gate.auditing import Audit
 from laneproof.analysis.gate.decision import decide, is_unjudgeable
-from laneproof.analysis.gate.dossier import CHANGED, Dossier
+from laneproof.analysis.gate.dossier import Dossier
 from laneproof.analysis.gate.reference import is_unfit
 from laneproof.campaigns.promotion.plan import CACHES, Prepared
 from laneproof.campaigns.promotion.recording import record_decision, record_override
 from laneproof.definitions.files import shown
 from laneproof.definitions.request import Definitions
-from laneproof.errors import DefinitionError
+from laneproof.errors import LANE_CHANGED, DefinitionError
 from laneproof.records import disk
 from laneproof.records.archive import alterations
 from laneproof.records.attempt import Attempt
@@ -23,7 +23,7 @@ from laneproof.records.manifest import Launch
 from laneproof.records.promotion import PROMOTION, Promotion
 from laneproof.records.store import StoredRun
 from laneproof.running.audit import reference_setup, score_runs
-from laneproof.running.identity import differences
+from laneproof.running.identity import changed_in
 from laneproof.running.observer import Enough, Observer, Relay
 from laneproof.running.run import run_prepared
 from laneproof.running.setup import Setup
@@ -116,11 +116,11 @@ class _Conductor:
 
     def _admit(self, step: Step, before: Dossier, launch: Launch) -> None:
         if first := before.identity(step.lane):
-            if changed := list(differences(first.fingerprint_parts, launch.fingerprint_parts)):
+            if changed := changed_in(first.fingerprint_parts, launch.fingerprint_parts):
                 raise DefinitionError(
                     f"lane {self._campaign.lanes[step.lane].name} is no longer what this campaign "
-                    f"first launched; it differs in {', '.join(changed[:8])}",
-                    code=CHANGED,
+                    f"first launched; it differs in {changed}",
+                    code=LANE_CHANGED,
                 )
         elif step.lane == CANDIDATE:
             self._lift_refusals(launch)

@@ -33,7 +33,7 @@ from laneproof.records.campaign import (
 )
 from laneproof.records.ledger import Entry, Ledger
 from laneproof.records.store import new_run_id
-from laneproof.running.identity import differences
+from laneproof.running.identity import changed_in
 from laneproof.running.run import refuse_masked_options
 
 DEFAULT_TASK = "port_json"
@@ -74,10 +74,10 @@ def prepare_again(folder: Path, changes: dict[str, Any]) -> Prepared:
     for each in (request.candidate, request.reference):
         refuse_masked_options(stored.folder, each)
     today = _prepare(request, stored.folder, campaign.command)
-    if changed := list(differences(_defining(campaign), _defining(today.campaign))):
+    if changed := changed_in(_defining(campaign), _defining(today.campaign)):
         raise DefinitionError(
             f"{shown(stored.folder)}: cannot resume, for its definitions have changed: "
-            f"{', '.join(changed[:8])}. Put them back, or start a new campaign"
+            f"{changed}. Put them back, or start a new campaign"
         )
     rivals = {key: _runnable(campaign.lanes[key]) for key in campaign.baselines if key != REFERENCE}
     return replace(today, campaign=campaign, lanes=today.lanes | rivals)

@@ -23,7 +23,7 @@ from laneproof.records import disk
 from laneproof.records.store import RESULT, new_run_id
 from laneproof.records.sweep import Sweep
 from laneproof.records.sweep_store import SWEEP, StoredSweep, SweepManifest
-from laneproof.running.identity import differences
+from laneproof.running.identity import changed_in
 from laneproof.running.observer import Observer
 from laneproof.running.run import refuse_masked_options
 
@@ -57,10 +57,10 @@ class PreparedSweep:
         refuse_masked_options(folder, request)
         prepared = cls(file or Path(before.file), request)
         old, new = map(_measuring, (before.plan, prepared.stored_plan))
-        if changed := list(differences(old, new)):
+        if changed := changed_in(old, new):
             raise DefinitionError(
                 f"{shown(folder)}: cannot resume, for its definitions have changed: "
-                f"{', '.join(changed[:8])}. Put them back, or start a new sweep"
+                f"{changed}. Put them back, or start a new sweep"
             )
         judge = {"judge": before.plan.judge}  # or a new baseline would overturn the verdicts
         prepared.plan = prepared.plan.model_copy(update=judge)

@@ -11,7 +11,7 @@ from laneproof.analysis.ranking.audits import (
     launches_of,
     same_but_for_its_cache,
 )
-from laneproof.analysis.ranking.jobs import LANE_CHANGED, progress_of, stops_the_sweep
+from laneproof.analysis.ranking.jobs import progress_of, stops_the_sweep
 from laneproof.analysis.standing import CACHE_SETTINGS
 from laneproof.analysis.summary import summarise
 from laneproof.campaigns.sweep.caches import compiling_into, lanes_with_own_caches
@@ -20,7 +20,7 @@ from laneproof.definitions.lane import Lane
 from laneproof.definitions.request import Definitions, RunRequest
 from laneproof.definitions.sweep import SweepPlan
 from laneproof.definitions.sweep_tasks import Job
-from laneproof.errors import DefinitionError, LaneproofError
+from laneproof.errors import LANE_CHANGED, DefinitionError, LaneproofError
 from laneproof.hashing import sha256_json
 from laneproof.printable import plural
 from laneproof.records import disk
@@ -128,7 +128,7 @@ class Sweeper:
         if changed := sorted(apart):
             raise DefinitionError(
                 f"lane {lane + 1} is no longer what the sweep first ran; it differs in "
-                f"{', '.join(changed[:8])}. Put it back, or start a new sweep",
+                f"{changed}. Put it back, or start a new sweep",
                 code=LANE_CHANGED,
             )
 
