@@ -2,11 +2,11 @@
 
 from laneproof.analysis.fidelity.evidence import Evidence
 from laneproof.analysis.ranking.drift import assess_swept
-from laneproof.analysis.ranking.jobs import LANE_CHANGED
 from laneproof.analysis.rows import Row, by_repeat
 from laneproof.analysis.standing import CACHE_SETTINGS
 from laneproof.definitions.lane import Lane
 from laneproof.definitions.sweep import SweepPlan
+from laneproof.errors import LANE_CHANGED
 from laneproof.records.fidelity import Fidelity
 from laneproof.records.result import Note
 from laneproof.records.sweep_store import StoredLaunch, StoredSweep

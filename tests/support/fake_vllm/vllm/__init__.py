@@ -128,9 +128,7 @@ class LLM:
         warm = asked in self.seen and "cache_salt" not in prompt
         self.seen.add(asked)
         choice = Bag(
-            text=text[: len(ids)]
-            if cut_off
-            else text + "</s>" * (ids[-1] == EOS),
+            text=text[: len(ids)] if cut_off else text + "</s>" * (ids[-1] == EOS),
             token_ids=ids,
             finish_reason=step.get("finish_reason", "length" if cut_off else "stop"),
             stop_reason=None,
