@@ -220,9 +220,9 @@ def test_what_an_engine_cannot_cover_is_inconclusive(stage):
     assert (too_long.decision, too_long.error.source) == ("inconclusive", "definition")
 
 
-def test_one_prompt_over_and_over_is_not_varied(stage):
-    done = stage.briefly(probes={"tasks": ["short_pinned"], "requests": 10, "long": []})
-    assert "not_varied" in codes(done.reasons)
+def test_one_prompt_over_and_over_is_refused_before_any_launch(stage):
+    with pytest.raises(LaneproofError, match="1 distinct prompt, and 10 varied requests need 10"):
+        stage.briefly(probes={"tasks": ["short_pinned"], "requests": 10, "long": []})
 
 
 def test_drift_from_full_precision_is_bounded_apart(stage):

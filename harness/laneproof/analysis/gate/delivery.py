@@ -18,8 +18,6 @@ Request = tuple[str, int]
 Miss = tuple[Leg, Row]
 
 CAUSES = ("not_delivered", "pin_mismatch")
-
-_FEWEST_PROMPTS = 32
 _NEARLY = 0.95
 
 
@@ -75,8 +73,6 @@ def varied_requests(dossier: Dossier, task: str) -> Iterator[Finding]:
         return
     prompts = len({a.prompt.user for a in leg.attempts if a.task == task and a.phase == "measured"})
     said = f"{plural(leg.repeats[task], 'request')} in one launch, with {plural(prompts, 'prompt')}"
-    if prompts < min(wanted, _FEWEST_PROMPTS):
-        yield "unknown", "not_varied", f"{said}; name more tasks under [probes]"
     yield proven(said)
 
 

@@ -9,6 +9,7 @@ from laneproof.definitions.plan import Plan
 from laneproof.definitions.policy import Policy
 from laneproof.definitions.task import Task
 from laneproof.errors import DefinitionError
+from laneproof.printable import plural
 from laneproof.records.campaign import (
     CANDIDATE,
     DRIFT,
@@ -21,6 +22,7 @@ from laneproof.records.campaign import (
 
 _SCREENED, _KNOWN_CASES = 8, 4
 _ROUNDS_IN_FLIGHT = 4
+_FEWEST_PROMPTS = 32
 
 Work = list[tuple[Task, int]]
 """Tasks, each with its repeats."""
@@ -40,6 +42,7 @@ class Planner:
             probes = policy.probes
             self._varied = self._fit(folded(PROBES, [*map(load, probes.tasks)], probes.max_tokens))
             self._requests = probes.requests
+            _refuse_monotony(self._varied, self._requests)
 
     def steps(self, baselines: Sequence[str]) -> Iterator[Step]:
         policy = self._policy
@@ -106,3 +109,12 @@ class Planner:
         self.tasks |= {task.name: task for task, _ in work}
         repeats = {task.name: count for task, count in work}
         return Step(name=name, purpose=purpose, lane=lane, plan=Plan(repeats_of=repeats, **plan))
+
+
+def _refuse_monotony(probes: Task, requests: int) -> None:
+    prompts = len({case.values["request"] for case in probes.cases[:requests]})
+    if prompts < (fewest := min(requests, _FEWEST_PROMPTS)):
+        raise DefinitionError(
+            f"probes.tasks: they have {plural(prompts, 'distinct prompt')}, and {requests} varied "
+            f"requests need {fewest}; name more tasks, or give them more cases"
+        )
