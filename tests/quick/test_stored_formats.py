@@ -1,0 +1,95 @@
+"""What a release has stored opens whole in every later one.
+
+Each folder of `tests/formats` was written by a real engine, and is never edited or made again.
+"""
+
+import json
+import shutil
+
+import pytest
+
+from laneproof import LaneproofError
+from laneproof.analysis.summary import summarise
+from laneproof.campaigns.promotion.status import status
+from laneproof.definitions.suite import BUILT_IN
+from laneproof.records.base import FORMAT_VERSION
+from laneproof.records.ledger import Ledger
+from laneproof.records.store import StoredRun
+from laneproof.reports.content.folders import report_of
+from laneproof.reports.saving import rendered
+from laneproof.running.recheck import recheck
+
+
+@pytest.fixture(params=range(1, FORMAT_VERSION + 1), ids="v{}".format)
+def suite(request, tmp_path, monkeypatch):
+    """A copy of that version's suite, with its run and its ledger."""
+    monkeypatch.chdir(shutil.copytree(BUILT_IN / f"tests/formats/v{request.param}", tmp_path / "s"))
+    return tmp_path / "s"
+
+
+def lost(stored, today, path=""):
+    """The places at which `today` lacks or alters something. It may hold more."""
+    if isinstance(stored, dict) and isinstance(today, dict):
+        return [p for key in stored for p in lost(stored[key], today.get(key), f"{path}.{key}")]
+    if isinstance(stored, list) and isinstance(today, list) and len(stored) == len(today):
+        return [place for pair in zip(stored, today, strict=True) for place in lost(*pair, path)]
+    return [] if today == (pytest.approx(stored) if type(stored) is float else stored) else [path]
+
+
+def as_json(record):
+    return json.loads(record.model_dump_json())
+
+
+def test_every_stored_value_is_read_back(suite):
+    (audit,) = (suite / "run/audits").iterdir()
+    for run in map(StoredRun, (suite / "run", audit)):
+        pairs = [((run.folder / "manifest.json").read_text(), run.manifest())]
+        for name, records in (("attempts.jsonl", run.attempts()), ("scores.jsonl", run.scores())):
+            path = run.folder / name
+            pairs += zip(
+                path.read_text().splitlines() if path.exists() else [], records, strict=True
+            )
+        assert [
+            place for text, read in pairs for place in lost(json.loads(text), as_json(read))
+        ] == []
+    ledger = Ledger(suite / "ledger").read()
+    for entry in ledger.sound():
+        stored = json.loads((ledger.folders[entry.sha256] / "entry.json").read_text())
+        assert lost(stored, as_json(entry)) == []
+
+
+def test_a_run_gives_the_result_that_it_gave(suite):
+    stored, run = json.loads((suite / "run/result.json").read_text()), StoredRun(suite / "run")
+    today = as_json(summarise(run.manifest(), run.attempts(), stored["run_dir"]))
+    assert lost(stored | {"notes": []}, today | {"notes": []}) == []
+    changes = recheck(suite / "run", str(suite)).changes
+    assert (changes.attempts_judged > 0, changes.attempts, changes.figures) == (True, [], [])
+    assert "identical" in rendered(report_of(suite / "run"), "markdown")
+
+
+def test_a_ledger_and_its_definitions_still_verify(suite):
+    found = status(verifying=True)
+    assert found.problems == []
+    assert [(grant.task, grant.lane) for grant in found.promoted] == [("capital", "tuned")]
+    assert [(e.kind, e.stands) for e in found.history] == [("refused", True), ("promoted", False)]
+
+
+@pytest.mark.parametrize(
+    ("file", "opening"),
+    [
+        ("run/manifest.json", lambda s: report_of(s / "run")),
+        ("ledger/*/entry.json", lambda _: status()),
+    ],
+)
+def test_a_newer_format_gets_a_clear_message(suite, file, opening):
+    path = next(suite.glob(file))
+    path.write_text(json.dumps({"format_version": FORMAT_VERSION + 1, "shaped": "otherwise"}))
+    with pytest.raises(
+        LaneproofError, match=r"newer than this laneproof knows .* upgrade laneproof"
+    ):
+        opening(suite)
+
+
+def test_the_example_run_opens_and_its_audit_refuses_it():
+    report = report_of(BUILT_IN / "runs/example")
+    assert (report.verdict.word, report.checks[0].outcome.word) == ("corrupted", "passed")
