@@ -37,6 +37,7 @@ def test_one_setting_among_16_is_found_in_8_starts_though_another_changes_roundi
     assert "every c[u" in done.stdout
     assert "clean   all but env.K09" in done.stdout
     assert starts(workspace) == workspace.read_json("found/bisection.json")["launches"] == 8
+    assert 'extends = "tuned"' in (workspace.folder / "lanes/mended.toml").read_text()
     left = workspace.laneproof("bisect", "mended", "tuned", "--dry-run", "--json")
     assert left.json["settings"] == [{"name": "env.K09", "good": None, "bad": "1"}]
     again = workspace.laneproof("bisect", "--resume", "found", "--json")

@@ -5,11 +5,12 @@ import tomllib
 import pytest
 
 from laneproof.campaigns.bisect.lanes import BisectRequest, Lanes
-from laneproof.campaigns.bisect.reverted import reverted_lane
+from laneproof.campaigns.bisect.reverted import fit_to_commit, reverted_lane
 from laneproof.campaigns.bisect.settings import settings_of
 from laneproof.definitions.lane import Deadlines
 from laneproof.definitions.lane_file import LaneFile, load_lane
 from laneproof.definitions.request import RunRequest
+from laneproof.definitions.suite import BUILT_IN, Suite
 from laneproof.engines.environment import lane_environment
 from laneproof.errors import DefinitionError
 
@@ -142,6 +143,27 @@ def test_the_written_lane_extends_the_bad_one_and_keeps_the_flags(lanes_of, work
     file = tomllib.loads(written(workspace, lanes, "env.FUSED")[1])
     assert file["extends"].endswith("bad.toml")
     assert (file["unset"], file["options"]) == (["FUSED"], {"max_model_len": 512})
+
+
+@pytest.mark.parametrize(
+    ("parent", "out", "by_name"),
+    [
+        ("lanes/bad.toml", "lanes/mended.toml", True),
+        ("lanes/bad.toml", "elsewhere/mended.toml", False),
+        ("old/bad.toml", "lanes/mended.toml", False),
+        (BUILT_IN / "lanes/small-corrupted.toml", "elsewhere/mended.toml", True),
+        (BUILT_IN / "lanes/small-corrupted.toml", "lanes/small-corrupted.toml", False),
+        (BUILT_IN / "lanes/small-vllm.toml", "elsewhere/mended.toml", False),
+    ],
+)
+def test_a_lane_to_commit_extends_by_name_only_where_no_other_has_it(
+    workspace, parent, out, by_name
+):
+    for name in ("lanes/bad.toml", "old/bad.toml", "lanes/small-vllm.toml"):
+        workspace.write(name, 'engine = "vllm"')
+    parent, out = workspace.folder / parent, workspace.folder / out
+    text = fit_to_commit(f"extends = '{parent}'\npatch = ''", out, Suite.at(workspace.folder))
+    assert tomllib.loads(text) == {"extends": parent.stem if by_name else str(parent), "patch": ""}
 
 
 def test_a_lane_that_no_file_can_say_is_an_error_and_not_another_lane(lanes_of, workspace):

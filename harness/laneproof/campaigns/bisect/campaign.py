@@ -7,7 +7,7 @@ from typing import Any
 
 from laneproof.campaigns.bisect.lanes import BisectRequest, Lanes
 from laneproof.campaigns.bisect.launches import Stop
-from laneproof.campaigns.bisect.reverted import reverted_lane
+from laneproof.campaigns.bisect.reverted import fit_to_commit, reverted_lane
 from laneproof.campaigns.bisect.search import Mix, Search, Unrepeatable
 from laneproof.campaigns.bisect.trials import Trials
 from laneproof.definitions.base import parse
@@ -124,15 +124,17 @@ def _carry_out(lanes: Lanes, folder: Path, observer: Observer, command: Sequence
 
 def _written(lanes: Lanes, kept: Mix, deadlines: Deadlines, folder: Path) -> dict[str, Any]:
     text, secrets = reverted_lane(lanes, kept, deadlines)
-    paths = [folder / REVERTED, *([Path(lanes.request.out)] if lanes.request.out else [])]
-    for path in paths:
+    texts = {folder / REVERTED: text}
+    out = Path(lanes.request.out or folder / REVERTED)
+    texts.setdefault(out, fit_to_commit(text, out, lanes.suite))
+    for path, wanted in texts.items():
         if not os.path.lexists(path):
-            disk.replace(path, text)
-        elif path == paths[-1] and read_text(path) != text:
+            disk.replace(path, wanted)
+        elif path == out and read_text(path) != wanted:
             raise DefinitionError(
                 f"{shown(path)}: exists, and is never overwritten; resume with another --out"
             )
-    return {"reverted_lane": str(paths[-1]), "notes": list(_notes(lanes, kept, secrets))}
+    return {"reverted_lane": str(out), "notes": list(_notes(lanes, kept, secrets))}
 
 
 def _notes(lanes: Lanes, kept: Mix, secrets: list[str]) -> Iterator[Note]:

@@ -4,6 +4,7 @@ import contextlib
 import copy
 import os
 import tempfile
+import tomllib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,7 @@ from laneproof.campaigns.bisect.settings import (
 )
 from laneproof.definitions.lane import CACHE_VARIABLES, Deadlines, EnvironmentStep, Lane
 from laneproof.definitions.lane_file import LaneFile, load_lane, merged
+from laneproof.definitions.suite import BUILT_IN, Suite
 from laneproof.errors import DefinitionError
 
 File = dict[str, Any]
@@ -49,6 +51,16 @@ def reverted_lane(lanes: Lanes, kept: Mix, deadlines: Deadlines) -> tuple[str, l
                 secrets = [secret.name for secret in differences(file, masked)]
                 return tomli_w.dumps(masked), [*(f"env.{name}" for name in shell), *secrets]
     raise DefinitionError(f"no lane file can say what {bad.name} is; revert {reverted} by hand")
+
+
+def fit_to_commit(text: str, path: Path, suite: Suite) -> str:
+    """The file for `path`. It extends by name where that is sure to mean the same lane."""
+    file = tomllib.loads(text)
+    parent = Path(file.get("extends", path))
+    found = {s.seen_from(path).names("lane").get(parent.stem) for s in (suite, Suite((BUILT_IN,)))}
+    if found == {parent} and parent.stem != path.stem:
+        return tomli_w.dumps(file | {"extends": parent.stem})
+    return text
 
 
 def _bases(lanes: Lanes, wanted: Settings) -> Iterator[File]:
