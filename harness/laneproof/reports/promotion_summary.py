@@ -32,13 +32,17 @@ _CHOSEN = ("options.", "environment.")
 
 
 def show_plan(out: Console, campaign: Campaign) -> None:
-    ours, theirs = campaign.lanes[CANDIDATE], campaign.lanes[REFERENCE]
-    goal = f"  {ours.name} for {', '.join(campaign.promoted_for)}, against {theirs.name}"
+    named = {
+        key: f"{lane.name} ({lane.mode})" if lane.mode else lane.name
+        for key, lane in campaign.lanes.items()
+    }
+    tasks = ", ".join(campaign.promoted_for)
+    goal = f"  {named[CANDIDATE]} for {tasks}, against {named[REFERENCE]}"
     out.print(line(("PLAN", "bold"), goal))
     names = max(len(step.name) for step in campaign.steps)
-    lanes = max(len(lane.name) for lane in campaign.lanes.values())
+    lanes = max(map(len, named.values()))
     for number, step in enumerate(campaign.steps, 1):
-        label = f"  {number:>2}  {step.name:<{names}}  {campaign.lanes[step.lane].name:<{lanes}}  "
+        label = f"  {number:>2}  {step.name:<{names}}  {named[step.lane]:<{lanes}}  "
         out.print(line(label, (_work(step), "dim")))
     ahead = [step.plan for step in campaign.steps if step.lane == CANDIDATE]
     work = [(campaign.tasks[task], n) for plan in ahead for task, n in plan.repeats_of.items()]

@@ -66,6 +66,13 @@ def test_a_dry_run_starts_and_writes_nothing(workspace, lanes):
     assert (done.status, set(workspace.folder.rglob("*"))) == (0, before)
 
 
+def test_the_plan_tells_two_modes_of_one_lane_apart(workspace, lanes):
+    lanes()
+    modes = ["fast", "--mode", "graph", "--reference", "fast", "--reference-mode", "eager"]
+    done = workspace.laneproof("promote", *modes, "--policy", "policy.toml", "--dry-run")
+    assert done.stdout.startswith("PLAN  fast (graph) for free, against fast (eager)")
+
+
 def test_a_lane_that_will_not_start_is_an_engine_failure(workspace, lanes):
     lanes(start={"raise": "out of memory"})
     done = workspace.laneproof(*PROMOTE, "--json")
