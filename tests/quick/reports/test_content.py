@@ -50,6 +50,13 @@ def test_the_verdict_comes_first_and_the_command_last(tmp_path):
     assert texts(page, ".command") == ["laneproof run --system-prompt 'it'\"'\"'s $HOME'"]
 
 
+@pytest.mark.parametrize(("class_", "shown"), [("behaviour", False), ("engine", True)])
+def test_only_the_engine_can_fail_the_pass_for_log_probabilities(tmp_path, class_, shown):
+    output = Run(failures=[Failure("odd", "it is odd", 3, class_)])
+    page = page_of(store_run(tmp_path / "run", [output], phase="logprobs"))
+    assert ("Rejects" in texts(page, "h2"), bool(page.select(".strip i"))) == (shown, shown)
+
+
 def test_effective_speed_pays_for_rejects_and_raw_speed_does_not(tmp_path):
     page = page_of(store_run(tmp_path / "run", [Run(text="x" * 90), REJECT]))
     assert texts(page, ".speed") == ["45.0 effective, 60.0 raw tok/s"]

@@ -8,7 +8,7 @@ from laneproof.analysis.rows import Row
 from laneproof.printable import plural
 from laneproof.records.result import Metrics
 from laneproof.reports.console import Fact
-from laneproof.reports.content.runs import OpenRun
+from laneproof.reports.content.runs import OpenRun, is_reported
 from laneproof.reports.content.suspects import Suspect
 from laneproof.reports.document import Badge, Bar, Bars, Column, Facts, Mark, Section, Strip
 from laneproof.reports.run_summary import (
@@ -23,8 +23,7 @@ _SOUND: set[Mark] = {"accepted", "unmeasured"}
 
 
 def attempts_in_order(run: OpenRun, suspect: Container[Suspect] = ()) -> list[Strip]:
-    # Asking again for log-probabilities is no part of the work, unless the engine fails at it.
-    rows = [row for row in run.rows if row.phase != "logprobs" or _is_grave(row)]
+    rows = [*filter(is_reported, run.rows)]
     if not rows:
         return []
     each = math.ceil(len(rows) / _MOST_COLUMNS)
@@ -41,10 +40,6 @@ def attempts_in_order(run: OpenRun, suspect: Container[Suspect] = ()) -> list[St
         caption += f"; marked: {'; '.join(listed[:_MOST_LAUNCHES])}"
         caption += "; and more" if listed[_MOST_LAUNCHES:] else ""
     return [Strip(columns, caption)]
-
-
-def _is_grave(row: Row) -> bool:
-    return not row.judged or any(failure.class_ == "engine" for failure in row.failures)
 
 
 def _marks(row: Row, suspect: Container[Suspect]) -> set[Mark]:

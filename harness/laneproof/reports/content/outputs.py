@@ -7,7 +7,7 @@ from itertools import pairwise
 from laneproof.printable import plural
 from laneproof.records.attempt import Attempt, Problem
 from laneproof.reports.content.excerpts import excerpt, some_of
-from laneproof.reports.content.runs import OpenRun
+from laneproof.reports.content.runs import OpenRun, is_reported
 from laneproof.reports.document import Passage, Piece, Section
 
 _MOST_REJECTS, _MOST_DELIVERED, _MOST_FAILURES = 8, 6, 6
@@ -22,9 +22,10 @@ def problem_section(problem: Problem | None) -> Section:
 
 
 def rejects_section(run: OpenRun) -> Section:
+    failed = {n: r for n, r in enumerate(run.rows) if r.outcome != "accepted" and is_reported(r)}
     first: dict[tuple[bool, str, str], int] = {}
-    for place, row in enumerate(run.rows):
-        for failure in row.failures if row.outcome != "accepted" else ():
+    for place, row in failed.items():
+        for failure in row.failures:
             first.setdefault((failure.class_ != "engine", failure.code, row.task), place)
     # Engine failures lead, and every code is shown once before any is shown for a second task.
     turns: Counter[str] = Counter()
@@ -33,11 +34,11 @@ def rejects_section(run: OpenRun) -> Section:
         ranked.append((turns[code], mild, place))
         turns[code] += 1
     places = [*dict.fromkeys(place for *_, place in sorted(ranked))][:_MOST_REJECTS]
-    attempts, failed = run.whole(places), sum(row.outcome != "accepted" for row in run.rows)
+    attempts = run.whole(places)
     return Section(
         "Rejects",
         [_passage(run, attempts[place]) for place in places],
-        f"{some_of(len(places), failed, 'failed attempt')}: the first to show each failure.",
+        f"{some_of(len(places), len(failed), 'failed attempt')}: the first to show each failure.",
     )
 
 

@@ -63,6 +63,12 @@ class OpenRun:
         return f"{attempt.task}, request {attempt.request_number}{self.of_launch(attempt.launch)}"
 
 
+def is_reported(row: Row) -> bool:
+    """The pass for log-probabilities has no grammar, so only the engine can fail at it."""
+    grave = not row.judged or any(failure.class_ == "engine" for failure in row.failures)
+    return row.phase != "logprobs" or grave
+
+
 def _later(attempt: Attempt, by: int) -> Attempt:
     return attempt.model_copy(update={"launch": attempt.launch + by}) if by else attempt
 
