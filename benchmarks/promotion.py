@@ -36,7 +36,7 @@ def cases(gguf: Path) -> dict[str, tuple[str, dict, dict]]:
         ),
         "stable-and-wrong": (
             "small-embedded",
-            embedded | {"patch": "faults:stale_input"},
+            embedded | {"patch": "faults:stale_input", "env": {"FAULT_STEP": "3"}},
             embedded,
         ),
         "bfloat16": ("small-embedded", embedded | {"options": {"dtype": "bfloat16"}}, embedded),
