@@ -35,6 +35,13 @@ class NewerFormatError(DefinitionError):
     code = "newer_format"
 
 
+class InUseError(DefinitionError):
+    """Another laneproof holds the folder."""
+
+    def __init__(self, place: str) -> None:
+        super().__init__(f"{place}: another laneproof is using it")
+
+
 class EngineError(LaneproofError):
     """The engine crashed, hung or would not start. `log` holds the telling lines of its log."""
 

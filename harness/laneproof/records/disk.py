@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from laneproof.definitions.files import shown
-from laneproof.errors import DefinitionError, StoreError
+from laneproof.errors import InUseError, StoreError
 
 
 @contextlib.contextmanager
@@ -28,7 +28,7 @@ def locked(folder: Path, *, wait: bool = False) -> Iterator[None]:
         try:
             fcntl.flock(fd, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
         except BlockingIOError:
-            raise DefinitionError(f"{shown(folder)}: another laneproof is using it") from None
+            raise InUseError(shown(folder)) from None
         yield
         os.fsync(fd)
     finally:

@@ -14,7 +14,7 @@ from typing import Self, TypeVar
 from pydantic import ValidationError
 
 from laneproof.definitions.files import shown
-from laneproof.errors import DefinitionError, NewerFormatError
+from laneproof.errors import DefinitionError, InUseError, NewerFormatError
 from laneproof.records import disk
 from laneproof.records.attempt import Attempt
 from laneproof.records.base import FORMAT_VERSION, Record
@@ -106,7 +106,7 @@ class RunStore(StoredRun):
             fcntl.flock(self._fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             self.close()
-            raise DefinitionError(f"{shown(self.folder)}: another laneproof is using it") from None
+            raise InUseError(shown(self.folder)) from None
 
     @classmethod
     def create(cls, folder: Path, manifest: Manifest) -> Self:

@@ -8,6 +8,7 @@ from laneproof.analysis.gate.auditing import Audit
 from laneproof.analysis.gate.decision import decide, is_unjudgeable
 from laneproof.analysis.gate.dossier import Dossier
 from laneproof.analysis.gate.reference import is_unfit
+from laneproof.campaigns.promotion.abandoned import settle_abandoned, under_way
 from laneproof.campaigns.promotion.plan import CACHES, Prepared
 from laneproof.campaigns.promotion.recording import record_decision, record_override
 from laneproof.definitions.files import shown
@@ -35,13 +36,17 @@ def conduct(
     """`override` is a reason to lift the refusals that stand against the lane."""
     if override is not None and not (isinstance(override, str) and override.strip()):
         raise DefinitionError("an override needs its reason, which the ledger keeps")
-    folder, conductor = prepared.folder, _Conductor(prepared, observer or Observer(), override)
+    folder, observer = prepared.folder, observer or Observer()
     with prepared.ledger.held() as entries:  # better now than in an hour, if it cannot be written
         _refuse_altered(prepared, entries)
+    for news in settle_abandoned(prepared):
+        observer.say(news)
     with disk.locked(folder):
         if not (folder / CAMPAIGN).exists():
             disk.replace(folder / CAMPAIGN, prepared.campaign.model_dump_json(indent=2) + "\n")
-        promotion = record_decision(prepared, interrupted=not conductor.run())
+        with under_way(prepared):
+            has_ended = _Conductor(prepared, observer, override).run()
+            promotion = record_decision(prepared, interrupted=not has_ended)
         disk.replace(folder / PROMOTION, promotion.model_dump_json(indent=2) + "\n")
     if not promotion.next_step:
         shutil.rmtree(folder / CACHES, ignore_errors=True)

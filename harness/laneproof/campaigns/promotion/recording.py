@@ -13,32 +13,50 @@ from laneproof.definitions.task import Task
 from laneproof.hashing import sha256_json
 from laneproof.records.archive import pack
 from laneproof.records.campaign import CANDIDATE, REFERENCE, Campaign, StoredCampaign
-from laneproof.records.ledger import BoundTask, Entry
+from laneproof.records.ledger import BoundTask, Entry, Ledger
 from laneproof.records.promotion import Promotion
 from laneproof.records.result import Note, TaskResult
 
 
 def record_decision(prepared: Prepared, *, interrupted: bool) -> Promotion:
     """It is made while the ledger is held, so that no refusal can slip in before a promotion."""
-    stored, ledger = StoredCampaign(prepared.folder), prepared.ledger
-    dossier = Dossier.of(stored)
+    dossier, ledger = Dossier.of(StoredCampaign(prepared.folder)), prepared.ledger
     with ledger.held() as entries:
         promotion = decide(dossier, entries)
         if interrupted and promotion.next_step:
             promotion = promotion.model_copy(update={"interrupted": True})
-            # If it has written anything, a later campaign should know that this one was given up.
-            if not any(leg.attempts for leg in dossier.ours):
+            if not _has_written(dossier):
                 return promotion
-        archive, evidence = pack(stored.folder, stored.evidence())
-        same = (e for e in entries if (e.evidence, e.kind) == (evidence, promotion.decision))
-        where = {
-            "run_dir": os.path.relpath(stored.folder, ledger.folder),
-            "suite": os.path.relpath(dossier.campaign.roots[0], ledger.folder),
-        }
-        new = Entry(**claims(dossier, promotion), **where, evidence=evidence)
-        entry = next(same, None) or ledger.append(new, entries, archive)
+        entry = _append(ledger, entries, dossier, promotion)
     folder = ledger.read().folders[entry.sha256]
     return promotion.model_copy(update={"ledger_entry": str(folder)})
+
+
+def record_given_up(stored: StoredCampaign, ledger: Ledger) -> Entry | None:
+    """Only what counts against the lane: a promotion waits for whoever resumes the campaign."""
+    dossier = Dossier.of(stored)
+    with ledger.held() as entries:
+        promotion = decide(dossier, entries)
+        is_telling = _has_written(dossier) and not promotion.passed
+        return _append(ledger, entries, dossier, promotion) if is_telling else None
+
+
+def _has_written(dossier: Dossier) -> bool:
+    """If so, a later campaign should know that this one was given up."""
+    return any(leg.attempts for leg in dossier.ours)
+
+
+def _append(ledger: Ledger, entries: list[Entry], dossier: Dossier, promotion: Promotion) -> Entry:
+    """The same decision on the same evidence is recorded once."""
+    stored = StoredCampaign(Path(dossier.folder))
+    archive, evidence = pack(stored.folder, stored.evidence())
+    same = (e for e in entries if (e.evidence, e.kind) == (evidence, promotion.decision))
+    where = {
+        "run_dir": os.path.relpath(stored.folder, ledger.folder),
+        "suite": os.path.relpath(dossier.campaign.roots[0], ledger.folder),
+    }
+    new = Entry(**claims(dossier, promotion), **where, evidence=evidence)
+    return next(same, None) or ledger.append(new, entries, archive)
 
 
 def claims(dossier: Dossier, promotion: Promotion) -> dict[str, Any]:
