@@ -17,10 +17,11 @@ from laneproof.errors import DefinitionError
 from laneproof.processes.log import Log
 from laneproof.records import disk
 from laneproof.records.attempt import Prompt
-from laneproof.records.preflight import Examination
+from laneproof.records.preflight import Examination, Preflight
 from laneproof.records.store import new_run_id
 from laneproof.running.observer import Observer
 from laneproof.running.preflight import Needs, preflight
+from laneproof.worker.wire import Mode, ResolvedMode
 
 
 def examine(request: RunRequest, observer: Observer) -> Examination:
@@ -40,8 +41,20 @@ def examine(request: RunRequest, observer: Observer) -> Examination:
         found = preflight(lane, engine, needs, log.mask)
     refuse_survivors(log)
     return Examination(
-        lane=lane.name, requested_mode=lane.mode, engine=engine.info, preflight=found
+        lane=lane.name,
+        requested_mode=lane.mode,
+        engine=engine.info,
+        preflight=_held_to_its_mode(found, lane.mode, engine.info.mode),
     )
+
+
+def _held_to_its_mode(found: Preflight, asked: Mode | None, ran: ResolvedMode) -> Preflight:
+    """A run goes on, labelled with the mode that ran. But that lane could not be promoted."""
+    if asked is None or ran in (asked, "unknown", "not_applicable"):
+        return found
+    failed = {"status": "failed"}
+    findings = [f.model_copy(update=failed) if f.check == "mode" else f for f in found.findings]
+    return found.model_copy(update={"findings": findings})
 
 
 def _format_it_takes(engine: Engine) -> PromptFormat:

@@ -66,6 +66,19 @@ def test_a_requested_mode_that_cannot_be_learned_is_not_a_pass(bench):
     assert (found.status, found.engine.mode) == ("unknown", "unknown")
 
 
+@pytest.mark.parametrize(
+    ("engine", "mode", "status"),
+    [
+        ("vllm-server", "graph", "failed"),
+        ("vllm-server", "eager", "proven"),
+        ("llama-server", "graph", "proven"),
+    ],
+)
+def test_a_mode_that_is_silently_off_is_not_ready(bench, engine, mode, status):
+    found = bench.attach(engine, {"mode": mode}).doctor()
+    assert (found.status, findings(found)["mode"].status) == (status, status)
+
+
 def test_a_server_without_chat_is_examined_on_raw_prompts(bench):
     assert bench.attach(lacks=["/v1/chat/completions"], **ILLITERATE).doctor().passed
 
