@@ -1,7 +1,7 @@
 """A verdict on fidelity: the decision first, then the tokens that it rests on."""
 
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from rich.console import Console
@@ -42,8 +42,12 @@ def show_fidelity(out: Console, found: Fidelity) -> None:
 
 
 def describe_pair(found: Fidelity) -> str:
-    against = f" against {found.reference.runtime.lane}" if found.reference else ""
-    return found.candidate.runtime.lane + against
+    ours, theirs = found.candidate.runtime, found.reference.runtime if found.reference else None
+    if theirs is None:
+        return ours.lane
+    if ours.lane == theirs.lane and ours.resolved_mode != theirs.resolved_mode:
+        return f"{ours.lane} ({ours.resolved_mode}) against {theirs.lane} ({theirs.resolved_mode})"
+    return f"{ours.lane} against {theirs.lane}"
 
 
 def reasons_for(found: Fidelity) -> list[str]:
@@ -87,10 +91,18 @@ def token_facts(label: str, token: TokenInContext) -> Iterator[Fact]:
         yield "", f"  the reference wrote {quote(token.expected)}, but has nothing against this"
 
 
+def _repeats_an_option(name: str, pairs: Mapping[str, object]) -> bool:
+    """Whether it is only the engine's echo of what a lane asked for."""
+    option = f"options.{name.removeprefix('settings.')}"
+    return name.startswith("settings.") and pairs.get(option) == pairs[name]
+
+
 def _side_by_side(found: Fidelity) -> Iterator[Fact]:
+    pairs = found.settings_differences
     differing = [
         f"{name} {_value(ours)} vs {_value(theirs)}"
-        for name, (ours, theirs) in found.settings_differences.items()
+        for name, (ours, theirs) in pairs.items()
+        if not _repeats_an_option(name, pairs)
     ]
     if differing:
         more = len(differing) - _MOST_SETTINGS

@@ -2,6 +2,7 @@
 
 from rich.console import Console
 from rich.table import Table
+from rich.text import Text
 
 from laneproof.analysis.side_by_side import Side, SideBySide
 from laneproof.analysis.statistics import CONFIDENCE
@@ -18,7 +19,10 @@ def show_side_by_side(out: Console, result: SideBySide) -> None:
         old, new = map(_cells, sides)
         for label in old:
             table.add_row(line((label, "dim")), line(old[label]), line(new[label]))
-        out.print(table)
+        for row in out.render_lines(table, pad=False):
+            text = Text.assemble(*((piece.text, piece.style or "") for piece in row))
+            text.rstrip()
+            out.print(text)
     for note in result.notes:
         out.print(line(("note  ", "yellow"), note))
 

@@ -177,6 +177,7 @@ def test_two_runs_stand_side_by_side(runs):
     backwards = grammar("runs", *reversed(folders))
     assert backwards.status == 1
     assert "29.2% to 100.0%" in backwards.stdout
+    assert " \n" not in backwards.stdout
 
 
 def test_every_shipped_grammar_meets_its_examples():

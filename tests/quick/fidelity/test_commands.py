@@ -39,6 +39,29 @@ def test_compare_adds_probes_and_passes_a_lane_with_the_same_tokens(workspace, l
     assert done.json["coverage"]["tokens_with_logprobs"] == 41 * (1 + 8 + 1)
 
 
+def test_two_modes_of_one_lane_are_told_apart(workspace, lanes):
+    lanes()
+    modes = ["--mode", "graph", "--reference-mode", "eager"]
+    done = workspace.laneproof("compare", "fast", "fast", *modes, *ONE_TASK)
+    assert "fast (graph) against fast (eager)" in done.stdout
+
+
+def test_an_option_that_the_engine_echoes_is_named_once(workspace, lanes):
+    lanes()
+    for lane, length in (("fast", 2048), ("plain", 1024)):
+        workspace.write(
+            f"lanes/{length}.toml", f'extends = "{lane}"\noptions.max_model_len = {length}'
+        )
+
+    done = workspace.laneproof("compare", "2048", "1024", *ONE_TASK)
+
+    assert (
+        "settings.max_model_len"
+        in workspace.read_json("both/fidelity.json")["settings_differences"]
+    )
+    assert done.stdout.count("max_model_len 2048 vs 1024") == 1
+
+
 def test_the_probes_suit_a_small_context_and_a_model_without_a_template(workspace, lanes):
     lanes({"generation_prompt": "."}, {"generation_prompt": "."})
     workspace.write("tasks/free.toml", 'prompt = "Report."\nmax_tokens = 60\nprompt_format = "raw"')

@@ -38,9 +38,11 @@ def promotion_report(folder: Path, ledger: Path | None = None) -> Report:
         verdict, reasons = Badge(word, "bad" if word == "withdrawn" else "unsure"), [reason]
     notes = [note.message for note in promotion.notes if note.message != NOT_CLEARED]
     lane = promotion.lane + with_changes(promotion.lane_changes)
+    reference = campaign.lanes[REFERENCE]
+    mode = f" ({reference.mode})" if reference.mode and reference.name == promotion.lane else ""
     return Report(
         kind="promotion",
-        subject=f"{lane} against {promotion.reference}",
+        subject=f"{lane} against {reference.name}{mode}",
         verdict=verdict,
         reasons=reasons,
         caveat=NOT_CLEARED if campaign.policy.narrow else None,
