@@ -1,0 +1,104 @@
+"""Every name that a program can be written against, by the place at which it is found.
+
+Before a release, add today's to the record:  .venv/bin/python tests/support/surface.py
+"""
+
+import inspect
+from collections import defaultdict
+from pathlib import Path
+
+import click
+
+import laneproof
+from laneproof import api
+from laneproof.analysis.side_by_side import SideBySide
+from laneproof.cli.main import cli
+from laneproof.definitions.base import Definition
+from laneproof.grammar.diff.patch import DiffResult
+from laneproof.grammar.examples import ExamplesResult
+from laneproof.grammar.lint.findings import LintResult
+from laneproof.records.attempt import Attempt
+from laneproof.records.bisection import Bisection
+from laneproof.records.campaign import Outline
+from laneproof.records.preflight import Examination
+from laneproof.records.status import Status
+from laneproof.records.sweep import Sweep
+from laneproof.reports.json_schemas import MODELS
+from laneproof.running.catalogue import Entry
+from laneproof.running.check import CheckResult
+from laneproof.running.recheck import Recheck
+
+RECORD = Path(__file__).parents[1] / "formats/surface.txt"
+DOCUMENTS = MODELS | {
+    "attempt": Attempt,
+    "bisect": Bisection,
+    "check": CheckResult,
+    "doctor": Examination,
+    "grammar-diff": DiffResult,
+    "grammar-lint": LintResult,
+    "grammar-runs": SideBySide,
+    "grammar-test": ExamplesResult,
+    "list": Entry,
+    "promotion-plan": Outline,
+    "recheck": Recheck,
+    "status": Status,
+    "sweep-result": Sweep,
+}
+
+
+def today():
+    """Pairs of a place and a name."""
+    yield from flags(cli, "laneproof")
+    for module in (laneproof, api):
+        for name in module.__all__:
+            yield module.__name__, name
+            yield from members(getattr(module, name), f"{module.__name__}.{name}")
+    for name, model in DOCUMENTS.items():
+        mode = "validation" if issubclass(model, Definition) else "serialization"
+        schema = model.model_json_schema(mode=mode)
+        yield from keys(schema, f"keys of {name}", schema.get("$defs", {}))
+
+
+def flags(command, place):
+    for option in (each for each in command.params if isinstance(each, click.Option)):
+        yield from ((place, flag) for flag in (*option.opts, *option.secondary_opts))
+    for name, below in getattr(command, "commands", {}).items():
+        yield place, name
+        yield from flags(below, f"{place} {name}")
+
+
+def members(value, place):
+    if inspect.isfunction(value):
+        for index, parameter in enumerate(inspect.signature(value).parameters.values()):
+            position = "" if parameter.kind is parameter.KEYWORD_ONLY else f"@{index}"
+            yield place, parameter.name + position
+    elif inspect.isclass(value) and not hasattr(value, "model_fields"):  # a model has its keys
+        own = {**dict.fromkeys(inspect.get_annotations(value)), **vars(value)}
+        for name in (name for name in own if not name.startswith("_")):
+            yield place, name
+            yield from members(own[name], f"{place}.{name}") if callable(own[name]) else ()
+
+
+def keys(schema, place, named):
+    if not isinstance(schema, dict):
+        return
+    if name := schema.get("$ref", "").rpartition("/")[2]:
+        yield from keys(named.get(name), place, named | {name: None})
+    for key, value in schema.get("properties", {}).items():
+        yield place, key
+        yield from keys(value, f"{place}.{key}", named)
+    inside = [schema.get("items"), schema.get("additionalProperties")]
+    for each in inside + schema.get("anyOf", []) + schema.get("prefixItems", []):
+        yield from keys(each, place, named)
+
+
+def released():
+    lines = (line.split(": ") for line in RECORD.read_text().splitlines())
+    return {(place, name) for place, names in lines for name in names.split()}
+
+
+if __name__ == "__main__":
+    names = defaultdict(list)
+    for place, name in sorted({*released(), *today()}):
+        names[place].append(name)
+    RECORD.write_text("".join(f"{place}: {' '.join(own)}\n" for place, own in names.items()))
