@@ -41,10 +41,12 @@ class ProgressDisplay(Observer):
             self._bar.stop()
 
     def say(self, message: str) -> None:
+        self._last_plain = time.monotonic()
         self._console.print(line((message, "dim")))
 
     def doing(self, activity: str) -> None:
         self._bar.update(self._job, description=visible(activity))
+        self._break_silence(activity)
 
     def attempt(self, attempt: Attempt) -> None:
         if attempt.request_number == 1:  # a new launch, perhaps of another lane
@@ -60,10 +62,10 @@ class ProgressDisplay(Observer):
         if self._tokens and self._busy_s:
             tally += f", {self._tokens / self._busy_s:.1f} tok/s"
         self._bar.update(self._job, completed=settled, total=total, tally=tally)
-        if (
-            self._bar.disable
-            and settled
-            and time.monotonic() > self._last_plain + _PLAIN_INTERVAL_S
-        ):
-            self._last_plain = time.monotonic()
-            self.say(tally)
+        if settled:
+            self._break_silence(tally)
+
+    def _break_silence(self, message: str) -> None:
+        """A log has no bar, and a job that prints nothing for minutes looks hung."""
+        if self._bar.disable and time.monotonic() > self._last_plain + _PLAIN_INTERVAL_S:
+            self.say(message)
