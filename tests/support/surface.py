@@ -13,7 +13,6 @@ import laneproof
 from laneproof import api
 from laneproof.analysis.side_by_side import SideBySide
 from laneproof.cli.main import cli
-from laneproof.definitions.base import Definition
 from laneproof.grammar.diff.patch import DiffResult
 from laneproof.grammar.examples import ExamplesResult
 from laneproof.grammar.lint.findings import LintResult
@@ -23,7 +22,7 @@ from laneproof.records.campaign import Outline
 from laneproof.records.preflight import Examination
 from laneproof.records.status import Status
 from laneproof.records.sweep import Sweep
-from laneproof.reports.json_schemas import MODELS
+from laneproof.reports.json_schemas import MODELS, schema_of
 from laneproof.running.catalogue import Entry
 from laneproof.running.check import CheckResult
 from laneproof.running.recheck import Recheck
@@ -54,8 +53,7 @@ def today():
             yield module.__name__, name
             yield from members(getattr(module, name), f"{module.__name__}.{name}")
     for name, model in DOCUMENTS.items():
-        mode = "validation" if issubclass(model, Definition) else "serialization"
-        schema = model.model_json_schema(mode=mode)
+        schema = schema_of(model)
         yield from keys(schema, f"keys of {name}", schema.get("$defs", {}))
 
 

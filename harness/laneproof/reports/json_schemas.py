@@ -26,15 +26,17 @@ MODELS: dict[str, type[BaseModel]] = {
 }
 
 
-def schema_text(name: str) -> str:
-    model = MODELS[name]
+def schema_of(model: type[BaseModel]) -> JsonSchemaValue:
     is_written = issubclass(model, Definition)
-    schema = model.model_json_schema(
+    return model.model_json_schema(
         mode="validation" if is_written else "serialization",
         schema_generator=_ForPeople if is_written else _ForPrograms,
     )
+
+
+def schema_text(name: str) -> str:
     heading = {"$schema": _ForPeople.schema_dialect, "title": f"laneproof {name}"}
-    return json.dumps(heading | schema | heading, indent=1) + "\n"
+    return json.dumps(heading | schema_of(MODELS[name]) | heading, indent=1) + "\n"
 
 
 class _ForPeople(GenerateJsonSchema):
