@@ -14,14 +14,14 @@ import time
 from collections.abc import Callable
 from itertools import count
 
-from laneproof.checks.judge import Judge
-from laneproof.checks.judge_process import JudgeProcess
+from laneproof.checks.checker import Checker
+from laneproof.checks.checker_process import CheckerProcess
 from laneproof.definitions.suite import BUILT_IN, Suite
 from laneproof.definitions.task import Task
 from laneproof.definitions.task_file import load_task
 from laneproof.records.attempt import Sample
 from laneproof.records.validation import Validation
-from laneproof.running.questions import prompt_of
+from laneproof.runner.prompts import prompt_of
 
 SIZES = (4096, 40_960)
 AIM_MS = 5
@@ -109,8 +109,8 @@ def main() -> int:
     task = load_task(Suite((BUILT_IN,)), "benchmark_dashboard")
     print(f"{task.name}, median of {pages} pages (the aim is {AIM_MS} ms at 4 KB)")
     growths = []
-    with JudgeProcess([task]) as child:
-        for name, judge in [("checks alone", Judge(task).judge), ("as in a run", child.judge)]:
+    with CheckerProcess([task]) as child:
+        for name, judge in [("checks alone", Checker(task).judge), ("as in a run", child.judge)]:
             small, large = medians_ms(judge, task, pages)
             growths.append(large / small)
             print(f"{name:13} 4 KB {small:5.1f} ms   40 KB {large:5.1f} ms   x{large / small:.1f}")

@@ -14,13 +14,13 @@ import torch
 from trained_minimax import prompt_text, train
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from laneproof.campaigns.compare import compare
 from laneproof.definitions.request import RunRequest
 from laneproof.definitions.suite import Suite
 from laneproof.definitions.task_file import load_task
+from laneproof.fidelity.compare import compare
 from laneproof.reports.console import console
 from laneproof.reports.fidelity_summary import show_fidelity
-from laneproof.running.run import run
+from laneproof.runner.run import run
 
 SKELETON = load_task(Suite.at(), "skeleton_status_html")
 PAGE = "All systems operational." + SKELETON.grammar.text[SKELETON.grammar.text.index("</p>") :]

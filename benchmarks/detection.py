@@ -15,15 +15,15 @@ from pathlib import Path
 
 from detection_lanes import ROOT, SMALL_MODEL, candidates, references
 
-from laneproof.analysis.fidelity.side_by_side import first_parting
 from laneproof.definitions.request import resolve
-from laneproof.definitions.strictness import Strictness
+from laneproof.fidelity.audit import evidence_of, judge_stored
+from laneproof.fidelity.pairing import first_parting
+from laneproof.fidelity.records import Strictness
 from laneproof.records.store import StoredRun
-from laneproof.running.audit import evidence_of, judge_stored
-from laneproof.running.observer import Observer
-from laneproof.running.run import run_prepared
-from laneproof.running.scoring import Scorer
-from laneproof.running.setup import Setup
+from laneproof.runner.observer import Observer
+from laneproof.runner.run import run_prepared
+from laneproof.runner.scoring import Scorer
+from laneproof.runner.setup import Setup
 
 
 def write_ggufs(folder):

@@ -15,8 +15,8 @@ from pathlib import Path
 
 from laneproof.definitions.request import RunRequest, resolve
 from laneproof.engines.environment import lane_environment
-from laneproof.running.observer import Observer
-from laneproof.running.run import run
+from laneproof.runner.observer import Observer
+from laneproof.runner.run import run
 
 SETTLE_S = 2  # an idle engine spins for a moment before it sleeps
 

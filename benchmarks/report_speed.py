@@ -26,8 +26,8 @@ from laneproof.records.attempt import Attempt, Prompt
 from laneproof.records.manifest import Launch
 from laneproof.records.store import ATTEMPTS, MANIFEST
 from laneproof.records.validation import Failure, Validation
-from laneproof.running.identity import hardware
-from laneproof.running.setup import Setup
+from laneproof.runner.launch import hardware
+from laneproof.runner.setup import Setup
 
 MOST_SECONDS, MOST_MEMORY_MB, MOST_PAGE_MB, MOST_GROWTH = 15, 500, 5, 11
 PROMPT_TOKENS, OUTPUT_TOKENS, VOCABULARY = 190, 110, 200_000

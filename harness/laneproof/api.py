@@ -8,19 +8,17 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
-from laneproof.campaigns import compare as comparing
-from laneproof.campaigns.promotion.conduct import conduct
-from laneproof.campaigns.promotion.plan import prepare
-from laneproof.campaigns.promotion.request import PromotionRequest
 from laneproof.definitions.base import parse
-from laneproof.definitions.policy import Policy
 from laneproof.definitions.request import RunRequest
-from laneproof.definitions.strictness import Strictness
-from laneproof.records.fidelity import Fidelity
-from laneproof.records.promotion import Promotion
+from laneproof.fidelity import compare as comparing
+from laneproof.fidelity.records import Fidelity, Strictness
+from laneproof.promotion.driver import run_promotion
+from laneproof.promotion.plan import PromotionRequest, prepare
+from laneproof.promotion.policy import Policy
+from laneproof.promotion.records import Promotion
 from laneproof.records.result import Result
-from laneproof.running import run as running
-from laneproof.running.observer import Observer
+from laneproof.runner import run as running
+from laneproof.runner.observer import Observer
 
 __all__ = ["Comparison", "Observer", "PromotionResult", "RunResult", "compare", "promote", "run"]
 
@@ -136,7 +134,9 @@ def promote(
     if isinstance(policy, Mapping):
         more["policy"] = parse(Policy, more["policy"], "policy")
     request = parse(PromotionRequest, {"candidate": ours, "reference": theirs, **more}, _PLACE)
-    return _returned(PromotionResult, conduct(prepare(request, _path(run_dir)), observer, override))
+    return _returned(
+        PromotionResult, run_promotion(prepare(request, _path(run_dir)), observer, override)
+    )
 
 
 def _request(lane: Name, changes: Table | None, suite: Name | None, **rest: object) -> RunRequest:

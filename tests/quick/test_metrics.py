@@ -2,10 +2,10 @@
 
 import pytest
 
-from laneproof.analysis.metrics import metrics
-from laneproof.analysis.rows import Row
-from laneproof.analysis.stability import stability
-from laneproof.analysis.statistics import pass_rate_lower_bound
+from laneproof.metrics.rates import metrics
+from laneproof.metrics.rows import Row
+from laneproof.metrics.statistics import pass_rate_lower_bound
+from laneproof.metrics.summary import stability
 
 
 def spread(total, count):

@@ -9,15 +9,15 @@ import shutil
 import pytest
 
 from laneproof import LaneproofError
-from laneproof.analysis.summary import summarise
-from laneproof.campaigns.promotion.status import status
 from laneproof.definitions.suite import BUILT_IN
+from laneproof.metrics.summary import summarise
+from laneproof.offline.recheck import recheck
+from laneproof.promotion.ledger import Ledger
+from laneproof.promotion.status import status
 from laneproof.records.base import FORMAT_VERSION
-from laneproof.records.ledger import Ledger
 from laneproof.records.store import StoredRun
 from laneproof.reports.content.folders import report_of
 from laneproof.reports.saving import rendered
-from laneproof.running.recheck import recheck
 
 
 @pytest.fixture(params=range(1, FORMAT_VERSION + 1), ids="v{}".format)

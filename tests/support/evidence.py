@@ -2,17 +2,17 @@
 
 from dataclasses import dataclass, field
 
-from laneproof.analysis.fidelity.assessment import assess
-from laneproof.analysis.fidelity.evidence import Evidence
 from laneproof.definitions.grammar import Grammar
 from laneproof.definitions.lane import Lane
 from laneproof.definitions.plan import Plan
 from laneproof.definitions.request import Definitions
-from laneproof.definitions.strictness import Strictness
 from laneproof.definitions.task import Sampling, Task
+from laneproof.fidelity.assessment import assess
+from laneproof.fidelity.evidence import Evidence
+from laneproof.fidelity.records import Strictness
 from laneproof.records.attempt import Attempt, GrammarUse, Prompt
 from laneproof.records.manifest import Hardware, Launch, Manifest
-from laneproof.records.scores import Rival, Scored, ScoredToken, output_key
+from laneproof.records.scores import Scored, ScoredToken, TopLogprob, output_key
 from laneproof.records.validation import Validation
 from laneproof.worker.wire import Capabilities, EngineInfo
 
@@ -68,7 +68,7 @@ class Run:
 
     def scores(self):
         def token(index, char):
-            ahead = [Rival(id=ord(self.rival[0]), text=self.rival, logprob=BEST)]
+            ahead = [TopLogprob(id=ord(self.rival[0]), text=self.rival, logprob=BEST)]
             return ScoredToken(
                 text=char, logprob=self.logprob(index), rivals=ahead * (index in self.margins)
             )

@@ -11,7 +11,7 @@ import re
 from collections import defaultdict
 
 import laneproof
-from laneproof.checks.judge import Judge
+from laneproof.checks.checker import Checker
 from laneproof.engines.protocol import Rendered
 from laneproof.errors import EngineError, TransientError
 from laneproof.worker.wire import Capabilities, Completion, EngineInfo, TokenScore
@@ -135,7 +135,7 @@ class PlayedEngine:
             for got, best in zip(token_ids, expected, strict=False)
         ]
 
-    def spell(self, token_ids):
+    def decode_tokens(self, token_ids):
         return ["</s>" if token == EOS else chr(token) for token in token_ids]
 
     def close(self):
@@ -143,11 +143,11 @@ class PlayedEngine:
             raise KeyboardInterrupt
 
 
-class OwnJudge:
+class InProcessChecker:
     """`JudgeProcess` without the process."""
 
     def __init__(self, tasks, model=None):
-        self.judges = {task.name: Judge(task, model) for task in tasks}
+        self.judges = {task.name: Checker(task, model) for task in tasks}
 
     def learn_special_tokens(self, tokens):
         pass
@@ -175,11 +175,11 @@ class Stage:
         for name in ("LANEPROOF_SUITE", "LANEPROOF_LEDGER"):
             monkeypatch.delenv(name, raising=False)
         monkeypatch.setattr("os.fsync", lambda _: None)
-        monkeypatch.setattr("laneproof.running.setup.JudgeProcess", OwnJudge)
-        monkeypatch.setattr("laneproof.campaigns.promotion.verify.JudgeProcess", OwnJudge)
-        monkeypatch.setattr("laneproof.campaigns.sweep.launches.JudgeProcess", OwnJudge)
+        monkeypatch.setattr("laneproof.runner.setup.CheckerProcess", InProcessChecker)
+        monkeypatch.setattr("laneproof.promotion.verify.CheckerProcess", InProcessChecker)
+        monkeypatch.setattr("laneproof.sweep.driver.CheckerProcess", InProcessChecker)
         monkeypatch.setattr(
-            "laneproof.running.launches.launch_engine", lambda lane, *_: PlayedEngine(lane, self)
+            "laneproof.runner.launch.launch_engine", lambda lane, *_: PlayedEngine(lane, self)
         )
         workspace.write("tasks/status.toml", TASK)
         workspace.write("grammars/status.regex", r"[A-Z][a-z ]{2,30}\.")

@@ -3,13 +3,13 @@
 import json
 from pathlib import Path
 
-from laneproof.campaigns.sweep.campaign import PreparedSweep
 from laneproof.definitions.plan import Plan
 from laneproof.definitions.request import RunRequest
-from laneproof.definitions.strictness import Strictness
+from laneproof.fidelity.audit import judge_stored, saved
+from laneproof.fidelity.records import Strictness
 from laneproof.records.store import StoredRun
 from laneproof.records.validation import Failure
-from laneproof.running.audit import judge_stored, saved
+from laneproof.sweep.driver import PreparedSweep
 from support.evidence import Run
 
 UNSEEN = "\0\x1b\x07\x9b\r\u202e\u200b\u2028\u3164\ufe0f\uffff"

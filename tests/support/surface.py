@@ -11,21 +11,21 @@ import click
 
 import laneproof
 from laneproof import api
-from laneproof.analysis.side_by_side import SideBySide
+from laneproof.bisect.records import Bisection
 from laneproof.cli.main import cli
 from laneproof.grammar.diff.patch import DiffResult
 from laneproof.grammar.examples import ExamplesResult
 from laneproof.grammar.lint.findings import LintResult
+from laneproof.offline.catalogue import Entry
+from laneproof.offline.check import CheckResult
+from laneproof.offline.recheck import Recheck
+from laneproof.offline.side_by_side import SideBySide
+from laneproof.promotion.records import Outline
+from laneproof.promotion.status import Status
 from laneproof.records.attempt import Attempt
-from laneproof.records.bisection import Bisection
-from laneproof.records.campaign import Outline
 from laneproof.records.preflight import Examination
-from laneproof.records.status import Status
-from laneproof.records.sweep import Sweep
 from laneproof.reports.json_schemas import MODELS, schema_of
-from laneproof.running.catalogue import Entry
-from laneproof.running.check import CheckResult
-from laneproof.running.recheck import Recheck
+from laneproof.sweep.records import Sweep
 
 RECORD = Path(__file__).parents[1] / "formats/surface.txt"
 DOCUMENTS = MODELS | {

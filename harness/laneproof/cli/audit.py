@@ -30,8 +30,8 @@ def audit(run: Path, run_dir: Path | None, as_json: bool, **flags: Any) -> Exit:
 
     Flags of a lane apply to the reference.
     """
+    from laneproof.fidelity import audit as auditing
     from laneproof.reports.progress import ProgressDisplay
-    from laneproof.running import audit as auditing
 
     strictness = take_strictness(flags)
     reference, command = request_from(**flags), ["laneproof", *sys.argv[1:]]

@@ -15,7 +15,7 @@ from laneproof.cli.lane_options import LANE_OPTIONS, request_from
 from laneproof.cli.options import COUNT
 
 if TYPE_CHECKING:
-    from laneproof.records.bisection import Bisection
+    from laneproof.bisect.records import Bisection
 
 _EXAMPLES = """\b
 Examples:
@@ -59,8 +59,8 @@ def bisect(
 
     GOOD is the reference. A lane's flags apply to both.
     """
-    from laneproof.campaigns.bisect import campaign
-    from laneproof.campaigns.bisect.lanes import BisectRequest
+    from laneproof.bisect import driver
+    from laneproof.bisect.lanes import BisectRequest
     from laneproof.reports.progress import ProgressDisplay
 
     strictness, command = take_strictness(flags), ["laneproof", *sys.argv[1:]]
@@ -76,15 +76,15 @@ def bisect(
                 "--resume goes on in its own folder; drop --run-dir or --dry-run"
             )
         with ProgressDisplay() as progress:
-            found = campaign.resume(resume, given, run, progress, command)
+            found = driver.resume(resume, given, run, progress, command)
         return _conclude(found, as_json)
     if not bad:
         raise click.UsageError("name two lanes, GOOD and BAD, or a folder with --resume")
     request = BisectRequest(run=run, **given)
     if dry_run:
-        return _conclude(campaign.plan(request), as_json)
+        return _conclude(driver.plan(request), as_json)
     with ProgressDisplay() as progress:
-        found = campaign.bisect(request, run_dir, progress, command)
+        found = driver.bisect(request, run_dir, progress, command)
     return _conclude(found, as_json)
 
 

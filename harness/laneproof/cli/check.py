@@ -51,9 +51,9 @@ def check(files: tuple[str, ...], as_json: bool, **flags: Any) -> Exit:
     if files.count("-") > 1:
         raise click.UsageError("standard input can be read only once")
 
+    from laneproof.offline import check as checking
     from laneproof.reports.check_summary import show_check
     from laneproof.reports.console import console, show_problem
-    from laneproof.running import check as checking
 
     result = checking.check(files, checking.CheckRequest(**options.nested(flags)))
     if as_json:

@@ -80,7 +80,7 @@ def compare(
 
     --mode, --patch and --cache-root apply to the candidate, and a lane's other flags to both.
     """
-    from laneproof.campaigns import compare as campaign
+    from laneproof.fidelity import compare as campaign
     from laneproof.reports.progress import ProgressDisplay
 
     strictness, command = take_strictness(flags), ["laneproof", *sys.argv[1:]]

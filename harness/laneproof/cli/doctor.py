@@ -24,7 +24,7 @@ def doctor(as_json: bool, **flags: Any) -> Exit:
     from laneproof.reports.console import console
     from laneproof.reports.examination import show_examination
     from laneproof.reports.progress import ProgressDisplay
-    from laneproof.running.doctor import examine
+    from laneproof.runner.doctor import examine
 
     request = request_from(**flags)
     with ProgressDisplay() as progress:

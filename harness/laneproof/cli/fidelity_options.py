@@ -10,8 +10,7 @@ from laneproof.cli.announcing import announce
 from laneproof.cli.exits import FOR_ERRORS, Exit
 
 if TYPE_CHECKING:
-    from laneproof.definitions.strictness import Strictness
-    from laneproof.records.fidelity import Fidelity
+    from laneproof.fidelity.records import Fidelity, Strictness
 
 STRICTNESS_OPTIONS = options.together(
     click.option("--exact", is_flag=True, help="Pass only identical tokens."),
@@ -39,7 +38,7 @@ def take_strictness(flags: dict[str, object]) -> "Strictness":
     """Removes its own from `flags`."""
     from laneproof.definitions.base import parse
     from laneproof.definitions.lane_file import FLAGS
-    from laneproof.definitions.strictness import Strictness
+    from laneproof.fidelity.records import Strictness
 
     given = options.nested({name: flags.pop(name) for name in Strictness.model_fields})
     pairs = (options.pair("--limit", text) for text in given.get("limits", ()))

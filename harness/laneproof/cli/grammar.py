@@ -88,9 +88,9 @@ def lint(
     if python and not backends:
         raise click.UsageError("--python says where the back ends are; name one with --backend")
 
+    from laneproof.grammar.commands import LintFlags, lint_named
     from laneproof.grammar.lint.findings import Backends
     from laneproof.reports.grammar_summary import show_lint
-    from laneproof.running.grammar_commands import LintFlags, lint_named
 
     tried = Backends(backends, python, backend_deadline) if backends else None
     result = lint_named(file, LintFlags(**flags), tried)
@@ -115,8 +115,8 @@ def diff(old: str, new: str, runs: tuple[Path, ...], as_json: bool, **flags: Any
 
     Exits 1 on a new finding or a good output lost, and 3 if the answer is unknown.
     """
+    from laneproof.grammar.commands import LintFlags, diff_named
     from laneproof.reports.grammar_summary import show_diff
-    from laneproof.running.grammar_commands import LintFlags, diff_named
 
     result = diff_named(old, new, LintFlags(**flags), runs)
     return _conclude(result, result.status, show_diff, as_json)
@@ -127,8 +127,8 @@ def diff(old: str, new: str, runs: tuple[Path, ...], as_json: bool, **flags: Any
 @options.together(options.suite, options.as_json)
 def test(files: tuple[str, ...], suite: str | None, as_json: bool) -> Exit:
     """Try each grammar FILE on the accept and reject lists in its NAME.examples.toml."""
+    from laneproof.grammar.commands import try_named
     from laneproof.reports.grammar_summary import show_examples
-    from laneproof.running.grammar_commands import try_named
 
     result = try_named(files, suite)
     return _conclude(result, "passed" if result.passed else "failed", show_examples, as_json)
@@ -140,7 +140,7 @@ def test(files: tuple[str, ...], suite: str | None, as_json: bool) -> Exit:
 @options.as_json
 def runs(old: Path, new: Path, as_json: bool) -> Exit:
     """Show pass rates, seconds an output and hashes of two runs. Exits as NEW_RUN did."""
-    from laneproof.analysis.side_by_side import side_by_side
+    from laneproof.offline.side_by_side import side_by_side
     from laneproof.reports.side_by_side import show_side_by_side
 
     result = side_by_side(old, new)

@@ -19,10 +19,10 @@ Examples:
 @options.as_json
 def init(folder: str, as_json: bool) -> Exit:
     """Write a small working suite in DIR, or here. No file is ever overwritten."""
+    from laneproof.definitions import init as starting
     from laneproof.definitions.files import beside
     from laneproof.reports.console import console
     from laneproof.reports.next_steps import next_commands, show_next_steps
-    from laneproof.running import init as starting
 
     root = beside(Path.cwd(), folder)
     starting.init(root)

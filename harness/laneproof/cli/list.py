@@ -29,9 +29,9 @@ def list_(kind: str | None, tags: tuple[str, ...], suite: str | None, as_json: b
         raise click.UsageError("only tasks have tags")
 
     from laneproof.definitions.suite import Suite
+    from laneproof.offline.catalogue import catalogue
     from laneproof.reports.catalogue import show_catalogue
     from laneproof.reports.console import console
-    from laneproof.running.catalogue import catalogue
 
     found = catalogue(Suite.at(suite), [kind or "tasks"] if kind or tags else _KINDS, tags)
     if as_json:

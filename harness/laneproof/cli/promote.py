@@ -13,7 +13,7 @@ from laneproof.cli.lane_options import LANE_OPTIONS, REFERENCE_MODE, reference_r
 from laneproof.cli.options import setting
 
 if TYPE_CHECKING:
-    from laneproof.records.promotion import Promotion
+    from laneproof.promotion.records import Promotion
 
 _EXAMPLES = """\b
 Examples:
@@ -54,9 +54,8 @@ def promote(
 
     --mode, --patch and --cache-root apply to LANE, and a lane's other flags to the reference too.
     """
-    from laneproof.campaigns.promotion.conduct import conduct
-    from laneproof.campaigns.promotion.plan import prepare, prepare_again
-    from laneproof.campaigns.promotion.request import PromotionRequest
+    from laneproof.promotion.driver import run_promotion
+    from laneproof.promotion.plan import PromotionRequest, prepare, prepare_again
     from laneproof.reports.console import console
     from laneproof.reports.progress import ProgressDisplay
     from laneproof.reports.promotion_summary import show_plan
@@ -78,7 +77,7 @@ def promote(
     if dry_run:
         return Exit.PASSED
     with ProgressDisplay() as progress:
-        promotion = conduct(prepared, progress, override)
+        promotion = run_promotion(prepared, progress, override)
     return _conclude(promotion, as_json)
 
 

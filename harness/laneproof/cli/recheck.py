@@ -31,9 +31,9 @@ def recheck(run_dir: str, tasks: tuple[str, ...], suite: str | None, as_json: bo
 
     The run's files stay as they are. Each recheck is kept under RUN/rechecks.
     """
+    from laneproof.offline import recheck as rechecking
     from laneproof.reports.progress import ProgressDisplay
     from laneproof.reports.recheck_summary import show_recheck
-    from laneproof.running import recheck as rechecking
 
     with ProgressDisplay() as progress:
         result = rechecking.recheck(Path(run_dir), suite, tasks, progress)

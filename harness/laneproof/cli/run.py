@@ -146,7 +146,7 @@ def run(run_dir: str | None, resume: str | None, as_json: bool, **flags: Any) ->
     Flags override the lane's file and the tasks' files.
     """
     from laneproof.reports.progress import ProgressDisplay
-    from laneproof.running import run as running
+    from laneproof.runner import run as running
 
     if resume and run_dir and Path(resume).resolve() != Path(run_dir).resolve():
         raise click.UsageError("a resumed run stays in its own folder; drop --run-dir")

@@ -21,7 +21,7 @@ Examples:
 @options.together(options.ledger, options.suite, options.as_json)
 def status(verify: bool, ledger: str | None, suite: str | None, as_json: bool) -> Exit:
     """Show the promoted lane for each model and task, and the ledger's history."""
-    from laneproof.campaigns.promotion.status import status as read_status
+    from laneproof.promotion.status import status as read_status
     from laneproof.reports.console import console
     from laneproof.reports.progress import ProgressDisplay
     from laneproof.reports.status_summary import show_status

@@ -12,7 +12,7 @@ from laneproof.cli.exits import FOR_ERRORS, Exit
 from laneproof.cli.lane_options import LANE_OPTIONS, request_from
 
 if TYPE_CHECKING:
-    from laneproof.records.sweep import Sweep
+    from laneproof.sweep.records import Sweep
 
 _EXAMPLES = """\b
 Examples:
@@ -50,10 +50,10 @@ def sweep(
     A lane's flags lie under each cell's settings. All but --mode and --patch apply to the reference
     too. Each lane compiles into a cache of its own, whatever --cache-root says.
     """
-    from laneproof.campaigns.sweep.campaign import PreparedSweep
     from laneproof.reports.console import console
     from laneproof.reports.progress import ProgressDisplay
     from laneproof.reports.sweep_summary import show_plan, show_sweep
+    from laneproof.sweep.driver import PreparedSweep
 
     if resume and run_dir:
         raise click.UsageError("--resume names the folder already; drop --run-dir")

@@ -62,7 +62,7 @@ class Engine(Protocol):
     def score(self, prompt_ids: list[int], token_ids: list[int], top_k: int) -> list[TokenScore]:
         """How likely this engine finds each of `token_ids`, given all that precedes it."""
 
-    def spell(self, token_ids: list[int]) -> list[str]:
+    def decode_tokens(self, token_ids: list[int]) -> list[str]:
         """Each token's text. Part of a character is U+FFFD."""
 
     def close(self) -> None:

@@ -22,7 +22,7 @@ def wait_before_retry(error: EngineError, retries_made: int, limit: int) -> floa
     return error.retry_after_s if error.retry_after_s <= LONGEST_WAIT_S else None
 
 
-def patiently(call: Callable[[], T], noted: Callable[[EngineError], None] = lambda _: None) -> T:
+def with_retries(call: Callable[[], T], noted: Callable[[EngineError], None] = lambda _: None) -> T:
     """For requests that are not measured."""
     retries_made = 0
     while True:

@@ -126,8 +126,10 @@ class WorkerEngine:
         )
         return [wire.TokenScore(s["logprob"], [(i, p) for i, p in s["top"]]) for s in scores]
 
-    def spell(self, token_ids: list[int]) -> list[str]:
-        texts: list[str] = self._call("spell", {"ids": token_ids}, "attempt_s", "spelling tokens")
+    def decode_tokens(self, token_ids: list[int]) -> list[str]:
+        texts: list[str] = self._call(
+            "decode_tokens", {"ids": token_ids}, "attempt_s", "decoding tokens"
+        )
         return texts
 
     def close(self) -> None:

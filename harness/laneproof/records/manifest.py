@@ -59,3 +59,8 @@ class Manifest(Record):
         ended = {"ending": "finished", "error": None}
         launches = [launch.model_copy(update=ended) for launch in self.launches]
         return self.model_copy(update={"launches": launches})
+
+
+def gives_logits(manifest: Manifest) -> bool:
+    """With this option, what vLLM calls log-probabilities are not."""
+    return "logits" in str(manifest.definitions.lane.options.get("logprobs_mode"))

@@ -6,9 +6,23 @@ from laneproof.definitions.plan import Plan
 from laneproof.definitions.task import HashLevel
 from laneproof.records.attempt import Problem
 from laneproof.records.base import FORMAT_VERSION, Record
-from laneproof.records.preflight import Preflight
+from laneproof.records.preflight import Preflight, Proof
 from laneproof.records.validation import Failure
 from laneproof.worker.wire import Mode, ResolvedMode
+
+
+class Estimate(Record):
+    value: float
+    low: float | None
+    high: float | None
+    """One launch gives no interval."""
+    launches: int
+
+    def at_least(self, bound: float) -> Proof:
+        if self.low is not None and self.low >= bound:
+            return "proven"
+        return "failed" if self.high is not None and self.high < bound else "unknown"
+
 
 Status = Literal["passed", "failed", "refused", "incomplete"]
 Cache = Literal["warm", "cold", "unknown"]

@@ -8,8 +8,11 @@ from laneproof.hashing import sha256_json
 from laneproof.records.attempt import Attempt
 from laneproof.records.base import Record
 
+TOP_K = 20
+"""The rivals that a reference is asked for: vLLM gives no more."""
 
-class Rival(Record):
+
+class TopLogprob(Record):
     id: int
     text: str
     logprob: float
@@ -20,9 +23,9 @@ class ScoredToken(Record):
     logprob: float
     exact: bool = True
     """False when the reference says only that it is no more than `logprob`."""
-    rivals: list[Rival] = []
+    rivals: list[TopLogprob] = []
     """What the reference found likelier, best first, before any mask or penalty."""
-    runners_up: list[Rival] = Field(default=[], exclude_if=lambda rest: not rest)
+    runners_up: list[TopLogprob] = Field(default=[], exclude_if=lambda rest: not rest)
     """The rest of its top choices, where they were kept."""
 
 

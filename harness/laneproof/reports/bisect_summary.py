@@ -9,9 +9,9 @@ from pathlib import Path
 from pydantic import JsonValue
 from rich.console import Console
 
+from laneproof.bisect.records import Bisection, Cause, Setting, Trial
 from laneproof.definitions.files import shown
 from laneproof.printable import plural, visible
-from laneproof.records.bisection import Bisection, Cause, Setting, Trial
 from laneproof.reports.console import Fact, line, show_facts
 from laneproof.reports.fidelity_summary import token_facts
 

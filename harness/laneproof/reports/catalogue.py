@@ -8,9 +8,9 @@ from rich.cells import cell_len, set_cell_size
 from rich.console import Console
 
 from laneproof.definitions.files import shown
+from laneproof.offline.catalogue import Entry
 from laneproof.printable import visible
 from laneproof.reports.console import line
-from laneproof.running.catalogue import Entry
 
 _LONGEST_DESCRIPTION = 110
 

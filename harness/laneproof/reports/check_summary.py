@@ -5,9 +5,9 @@ import itertools
 from rich.cells import cell_len
 from rich.console import Console
 
+from laneproof.offline.check import CheckResult, FileFailure
 from laneproof.printable import plural, visible
 from laneproof.reports.console import line
-from laneproof.running.check import CheckResult, FileFailure
 
 _STYLES = {"passed": "bold green", "failed": "bold red", "inconclusive": "bold yellow"}
 

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from rich.console import Console
 
-from laneproof.analysis.statistics import CONFIDENCE
 from laneproof.definitions.files import shown
+from laneproof.fidelity.records import Fidelity, Side, TokenInContext, Verdict
+from laneproof.metrics.statistics import CONFIDENCE
 from laneproof.printable import plural, quote, visible
-from laneproof.records.fidelity import Fidelity, Side, TokenInContext, Verdict
 from laneproof.reports.console import Fact, line, show_facts
 from laneproof.reports.run_summary import describe_lane
 

@@ -8,12 +8,12 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
 from laneproof.definitions.base import Definition
 from laneproof.definitions.lane_file import LaneFile
-from laneproof.definitions.policy import Policy
-from laneproof.definitions.sweep_file import SweepFile
 from laneproof.definitions.task_file import TaskFile
-from laneproof.records.fidelity import Fidelity
-from laneproof.records.promotion import Promotion
+from laneproof.fidelity.records import Fidelity
+from laneproof.promotion.policy import Policy
+from laneproof.promotion.records import Promotion
 from laneproof.records.result import Result
+from laneproof.sweep.file import SweepFile
 
 MODELS: dict[str, type[BaseModel]] = {
     "task": TaskFile,

@@ -7,16 +7,15 @@ import statistics
 from pathlib import Path
 from typing import Any
 
-from laneproof.analysis.metrics import metrics
-from laneproof.campaigns.promotion.review import Review
 from laneproof.definitions.files import shown
 from laneproof.definitions.lane import Lane
 from laneproof.definitions.task import Task
 from laneproof.errors import DefinitionError, NotPromotedError, suggestion
-from laneproof.records.campaign import CANDIDATE
-from laneproof.records.ledger import Entry
+from laneproof.metrics.rates import metrics
+from laneproof.promotion.ledger import Entry
+from laneproof.promotion.records import CANDIDATE, NOT_CLEARED, Promotion
+from laneproof.promotion.status import Review
 from laneproof.records.manifest import Launch
-from laneproof.records.promotion import NOT_CLEARED, Promotion
 from laneproof.records.result import Metrics
 from laneproof.worker.wire import EngineInfo
 
@@ -27,16 +26,16 @@ _GGUF_TYPE = re.compile(r"(?i)\b(?:I?Q\d\w*|B?F16|F32)(?=(?:-\d+-of-\d+)?\.gguf$
 def payload(folder: Path, ledger: Path | None, task: str | None) -> dict[str, Any]:
     """What the evidence does not tell is None."""
     review = Review.of(folder, ledger)
-    dossier, promotion, entry = review.dossier, review.promotion, review.entry
+    state, promotion, entry = review.state, review.promotion, review.entry
     if review.objection or not (promotion.passed and entry):
         cause = review.objection[1] if review.objection else promotion.reasons[0].message
         raise NotPromotedError(f"{shown(folder)}: only a promoted lane gets a payload: {cause}")
-    campaign = dossier.campaign
+    campaign = state.campaign
     task = task or campaign.promoted_for[0]
     if task not in campaign.promoted_for:
         hint = suggestion(task, campaign.promoted_for)
         raise DefinitionError(f'--task: the lane was not promoted for "{task}"{hint}')
-    leg, lane = dossier.fullest(task), campaign.lanes[CANDIDATE]
+    leg, lane = state.fullest(task), campaign.lanes[CANDIDATE]
     info = leg.launch.engine if leg else None
     if not (leg and info):
         raise AssertionError("a promotion has had its repeats")

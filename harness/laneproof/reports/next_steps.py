@@ -6,8 +6,8 @@ from pathlib import Path
 from rich.console import Console
 
 from laneproof.definitions.files import shown
+from laneproof.definitions.init import FILES
 from laneproof.reports.console import line
-from laneproof.running.init import FILES
 
 _COMMANDS = [
     "laneproof list",

@@ -8,7 +8,7 @@ from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeEl
 from laneproof.printable import visible
 from laneproof.records.attempt import Attempt
 from laneproof.reports.console import console, line
-from laneproof.running.observer import Observer
+from laneproof.runner.observer import Observer
 
 _PLAIN_INTERVAL_S = 15
 

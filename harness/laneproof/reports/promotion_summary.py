@@ -6,12 +6,20 @@ from pathlib import Path
 
 from rich.console import Console
 
-from laneproof.campaigns.promotion.plan import CACHES, DEFAULT_TASK
 from laneproof.definitions.files import shown
+from laneproof.fidelity.records import FAILING_VERDICTS
 from laneproof.printable import plural
-from laneproof.records.campaign import CANDIDATE, PROBES, REFERENCE, Campaign, Step
-from laneproof.records.fidelity import ACCUSATIONS
-from laneproof.records.promotion import NOT_CLEARED, Promotion, Showing
+from laneproof.promotion.plan import CACHES, DEFAULT_TASK
+from laneproof.promotion.records import (
+    CANDIDATE,
+    NOT_CLEARED,
+    PROBES,
+    REFERENCE,
+    Campaign,
+    Promotion,
+    Showing,
+    Step,
+)
 from laneproof.reports.console import Fact, line, show_facts
 from laneproof.reports.fidelity_summary import token_facts
 from laneproof.reports.run_summary import describe_lane
@@ -104,7 +112,7 @@ def show_promotion(out: Console, promotion: Promotion) -> None:
 
 def _tokens(promotion: Promotion) -> Iterator[Fact]:
     found = promotion.fidelity
-    if found and any(reason.code in ACCUSATIONS for reason in promotion.reasons):
+    if found and any(reason.code in FAILING_VERDICTS for reason in promotion.reasons):
         worst = [t for t in found.worst_tokens if t.margin > found.noise_floor.limits["margin"]]
         for token in worst[:_MOST_TOKENS]:
             yield from token_facts("worst" if token is worst[0] else "", token)

@@ -5,12 +5,12 @@ from pathlib import Path
 
 from rich.console import Console
 
-from laneproof.analysis.revision import ChangedFigure, Flip
 from laneproof.definitions.files import shown
+from laneproof.offline.recheck import Recheck
+from laneproof.offline.revision import ChangedFigure, Flip
 from laneproof.printable import plural
 from laneproof.reports.console import line
 from laneproof.reports.run_summary import show_result
-from laneproof.running.recheck import Recheck
 
 _MOST_REQUESTS = 8
 _FIGURES = {

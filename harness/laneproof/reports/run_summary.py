@@ -6,8 +6,8 @@ from pathlib import Path
 
 from rich.console import Console
 
-from laneproof.analysis.statistics import CONFIDENCE
 from laneproof.definitions.files import shown
+from laneproof.metrics.statistics import CONFIDENCE
 from laneproof.printable import plural, quote
 from laneproof.records.result import Metrics, Result, Runtime, TaskResult, Window
 from laneproof.reports.console import Fact, line, show_facts

@@ -4,8 +4,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from laneproof.analysis.side_by_side import Side, SideBySide
-from laneproof.analysis.statistics import CONFIDENCE
+from laneproof.metrics.statistics import CONFIDENCE
+from laneproof.offline.side_by_side import Side, SideBySide
 from laneproof.reports.console import line
 
 _SHORT_HASH = 12

@@ -6,8 +6,8 @@ from rich.console import Console
 
 from laneproof.definitions.files import shown
 from laneproof.printable import plural, visible
-from laneproof.records.promotion import NOT_CLEARED
-from laneproof.records.status import Event, Grant, Status
+from laneproof.promotion.records import NOT_CLEARED
+from laneproof.promotion.status import Event, Grant, Status
 from laneproof.reports.console import line
 from laneproof.reports.promotion_summary import DECISION_STYLES, with_changes
 

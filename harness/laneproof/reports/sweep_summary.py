@@ -7,17 +7,17 @@ from pathlib import Path
 
 from rich.console import Console
 
-from laneproof.analysis.ranking.order import LAUNCHES_FOR_AN_INTERVAL, noise_band, undelivered
-from laneproof.analysis.speed import CONFIDENCE
 from laneproof.definitions.files import shown
-from laneproof.definitions.sweep import SweepPlan
+from laneproof.fidelity.records import FAILING_VERDICTS, Fidelity
+from laneproof.metrics.statistics import SPEED_CONFIDENCE
 from laneproof.printable import plural, visible
 from laneproof.records.attempt import Problem
-from laneproof.records.fidelity import ACCUSATIONS, Fidelity
 from laneproof.records.result import Metrics
-from laneproof.records.sweep import CellResult, Mark, Measure, Sweep
 from laneproof.reports.console import line, show_facts
 from laneproof.reports.fidelity_summary import token_facts
+from laneproof.sweep.plan import SweepPlan
+from laneproof.sweep.ranking import LAUNCHES_FOR_AN_INTERVAL, noise_band, undelivered
+from laneproof.sweep.records import CellResult, Mark, Measure, Sweep
 
 _STYLES: dict[Mark, str] = {
     "better": "green",
@@ -87,7 +87,7 @@ def headline(sweep: Sweep) -> tuple[str, str, str]:
 def describe_method(sweep: Sweep) -> str:
     said = "accepted tok/s in normally tokenized text, then the speed-up over the baseline; "
     if sweep.launches >= LAUNCHES_FOR_AN_INTERVAL:
-        return said + f"neutral where its {CONFIDENCE:.0%} interval over the launches holds 1"
+        return said + f"neutral where its {SPEED_CONFIDENCE:.0%} interval over the launches holds 1"
     band = noise_band(sweep.noise, sweep.launches)
     return said + f"from {1 / band:.2f} to {band:.2f} it is within the noise between launches"
 
@@ -144,7 +144,7 @@ def _details(measure: Measure, m: Metrics) -> str:
 def remarks(cell: CellResult, sweep: Sweep) -> Iterator[str]:
     """Why a cell stands where it does, if its figures do not say."""
     audit = sweep.audits[cell.lane]
-    if audit and (cell.fidelity in ACCUSATIONS or (cell.rank and sweep.complete)):
+    if audit and (cell.fidelity in FAILING_VERDICTS or (cell.rank and sweep.complete)):
         yield from _about_the_audit(cell, audit)
     if cell.on_trust and cell.rank:
         yield "taken on trust: its lane is the judge, so a fault that is steady would not show"

@@ -63,8 +63,8 @@ class _Router:
                 return self.backend.tokens.template(**payload)
             case "encode":
                 return self.backend.tokens.encode(**payload)
-            case "spell":
-                return self.backend.tokens.spell(**payload)
+            case "decode_tokens":
+                return self.backend.tokens.decode_tokens(**payload)
             case "compile_grammar":
                 return self.backend.compile_grammar(**payload)
             case "generate":

@@ -56,7 +56,7 @@ class Tokens:
         context = prompt_ids[-6:]
         return self.decode(context + ids)[len(self.decode(context)) :]
 
-    def spell(self, ids: list[int]) -> list[str]:
+    def decode_tokens(self, ids: list[int]) -> list[str]:
         context = self.encode("a")
         return [self.decode_after(context, [token]) for token in ids]
 

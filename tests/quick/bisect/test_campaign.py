@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from laneproof.campaigns.bisect import campaign
-from laneproof.campaigns.bisect.lanes import BisectRequest
+from laneproof.bisect import driver
+from laneproof.bisect.lanes import BisectRequest
 from laneproof.definitions.lane_file import LaneFile, load_lane
 from laneproof.definitions.request import RunRequest
 from laneproof.definitions.suite import Suite
@@ -36,7 +36,7 @@ class Bench(Stage):
     def __init__(self, workspace, monkeypatch):
         super().__init__(workspace, monkeypatch)
         workspace.write("tasks/free.toml", 'prompt = "Report on the lab."\nmax_tokens = 40')
-        monkeypatch.setattr("laneproof.running.launches.launch_engine", self._launch)
+        monkeypatch.setattr("laneproof.runner.launch.launch_engine", self._launch)
 
     def _launch(self, lane, env, _log):
         self.quirks[lane.name] = {"says": TEXT} | self.does(lane, env)
@@ -62,7 +62,7 @@ class Bench(Stage):
 
     def bisect(self, folder=FOLDER, **more):
         asked = {"run": RunRequest(tasks=["free"]), "probes": [], "max_requests": 20} | more
-        return campaign.bisect(BisectRequest(good="plain", bad="tuned", **asked), folder)
+        return driver.bisect(BisectRequest(good="plain", bad="tuned", **asked), folder)
 
 
 @pytest.fixture
@@ -83,7 +83,7 @@ def test_a_pair_that_strikes_request_40_is_found_and_a_resumed_bisection_repeats
     bench.interrupt(3)
     assert bench.bisect(max_requests=90).interrupted
 
-    found = campaign.resume(FOLDER)
+    found = driver.resume(FOLDER)
 
     assert [(c.settings, c.inseparable) for c in found.causes] == [(["env.K0", "env.K1"], [])]
     assert outcomes(found) == ["clean", "faulty", None, "clean", "clean", "faulty", "clean"]
@@ -160,12 +160,12 @@ def test_a_change_before_resuming_stops_it_until_that_is_put_back(bench, launch,
     as_it_was = bench.does
     bench.also(lambda *_: FAULT | {part: "another"})
 
-    found = campaign.resume(FOLDER)
+    found = driver.resume(FOLDER)
 
     assert (found.status, found.guilty, found.error.code) == ("inconclusive", [], "lane_changed")
     assert f"did not have the {named} that" in found.error.message
     bench.does = as_it_was
-    assert campaign.resume(FOLDER).guilty == ["env.K3"]
+    assert driver.resume(FOLDER).guilty == ["env.K3"]
 
 
 @pytest.mark.parametrize(("swapped", "guilty"), [(False, ["env.K0"]), (True, [])])

@@ -2,10 +2,10 @@
 
 import pytest
 
-from laneproof.campaigns.bisect.oracle import Oracle
-from laneproof.definitions.strictness import Strictness
+from laneproof.bisect.oracle import Oracle
 from laneproof.definitions.task import Sampling
-from laneproof.records.scores import Rival
+from laneproof.fidelity.records import Strictness
+from laneproof.records.scores import TopLogprob
 from laneproof.records.validation import Failure
 from support.evidence import BEST, TEXT, Run
 
@@ -15,7 +15,7 @@ ROUNDED = TEXT[:4] + "t" + TEXT[5:].upper()
 
 def judged(mix, own=(), good=None, **strictness):
     good = good or Run()
-    rest = [Rival(id=ord(c), text=c, logprob=BEST - by) for c, by in RUNNERS_UP.items()]
+    rest = [TopLogprob(id=ord(c), text=c, logprob=BEST - by) for c, by in RUNNERS_UP.items()]
     scores = {
         key: scored.model_copy(
             update={"tokens": [t.model_copy(update={"runners_up": rest}) for t in scored.tokens]}

@@ -9,8 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.stats import hypergeom
 
-from laneproof.campaigns.bisect.rate import RISK, sensitivity
-from laneproof.campaigns.bisect.search import Search, Unrepeatable
+from laneproof.bisect.search import RISK, Search, Unrepeatable, sensitivity
 
 BOTH_LANES = 2
 

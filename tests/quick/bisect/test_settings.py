@@ -4,9 +4,8 @@ import tomllib
 
 import pytest
 
-from laneproof.campaigns.bisect.lanes import BisectRequest, Lanes
-from laneproof.campaigns.bisect.reverted import fit_to_commit, reverted_lane
-from laneproof.campaigns.bisect.settings import settings_of
+from laneproof.bisect.lanes import BisectRequest, Lanes, settings_of
+from laneproof.bisect.reverted import fit_to_commit, reverted_lane
 from laneproof.definitions.lane import Deadlines
 from laneproof.definitions.lane_file import LaneFile, load_lane
 from laneproof.definitions.request import RunRequest

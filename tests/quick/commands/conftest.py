@@ -5,9 +5,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from laneproof.checks.judge import Judge
+from laneproof.checks.checker import Checker
 from laneproof.cli.main import main
-from laneproof.running import check, recheck
+from laneproof.offline import check, recheck
 from support.workspace import Finished
 
 
@@ -23,7 +23,7 @@ def _judges_in_this_process(monkeypatch):
     """A child takes a second to start. Commands run through `workspace` still have theirs."""
 
     def in_this_process(tasks, model):
-        judges, tokens = {task.name: Judge(task, model) for task in tasks}, set()
+        judges, tokens = {task.name: Checker(task, model) for task in tasks}, set()
         judge = SimpleNamespace(
             judge=lambda sample: judges[sample.task].judge(sample, frozenset(tokens)),
             learn_special_tokens=tokens.update,
@@ -31,7 +31,7 @@ def _judges_in_this_process(monkeypatch):
         return contextlib.nullcontext(judge)
 
     for module in (check, recheck):
-        monkeypatch.setattr(module, "JudgeProcess", in_this_process)
+        monkeypatch.setattr(module, "CheckerProcess", in_this_process)
 
 
 @pytest.fixture

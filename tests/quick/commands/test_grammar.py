@@ -9,7 +9,7 @@ from laneproof.cli.main import cli
 from laneproof.definitions.suite import BUILT_IN, Suite
 from laneproof.definitions.task_file import load_task
 from laneproof.errors import DefinitionError
-from laneproof.running import grammar_warnings
+from laneproof.grammar import commands
 from support.workspace import Finished, Workspace
 
 WORDS = "[a-z']{1,30}"
@@ -107,8 +107,8 @@ def test_a_run_warns_first_and_carries_on(runs):
 
 
 def test_no_fault_in_lint_stops_a_run(task, monkeypatch):
-    monkeypatch.setattr(grammar_warnings, "lint", lambda *_, **__: 1 / 0)
-    said = grammar_warnings.grammar_warnings([load_task(Suite.at(), str(task()))], None)
+    monkeypatch.setattr(commands, "lint", lambda *_, **__: 1 / 0)
+    said = commands.grammar_warnings([load_task(Suite.at(), str(task()))], None)
     assert [*said] == ["note: say, grammar words: not linted: division by zero"]
 
 

@@ -2,12 +2,12 @@ import shlex
 
 import pytest
 
+from laneproof.definitions.init import init
 from laneproof.definitions.request import RunRequest, resolve
 from laneproof.definitions.suite import Suite
 from laneproof.errors import DefinitionError
-from laneproof.running.catalogue import catalogue
-from laneproof.running.check import CheckRequest, check
-from laneproof.running.init import init
+from laneproof.offline.catalogue import catalogue
+from laneproof.offline.check import CheckRequest, check
 
 KINDS = ["tasks", "lanes", "grammars", "validators"]
 

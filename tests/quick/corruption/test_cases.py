@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from laneproof.checks.judge import Judge
+from laneproof.checks.checker import Checker
 from laneproof.definitions.suite import Suite
 from laneproof.definitions.task_file import load_task
 from laneproof.records.attempt import Prompt, Sample
@@ -42,7 +42,7 @@ def verdict_on(case, folder):
         text=case["input"],
         finish_reason=context.get("finish_reason", "stop"),
     )
-    return Judge(task).judge(sample)
+    return Checker(task).judge(sample)
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["id"])

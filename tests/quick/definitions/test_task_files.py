@@ -1,6 +1,6 @@
 import pytest
 
-from laneproof.checks.judge import Judge
+from laneproof.checks.checker import Checker
 from laneproof.definitions.filling import filled
 from laneproof.definitions.task_file import TaskFlags
 from laneproof.errors import DefinitionError
@@ -130,7 +130,7 @@ def test_a_bad_validator_argument_names_the_task_file_and_the_case(load, argumen
     files = {"validators/own.py": OWN, "tasks/c.csv": "n\n3\n"}
     task = load(f'prompt = "{{{{n}}}}"\ncases = "c.csv"\n{USE}{argument}', files)
     with pytest.raises(DefinitionError) as caught:
-        Judge(task)
+        Checker(task)
     assert str(caught.value).startswith("t.toml, case 1: validator counts (own.py): ")
     assert problem in str(caught.value)
 

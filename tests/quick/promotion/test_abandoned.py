@@ -8,9 +8,9 @@ import pytest
 
 import laneproof
 from laneproof.api import Observer
-from laneproof.campaigns.promotion.conduct import conduct
-from laneproof.campaigns.promotion.plan import prepare_again
-from laneproof.campaigns.promotion.status import status
+from laneproof.promotion.driver import run_promotion
+from laneproof.promotion.plan import prepare_again
+from laneproof.promotion.status import status
 from laneproof.records import disk
 from support.played import codes, said
 
@@ -43,7 +43,7 @@ def kill(stage, monkeypatch):
     def campaign(before=None):
         """Before that launch, or else before its decision is recorded."""
         with monkeypatch.context() as patch, pytest.raises(Killed):  # noqa: PT012
-            patch.setattr("laneproof.campaigns.promotion.conduct.record_decision", die)
+            patch.setattr("laneproof.promotion.driver.record_decision", die)
             stage.promote(policy=BRIEF, run_dir="campaign", observer=Listener(before))
         assert history() == []
 
@@ -74,13 +74,13 @@ def test_an_unfinished_one_is_noted_and_can_still_be_resumed(stage, kill):
     done, _ = another()
 
     assert "unfinished" in said(done.notes, "tried_before")
-    assert codes(conduct(prepare_again(Path("campaign"), {})).reasons) == ["corrupted"]
+    assert codes(run_promotion(prepare_again(Path("campaign"), {})).reasons) == ["corrupted"]
     assert (history(), status().promoted) == (["inconclusive", "promoted", "refused"], [])
 
 
 def test_resuming_it_records_it_once(kill):
     kill(before="main")
-    assert conduct(prepare_again(Path("campaign"), {})).passed
+    assert run_promotion(prepare_again(Path("campaign"), {})).passed
     assert (another()[1], history()) == ([], ["promoted", "promoted"])
 
 

@@ -9,10 +9,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from laneproof import Failure, LaneproofError
-from laneproof.campaigns.promotion.conduct import conduct
-from laneproof.campaigns.promotion.plan import prepare_again
-from laneproof.campaigns.promotion.status import status
-from laneproof.records.ledger import Ledger
+from laneproof.promotion.driver import run_promotion
+from laneproof.promotion.ledger import Ledger
+from laneproof.promotion.plan import prepare_again
+from laneproof.promotion.status import status
 from support.played import TASK, VALIDATOR, codes, said
 
 POLICY = "repeat = 4\n[probes]\nrequests = 10\nlong = []\n"
@@ -29,7 +29,7 @@ def problems(**where):
 
 
 def resume(stage, **more):
-    return conduct(prepare_again(stage.workspace.folder / "campaign", {}), **more)
+    return run_promotion(prepare_again(stage.workspace.folder / "campaign", {}), **more)
 
 
 @pytest.fixture
@@ -281,7 +281,7 @@ def test_a_tightened_validator_withdraws_the_promotion(stage, entry):
 
 def test_a_stricter_corruption_check_withdraws_it_with_no_file_changed(entry, monkeypatch):
     stricter = [Failure("word_loop", "a new kind of loop")]
-    monkeypatch.setattr("laneproof.checks.judge.corruption", lambda *_, **__: stricter)
+    monkeypatch.setattr("laneproof.checks.checker.corruption", lambda *_, **__: stricter)
     assert set(codes(problems())) == {"withdrawn"}
 
 

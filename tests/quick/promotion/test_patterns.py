@@ -4,8 +4,8 @@ import random
 
 import pytest
 
-from laneproof.analysis.patterns import patterns, schedule
-from laneproof.analysis.rows import Row
+from laneproof.metrics.patterns import patterns, schedule
+from laneproof.metrics.rows import Row
 
 LAB = [40, 79, 129, 168, 218, 257, 307, 346, 396, 435, 485]
 

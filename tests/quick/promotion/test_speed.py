@@ -5,8 +5,8 @@ import random
 
 import pytest
 
-from laneproof.analysis.speed import speedup
-from laneproof.definitions.policy import Speed
+from laneproof.metrics.statistics import speedup
+from laneproof.promotion.policy import Speed
 from support.played import codes
 
 TRIALS = 4000

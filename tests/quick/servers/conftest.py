@@ -11,9 +11,9 @@ from laneproof.engines.launch import launch_engine
 from laneproof.engines.protocol import Request
 from laneproof.processes.log import Log
 from laneproof.records.attempt import Prompt
-from laneproof.running.doctor import examine
-from laneproof.running.observer import Observer
-from laneproof.running.run import run
+from laneproof.runner.doctor import examine
+from laneproof.runner.observer import Observer
+from laneproof.runner.run import run
 from support import scripted_server
 
 

@@ -5,10 +5,10 @@ import signal
 
 import pytest
 
-from laneproof.analysis.rows import Row
-from laneproof.analysis.soak import time_left_s, timeline
 from laneproof.definitions.plan import Plan
-from laneproof.running.run import resume
+from laneproof.metrics.rows import Row
+from laneproof.metrics.soak import time_left_s, timeline
+from laneproof.runner.run import resume
 from support.workspace import finish, wait_until
 
 

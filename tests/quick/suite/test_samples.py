@@ -10,13 +10,13 @@ from pathlib import Path
 
 import pytest
 
-from laneproof.checks.judge import Judge
+from laneproof.checks.checker import Checker
 from laneproof.definitions.filling import MARKER, uses
 from laneproof.definitions.suite import BUILT_IN, Suite
 from laneproof.definitions.task_file import load_task
 from laneproof.markers import marker_for
 from laneproof.records.attempt import GrammarUse, Sample
-from laneproof.running.questions import prompt_of
+from laneproof.runner.prompts import prompt_of
 
 SUITE = Suite((BUILT_IN,))
 SAMPLES = {
@@ -28,7 +28,7 @@ SAMPLES = {
 @cache
 def loaded(name):
     task = load_task(SUITE, name)
-    return task, Judge(task)
+    return task, Checker(task)
 
 
 def failures(name, text, *, grammar=False):

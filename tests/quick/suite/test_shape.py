@@ -10,7 +10,7 @@ from laneproof.definitions.suite import BUILT_IN, Suite
 from laneproof.definitions.task_file import load_task
 from laneproof.definitions.validator_files import validators_in
 from laneproof.grammar.schema import subschemas
-from laneproof.running.questions import prompt_of
+from laneproof.runner.prompts import prompt_of
 
 SUITE = Suite((BUILT_IN,))
 TASKS = {name: load_task(SUITE, name) for name in SUITE.names("task")}

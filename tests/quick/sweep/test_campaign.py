@@ -7,13 +7,13 @@ from pathlib import Path
 
 import pytest
 
-from laneproof.analysis.ranking.result import sweep_result
-from laneproof.campaigns.sweep.campaign import PreparedSweep
 from laneproof.definitions.request import RunRequest
 from laneproof.errors import DefinitionError
 from laneproof.reports.content.folders import report_of
 from laneproof.reports.saving import rendered
 from laneproof.reports.sweep_summary import headline, remarks
+from laneproof.sweep.driver import PreparedSweep
+from laneproof.sweep.result import sweep_result
 from support.played import PlayedEngine, Stage, codes, said
 
 OUT = Path("out")
@@ -32,7 +32,7 @@ def stage(workspace, monkeypatch):
         Path(env["VLLM_CACHE_ROOT"]).mkdir(parents=True, exist_ok=True)
         return PlayedEngine(lane, stage)
 
-    monkeypatch.setattr("laneproof.running.launches.launch_engine", launch)
+    monkeypatch.setattr("laneproof.runner.launch.launch_engine", launch)
     return stage
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from laneproof.analysis.ranking.drift import assess_swept
+from laneproof.sweep.result import assess_swept
 from support.evidence import Run
 
 COARSE = {"dtype": "float16", "quantization": "awq"}

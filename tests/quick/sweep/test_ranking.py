@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from laneproof.analysis.ranking.order import ranked
 from laneproof.records.attempt import Problem
-from laneproof.records.sweep import CellResult, Measure
+from laneproof.sweep.ranking import ranked
+from laneproof.sweep.records import CellResult, Measure
 
 NO_MEMORY = Problem(source="engine", code="out_of_memory", message="out of memory")
 VERDICTS = ["identical", "faithful", "drifted", "inconclusive", "corrupted"]

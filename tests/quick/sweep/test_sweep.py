@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from laneproof.analysis.ranking.result import sweep_result
-from laneproof.campaigns.sweep.campaign import PreparedSweep
 from laneproof.definitions.request import RunRequest
 from laneproof.errors import DefinitionError
+from laneproof.sweep.driver import PreparedSweep
+from laneproof.sweep.result import sweep_result
 from support import scripted_server
 from support.workspace import finish, wait_until
 

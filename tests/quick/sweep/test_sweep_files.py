@@ -3,9 +3,9 @@
 import pytest
 
 from laneproof.definitions.request import RunRequest
-from laneproof.definitions.sweep import plan_sweep
 from laneproof.engines.environment import lane_environment
 from laneproof.errors import DefinitionError
+from laneproof.sweep.plan import plan_sweep
 
 BASE = 'lane = "scripted"\ntasks = ["word"]\n'
 

@@ -52,7 +52,7 @@ class Dialect(ABC):
     def score(self, prompt_ids: list[int], token_ids: list[int], top_k: int) -> list[TokenScore]:
         raise DefinitionError(f"lane {self.lane.name}: {self.lane.engine} cannot score a prompt")
 
-    def spell(self, token: int) -> str:
+    def decode_token(self, token: int) -> str:
         raise DefinitionError(f"lane {self.lane.name}: {self.lane.engine} cannot spell a token")
 
     def ask(self, model: type[E], path: str, body: object = None) -> E:

@@ -14,7 +14,7 @@ from laneproof.definitions.plan import DEFAULT_TRANSPORT_RETRIES
 from laneproof.engines.diagnosis import engine_failure
 from laneproof.engines.environment import api_key
 from laneproof.engines.protocol import Rendered, Request
-from laneproof.engines.retries import patiently
+from laneproof.engines.retries import with_retries
 from laneproof.engines.servers.commands import HOST, Command, server_command
 from laneproof.engines.servers.dialect import Dialect
 from laneproof.engines.servers.endpoint import Endpoint
@@ -56,7 +56,7 @@ class ServerEngine:
         self._dialect = _DIALECTS[lane.engine](lane, self._endpoint)
         try:
             with self._watched("starting"):
-                info = self._wait_until_ready() if command else patiently(self._dialect.meet)
+                info = self._wait_until_ready() if command else with_retries(self._dialect.meet)
             self.info = _completed(info, lane, command)
         except BaseException:
             self.close()
@@ -89,7 +89,7 @@ class ServerEngine:
 
     def render(self, prompt: Prompt) -> Rendered:
         with self._watched("rendering a prompt"):
-            return patiently(lambda: self._dialect.render(prompt))
+            return with_retries(lambda: self._dialect.render(prompt))
 
     def compile_grammar(self, grammar: Grammar) -> str | None:
         """Servers compile a grammar on first use, so use it once, for one token."""
@@ -98,7 +98,7 @@ class ServerEngine:
             self._allowing(self._lane.deadlines.grammar_s),
             self._watched(f"compiling the grammar {grammar.name}", refusable=True),
         ):
-            patiently(lambda: self._dialect.generate(request))
+            with_retries(lambda: self._dialect.generate(request))
         if self._lane.engine == "llama-server":
             return "gbnf"
         backend = self.info.settings.get("structured_outputs_config.backend")
@@ -114,11 +114,11 @@ class ServerEngine:
 
     def score(self, prompt_ids: list[int], token_ids: list[int], top_k: int) -> list[TokenScore]:
         with self._watched("scoring"):
-            return patiently(lambda: self._dialect.score(prompt_ids, token_ids, top_k))
+            return with_retries(lambda: self._dialect.score(prompt_ids, token_ids, top_k))
 
-    def spell(self, token_ids: list[int]) -> list[str]:
+    def decode_tokens(self, token_ids: list[int]) -> list[str]:
         with self._watched("spelling tokens"):
-            return patiently(lambda: [self._dialect.spell(token) for token in token_ids])
+            return with_retries(lambda: [self._dialect.decode_token(token) for token in token_ids])
 
     def close(self) -> None:
         self._endpoint.abort()

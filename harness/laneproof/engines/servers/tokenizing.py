@@ -35,6 +35,6 @@ class TokenizingDialect(Dialect):
     def _normal_tokens(self, text: str) -> int | None:
         return if_known(lambda: self._length_of(text))
 
-    def spell(self, token: int) -> str:
+    def decode_token(self, token: int) -> str:
         # Decoded alone, a SentencePiece token loses its leading space.
         return self._decode((self._letter, token)).removeprefix(self._text_of((self._letter,)))

@@ -4,7 +4,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Container, Sequence
 
-from laneproof.analysis.rows import Row
+from laneproof.metrics.rows import Row
 from laneproof.printable import plural
 from laneproof.records.result import Metrics
 from laneproof.reports.console import Fact

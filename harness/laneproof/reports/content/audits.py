@@ -6,18 +6,17 @@ from functools import cached_property
 from pathlib import Path
 from typing import Self
 
-from laneproof.analysis.fidelity.assessment import assess
-from laneproof.analysis.fidelity.evidence import Evidence
-from laneproof.campaigns.compare import CANDIDATE, REFERENCE
 from laneproof.definitions.files import shown
-from laneproof.definitions.strictness import Strictness
 from laneproof.errors import DefinitionError
+from laneproof.fidelity.assessment import assess
+from laneproof.fidelity.audit import AUDITS, FIDELITY, evidence_of
+from laneproof.fidelity.compare import CANDIDATE, REFERENCE
+from laneproof.fidelity.evidence import Evidence
+from laneproof.fidelity.records import Fidelity, Strictness
 from laneproof.records.base import Record
-from laneproof.records.fidelity import Fidelity
 from laneproof.records.result import Note
 from laneproof.records.scores import Scores
 from laneproof.records.store import MANIFEST, StoredRun, read_versioned
-from laneproof.running.audit import AUDITS, FIDELITY, evidence_of
 
 
 class _Side(Record):

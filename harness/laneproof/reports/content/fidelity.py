@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from laneproof.records.fidelity import Fidelity
+from laneproof.fidelity.records import Fidelity
 from laneproof.reports.console import Fact
 from laneproof.reports.content.attempts import attempts_in_order, speed_bar, speed_section
 from laneproof.reports.content.audits import Audit

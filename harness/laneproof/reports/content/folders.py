@@ -7,16 +7,16 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from laneproof.bisect.records import BISECTION
 from laneproof.definitions.files import shown
 from laneproof.errors import DefinitionError
-from laneproof.records.bisection import BISECTION
-from laneproof.records.campaign import CAMPAIGN
+from laneproof.promotion.records import CAMPAIGN
 from laneproof.records.store import MANIFEST
-from laneproof.records.sweep_store import SWEEP
 from laneproof.reports.content.audits import is_audit, is_comparison, is_within_its_run
 from laneproof.reports.content.fidelity import fidelity_report
 from laneproof.reports.content.run import run_report
 from laneproof.reports.document import Badge, Report
+from laneproof.sweep.records import SWEEP
 
 _DEEPEST_RUN = 4  # a sweep's lane, round, launch and job
 

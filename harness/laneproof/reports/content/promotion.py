@@ -4,10 +4,16 @@ import statistics
 from collections.abc import Iterator
 from pathlib import Path
 
-from laneproof.analysis.gate.dossier import Dossier
-from laneproof.campaigns.promotion.review import Review
-from laneproof.records.campaign import CANDIDATE, REFERENCE
-from laneproof.records.promotion import NOT_CLEARED, Decision, Promotion, Showing
+from laneproof.promotion.records import (
+    CANDIDATE,
+    NOT_CLEARED,
+    REFERENCE,
+    Decision,
+    Promotion,
+    Showing,
+)
+from laneproof.promotion.state import CampaignState
+from laneproof.promotion.status import Review
 from laneproof.reports.console import Fact
 from laneproof.reports.content.attempts import attempts_in_order, speed_bar, speeds_section
 from laneproof.reports.content.fidelity import fidelity_badge, fidelity_figures, signals_section
@@ -30,7 +36,7 @@ _OUTCOMES: dict[Showing, Badge] = {
 
 def promotion_report(folder: Path, ledger: Path | None = None) -> Report:
     review = Review.of(folder, ledger)
-    dossier, promotion, campaign = review.dossier, review.promotion, review.dossier.campaign
+    state, promotion, campaign = review.state, review.promotion, review.state.campaign
     verdict = Badge(promotion.decision, _TONES[promotion.decision])
     reasons = [reason.message for reason in promotion.reasons] or [headline(promotion)]
     if review.objection:
@@ -52,12 +58,12 @@ def promotion_report(folder: Path, ledger: Path | None = None) -> Report:
         sections=[
             problem_section(promotion.error),
             _lanes(promotion),
-            *_about_the_lane(dossier, promotion),
+            *_about_the_lane(state, promotion),
             _untested(promotion),
-            *(what_ran(leg.manifest, "the reference") for leg in dossier.of_lane(REFERENCE)[-1:]),
+            *(what_ran(leg.manifest, "the reference") for leg in state.of_lane(REFERENCE)[-1:]),
             repeat_section(campaign.command),
         ],
-        records=lambda: attempt_records(*(folder / leg.name for leg in dossier.legs)),
+        records=lambda: attempt_records(*(folder / leg.name for leg in state.legs)),
     )
 
 
@@ -88,16 +94,16 @@ def _lanes(promotion: Promotion) -> Section:
     )
 
 
-def _about_the_lane(dossier: Dossier, promotion: Promotion) -> Iterator[Section]:
-    folder, found = Path(dossier.folder), promotion.fidelity
-    ours, theirs = dossier.evidence(CANDIDATE), dossier.evidence(REFERENCE)
+def _about_the_lane(state: CampaignState, promotion: Promotion) -> Iterator[Section]:
+    folder, found = Path(state.folder), promotion.fidelity
+    ours, theirs = state.evidence(CANDIDATE), state.evidence(REFERENCE)
     if not (ours and found):
-        yield from (what_ran(leg.manifest, "the lane") for leg in dossier.ours[-1:])
+        yield from (what_ran(leg.manifest, "the lane") for leg in state.ours[-1:])
         return
-    run = OpenRun(*(folder / leg.name for leg in dossier.ours if leg.launch.engine), within=folder)
+    run = OpenRun(*(folder / leg.name for leg in state.ours if leg.launch.engine), within=folder)
     # A narrow verdict passes over rejects, but what the audit has against them is still shown.
     narrow = promotion.scope == "narrow"
-    suspects = Suspects(ours, [*filter(None, [theirs])], dossier.scores(), found, strict=narrow)
+    suspects = Suspects(ours, [*filter(None, [theirs])], state.scores(), found, strict=narrow)
     yield Section("Attempts in order", attempts_in_order(run, suspects.accused()))
     yield suspects.section(run)
     yield signals_section(found)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from laneproof.offline.recheck import RECHECKS
 from laneproof.printable import plural
 from laneproof.records.result import Result, Status, TaskResult
 from laneproof.reports.console import Fact
@@ -21,7 +22,6 @@ from laneproof.reports.content.variants import variants_section
 from laneproof.reports.document import Badge, Check, Report, Section, Tone
 from laneproof.reports.fidelity_summary import reasons_for
 from laneproof.reports.run_summary import describe_delivery
-from laneproof.running.recheck import RECHECKS
 
 _TONES: dict[Status, Tone] = {
     "passed": "good",

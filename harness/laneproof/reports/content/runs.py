@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
 
-from laneproof.analysis.fidelity.evidence import Evidence
-from laneproof.analysis.rows import Row
-from laneproof.analysis.summary import result_of
+from laneproof.fidelity.evidence import Evidence
+from laneproof.metrics.rows import Row
+from laneproof.metrics.summary import result_of
 from laneproof.records.attempt import Attempt
 from laneproof.records.result import Result
 from laneproof.records.store import StoredRun

@@ -3,10 +3,10 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from laneproof.analysis.fidelity.evidence import Evidence, Output, request_key
-from laneproof.analysis.fidelity.readings import Reading, read
+from laneproof.fidelity.evidence import Evidence, Output, request_key
+from laneproof.fidelity.records import FAILING_VERDICTS, Fidelity
+from laneproof.fidelity.tokens import TokenComparison, read
 from laneproof.printable import quote
-from laneproof.records.fidelity import ACCUSATIONS, Fidelity
 from laneproof.records.scores import Scores
 from laneproof.reports.content.excerpts import excerpt, some_of
 from laneproof.reports.content.runs import OpenRun
@@ -32,13 +32,13 @@ class Suspects:
         """With `strict`, a token over the floor accuses its output whatever the verdict."""
         self._scores, self._limits = scores, found.noise_floor.limits
         self._theirs = {request_key(o.attempt): o for r in references for o in r.outputs.values()}
-        marked: defaultdict[int, dict[int, Reading]] = defaultdict(dict)
+        marked: defaultdict[int, dict[int, TokenComparison]] = defaultdict(dict)
         for reading in read([candidate], scores, {}).tokens:
             if self._style(reading) != "plain":
                 marked[id(reading.output)][reading.index] = reading
         worst = [(max(own.values(), key=_weight), own) for own in marked.values()]
         self._ranked = sorted(worst, key=lambda pair: _weight(pair[0]), reverse=True)
-        accusing = strict or found.fidelity in ACCUSATIONS
+        accusing = strict or found.fidelity in FAILING_VERDICTS
         self._accused = [pair for pair in self._ranked if accusing and self._is_over(pair[0])]
 
     def accused(self) -> set[Suspect]:
@@ -56,18 +56,20 @@ class Suspects:
             f"Up to {self._limits['margin']:.2g} nats is noise.",
         )
 
-    def _is_over(self, reading: Reading) -> bool:
+    def _is_over(self, reading: TokenComparison) -> bool:
         return reading.margin > self._limits["margin"] or self._differs(reading)
 
-    def _differs(self, reading: Reading) -> bool:
+    def _differs(self, reading: TokenComparison) -> bool:
         return (reading.difference or 0) > self._limits["difference"]
 
-    def _style(self, reading: Reading) -> Style:
+    def _style(self, reading: TokenComparison) -> Style:
         if reading.margin > self._limits["margin"]:
             return "strong" if reading.margin > _GROSS_NATS else "clear"
         return "faint" if reading.margin or self._differs(reading) else "plain"
 
-    def _passage(self, run: OpenRun, output: Output, marked: Mapping[int, Reading]) -> Passage:
+    def _passage(
+        self, run: OpenRun, output: Output, marked: Mapping[int, TokenComparison]
+    ) -> Passage:
         texts = [token.text for token in self._scores[output.key].tokens]
         pieces = [*map(Piece, texts)]
         for index, reading in marked.items():
@@ -81,11 +83,11 @@ class Suspects:
         return Passage(run.place(output.attempt), excerpt([prefill, *pieces]), remarks, beside)
 
 
-def _weight(reading: Reading) -> tuple[float, float]:
+def _weight(reading: TokenComparison) -> tuple[float, float]:
     return reading.margin, reading.difference or 0
 
 
-def _said(reading: Reading) -> str:
+def _said(reading: TokenComparison) -> str:
     if reading.expected:
         expected = quote(reading.expected.text)
         return f"the reference expected {expected}, by {reading.margin:.3g} nats"

@@ -8,14 +8,9 @@ from pathlib import Path
 
 from pydantic import JsonValue
 
-from laneproof.analysis.fidelity.evidence import Evidence
-from laneproof.analysis.fidelity.side_by_side import flat
-from laneproof.analysis.ranking.audits import launches_of
-from laneproof.analysis.ranking.order import undelivered
-from laneproof.analysis.ranking.result import sweep_result
-from laneproof.records.fidelity import ACCUSATIONS
-from laneproof.records.sweep import CellResult, Sweep
-from laneproof.records.sweep_store import StoredSweep
+from laneproof.engines.fingerprint import flat
+from laneproof.fidelity.evidence import Evidence
+from laneproof.fidelity.records import FAILING_VERDICTS
 from laneproof.reports.console import Fact
 from laneproof.reports.content.attempts import attempts_in_order
 from laneproof.reports.content.outputs import problem_section, rejects_section
@@ -35,6 +30,9 @@ from laneproof.reports.document import (
     Tone,
 )
 from laneproof.reports.sweep_summary import describe_audit, describe_method, headline, remarks
+from laneproof.sweep.ranking import undelivered
+from laneproof.sweep.records import CellResult, StoredSweep, Sweep
+from laneproof.sweep.result import launches_of, sweep_result
 
 _MOST_ACCUSATIONS = 8
 _METRICS = (
@@ -81,7 +79,7 @@ def _name(cell: CellResult) -> str:
 
 def _badge(cell: CellResult) -> Badge:
     """Its mark, unless there is something against it that speed cannot make up for."""
-    if cell.fidelity in ACCUSATIONS:
+    if cell.fidelity in FAILING_VERDICTS:
         return Badge(cell.fidelity, "bad")
     if cell.mark in ("blocked", "pending"):
         return Badge(cell.mark, "unsure")
@@ -147,7 +145,7 @@ def _about_the_lanes(stored: StoredSweep, sweep: Sweep) -> Iterator[Section]:
         run = OpenRun(*(each.folder for each in runs), within=stored.folder)
         run.lane = " / ".join(cell.name for cell in sweep.cells if cell.lane == lane)
         accused = set()
-        if found.fidelity in ACCUSATIONS:
+        if found.fidelity in FAILING_VERDICTS:
             evidence = Evidence.joined("", [(each.manifest(), each.attempts()) for each in runs])
             suspects = Suspects(evidence, [], scores, found)
             accused, own = suspects.accused(), (suspects.section(run), rejects_section(run))

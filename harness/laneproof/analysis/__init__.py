@@ -1,1 +1,0 @@
-"""From stored evidence to figures and verdicts. Pure: no engine, no clock, no printing."""

@@ -1,1 +1,0 @@
-"""Ranking a sweep's cells, from its folder alone."""

@@ -1,0 +1,241 @@
+"""A bisection's two lanes: what was asked, what they differ in, and how to run a mix of them."""
+
+import copy
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field
+
+from laneproof.bisect.records import Setting
+from laneproof.bisect.search import Mix
+from laneproof.definitions.base import Definition, parse
+from laneproof.definitions.lane import CACHE_VARIABLES, Lane
+from laneproof.definitions.lane_file import LaneFile, load_lane
+from laneproof.definitions.request import RunRequest, resolve
+from laneproof.definitions.suite import Suite
+from laneproof.engines.environment import api_key, lane_environment
+from laneproof.errors import DefinitionError
+from laneproof.fidelity.compare import with_probes
+from laneproof.fidelity.records import Strictness
+from laneproof.hashing import sha256_json
+from laneproof.masking import Masker
+from laneproof.records.manifest import Launch
+from laneproof.runner.setup import Setup
+
+Settings = dict[str, Any]
+"""A lane file's tables, but with the whole environment, and a command by its flags."""
+
+
+class BisectRequest(Definition):
+    good: str
+    bad: str
+    run: RunRequest = RunRequest()
+    """The tasks, the plan, and the flags for both lanes."""
+    probes: list[str] | None = None
+    """None takes the suite's."""
+    strictness: Strictness = Strictness()
+    max_requests: int = Field(default=512, gt=0)
+    """To a mix. The bad lane gets half as many, since a mix must outlast it to be clean."""
+    out: str | None = None
+
+
+class Lanes:
+    def __init__(self, request: BisectRequest) -> None:
+        shared = with_probes(request.run.in_its_suite(), request.probes)
+        asked = (shared.with_changes({"lane": n}).anchored() for n in (request.good, request.bad))
+        self.good, self.bad = ends = [Setup(each, resolve(each)) for each in asked]
+        self.suite = Suite.at(shared.suite)
+        self._base, other = (settings_of(end.definitions.lane) for end in ends)
+        self.differences = list(differences(self._base, other))
+        if not self.differences:
+            raise DefinitionError(
+                f"{request.good} and {request.bad} differ in no setting, so none can be guilty "
+                "(a lane's flags apply to both)"
+            )
+        keys = [{"key": api_key(end.definitions.lane, end.env)} for end in ends]
+        self.masker = Masker(*keys, *([end.env, end.definitions.lane.model_dump()] for end in ends))
+        anchored = {
+            "good": self.good.request.lane,
+            "bad": self.bad.request.lane,
+            "run": request.run.in_its_suite(),
+            "out": request.out and os.path.abspath(request.out),
+        }
+        self.request = request.model_copy(update=anchored)
+        self.everything = Mix(range(len(self.differences)))
+
+    def names(self, mix: Mix) -> list[str]:
+        return [self.differences[number].name for number in sorted(mix)]
+
+    def settings(self, mix: Mix) -> Settings:
+        return mixed(self._base, (self.differences[number] for number in mix))
+
+    def setup(self, mix: Mix, name: str, cache: Path) -> Setup:
+        """It compiles into `cache`: engines key compiled code by only some of their settings."""
+        file = as_file(self.settings(mix), os.environ)
+        if file["engine"] in CACHE_VARIABLES:
+            file["cache_root"] = str(cache)
+        good, bad = (dict(end.definitions.lane.deadlines) for end in (self.good, self.bad))
+        file["deadlines"] = {key: max(good[key], bad[key]) for key in good}
+        flags = parse(LaneFile, file, name)
+        lane = load_lane(self.suite, None, flags).model_copy(update={"name": name})
+        request = self.good.request.model_copy(update={"lane": None, "lane_flags": flags})
+        setup = Setup(request, self.good.definitions.model_copy(update={"lane": lane}))
+        setup.masker = self.masker  # a mix may hold a key without the setting that names it
+        return setup
+
+    def suspect_cache(self, mix: Mix) -> Path | None:
+        """The bad lane's own cache, if the mix takes it. What is in there may be the fault."""
+        cache = self.settings(mix).get("cache_root")
+        return Path(cache) if cache and "cache_root" in self.names(mix) else None
+
+    def stored_settings(self) -> list[Setting]:
+        def shown(value: object, name: str) -> Any:
+            return None if value == Absent() else self.masker.data(value, name)
+
+        return [
+            Setting(name=d.name, good=shown(d.old, d.path[-1]), bad=shown(d.new, d.path[-1]))
+            for d in self.differences
+        ]
+
+    def stored_request(self) -> dict[str, Any]:
+        given = self.request.model_dump(exclude_unset=True)
+        run = given["run"]
+        return {**given, "run": {**run, "lane_flags": self.masker.data(run.get("lane_flags", {}))}}
+
+    def definitions_sha256(self) -> str:
+        waiting = {"lane": {"deadlines": True}}  # these change no output
+        ends = [
+            end.stored_definitions().model_dump(exclude=waiting) for end in (self.good, self.bad)
+        ]
+        limits = [self.request.strictness.model_dump(), self.request.max_requests]
+        return sha256_json([*ends, *limits, self.names(self.everything)])
+
+
+_FLAG = re.compile(r"--?[A-Za-z][\w.-]*(?==|$)")
+_PROGRAM = "program"
+
+
+@dataclass(frozen=True)
+class Absent:
+    """A setting that a lane does not have. An option may well be None."""
+
+
+@dataclass(frozen=True)
+class Difference:
+    path: tuple[str, ...]
+    old: object
+    new: object
+
+    @property
+    def name(self) -> str:
+        return ".".join(self.path)
+
+
+def settings_of(lane: Lane) -> Settings:
+    settings = lane.model_dump(exclude={"name", "environment", "deadlines"}, exclude_defaults=True)
+    settings["env"] = env = lane_environment(lane)
+    # One setting, whether a lane gives it by its key or by the engine's variable.
+    if cache := env.pop(CACHE_VARIABLES.get(lane.engine, ""), None):
+        settings["cache_root"] = os.path.abspath(cache)
+    if lane.patch:
+        settings["patch"] = f"{lane.patch.path}:{lane.patch.function}"
+    if lane.command:
+        settings["command"] = _by_flag(lane.command) or lane.command
+    return settings
+
+
+def _by_flag(words: list[str]) -> dict[str, list[str]] | None:
+    """None where a flag recurs, as in a wrapper's command, in which the order matters."""
+    groups, name = {_PROGRAM: words[:1]}, _PROGRAM
+    for word in words[1:]:
+        if (flag := _FLAG.match(word)) and (name := flag[0]) in groups:
+            return None
+        groups.setdefault(name, []).append(word)
+    return groups
+
+
+def differences(old: Settings, new: Settings, path: tuple[str, ...] = ()) -> Iterator[Difference]:
+    for key in sorted(old.keys() | new.keys()):
+        before, after = old.get(key, Absent()), new.get(key, Absent())
+        present = [value for value in (before, after) if value != Absent()]
+        tables = all(isinstance(value, dict) and value for value in present)
+        if tables and (len(present) == 2 or (*path, key) != ("command",)):
+            yield from differences(old.get(key, {}), new.get(key, {}), (*path, key))
+        elif before != after:
+            yield Difference((*path, key), before, after)
+
+
+def mixed(settings: Settings, changes: Iterable[Difference]) -> Settings:
+    settings = copy.deepcopy(settings)
+    # Removals last, or a table would go with its last old key before its new ones came.
+    for change in sorted(changes, key=lambda change: change.new == Absent()):
+        _put(settings, change.path, change.new)
+    return settings
+
+
+def _put(table: Settings, path: tuple[str, ...], value: object) -> None:
+    key = path[0]
+    if len(path) > 1:
+        _put(table.setdefault(key, {}), path[1:], value)
+        if not table[key]:
+            del table[key]
+    elif value == Absent():
+        del table[key]
+    else:
+        table[key] = copy.deepcopy(value)
+
+
+def as_file(settings: Settings, inherited: Mapping[str, str]) -> dict[str, Any]:
+    """The tables of a lane file whose variables start from those `inherited`."""
+    env, file = settings.get("env", {}), dict(settings)
+    file["env"] = {name: value for name, value in env.items() if inherited.get(name) != value}
+    file["unset"] = sorted(inherited.keys() - env.keys())
+    if isinstance(command := file.get("command"), dict):
+        file["command"] = [word for words in command.values() for word in words]
+    return {key: value for key, value in file.items() if value}
+
+
+_SERVER = r"engine|base_url|command(\..*)?"
+_MODEL = rf"{_SERVER}|model|options\.(revision|download_dir)|env\.(HF_.*|\w*CACHE\w*|HOME)"
+_ENGINE = rf"{_SERVER}|python|program|env\.(PYTHON.*|\w*PATH|LD_.*|VIRTUAL_ENV|HOME)"
+_CHOSEN_BY = {
+    "weights": ("weights_sha256", _MODEL),
+    "build": ("build_sha256", _ENGINE),
+    "versions": ("versions", _ENGINE),
+}
+
+
+@dataclass(frozen=True)
+class Origins:
+    lanes: Lanes
+    good: Launch
+    bad: Launch
+
+    def changed(self, launch: Launch, mix: Mix) -> list[str]:
+        return [part for part, known in self._unexpected(launch, mix) if known]
+
+    def crossed(self, launch: Launch, mix: Mix) -> list[str]:
+        """Neither lane's, but chosen by settings of both, so it may or may not have changed."""
+        return [part for part, known in self._unexpected(launch, mix) if not known]
+
+    def _unexpected(self, launch: Launch, mix: Mix) -> Iterator[tuple[str, bool]]:
+        """Each part, with whether there is just one thing that it should have been."""
+        if launch.engine is None:
+            return
+        for part, (field, pattern) in _CHOSEN_BY.items():
+            good, bad, own = (getattr(one.engine, field) for one in (self.good, self.bad, launch))
+            choosers = self._choosers(pattern)
+            expected = [good] if not choosers & mix else [bad] if choosers <= mix else [good, bad]
+            if own not in expected:
+                yield part, expected[0] == expected[-1]
+
+    def _choosers(self, pattern: str) -> Mix:
+        lanes = self.lanes
+        if lanes.good.definitions.lane.command or lanes.bad.definitions.lane.command:
+            pattern += r"|env\..*"  # a script may choose its server by any variable
+        names = enumerate(lanes.names(lanes.everything))
+        return Mix(number for number, name in names if re.fullmatch(pattern, name))

@@ -1,0 +1,203 @@
+"""Trying the good lane, the bad one and mixes of them, and what each launch shows."""
+
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+from laneproof.bisect.lanes import Lanes, Origins
+from laneproof.bisect.launches import (
+    Asking,
+    FaultyRequests,
+    Launches,
+    Stop,
+    allow_for_precision,
+    broke_down,
+    is_sound,
+    launch,
+    launch_of,
+    number_of,
+    ran,
+    role_of,
+)
+from laneproof.bisect.oracle import Oracle
+from laneproof.bisect.records import Outcome, Role, Sensitivity, Trial
+from laneproof.bisect.search import Mix, sensitivity
+from laneproof.definitions.lane import Deadlines
+from laneproof.errors import DefinitionError
+from laneproof.fidelity.audit import evidence_of, judge_stored, reference_setup, score_runs
+from laneproof.records import disk
+from laneproof.records.manifest import Launch
+from laneproof.records.scores import Scores
+from laneproof.records.store import RunStore, StoredRun
+from laneproof.runner.attempts import Attempts
+from laneproof.runner.observer import Observer
+from laneproof.runner.scoring import Scorer
+
+_INCOMPARABLE = ("tokenizers_differ", "prompts_differ")
+
+
+class Trials:
+    def __init__(
+        self, lanes: Lanes, folder: Path, observer: Observer, command: Sequence[str]
+    ) -> None:
+        self._lanes, self._launches = lanes, Launches(folder, observer)
+        self._cache = folder / "cache"
+        self._observer, self._command = observer, command
+        self._judged: dict[Path, Trial] = {}
+        self._breakdown: str | None = None
+        """The code of the error that the bad lane broke down with."""
+        self.deadlines: dict[Mix, Deadlines] = {}
+        """Those that each mix ran with."""
+        self.oracle: Oracle | None = None
+        self.sensitivity: Sensitivity | None = None
+
+    def begin(self) -> None:
+        """The good lane, which must be clean, and then the bad one, which must not."""
+        lanes = self._lanes
+
+        def score(attempts: Attempts, store: RunStore) -> None:
+            Scorer(attempts.engine, store, self._observer, runners_up=True).score_run(store)
+
+        def start_good(folder: Path) -> None:
+            launch(lanes.good, folder, self._command, self._observer, score)
+
+        self._good = good = self._launches.get("good", start_good, keep=is_sound)
+        own = judge_stored(good, [good], lanes.request.strictness)
+        if own.fidelity not in ("identical", "faithful"):
+            raise Stop(f"the good lane is no reference: {own.reasons[0].message}", own.error)
+        self.oracle = oracle = Oracle(evidence_of(good), _scores(good), lanes.request.strictness)
+        self._origins = Origins(lanes, launch_of(good), launch_of(good))
+        self._note(self._judge(good, "good", Mix()))
+        self.deadlines[Mix()] = good.manifest().definitions.lane.deadlines
+
+        def start_bad(folder: Path) -> None:
+            asking = self._asking(folder, lanes.request.max_requests // 2, is_bad=True)
+            launch(lanes.bad, folder, self._command, asking, asking.afterwards)
+
+        def changed(last: Launch) -> list[str]:
+            return Origins(lanes, launch_of(good), last).changed(last, lanes.everything)
+
+        bad = self._launches.get("bad", start_bad, keep=ran, changed=changed)
+        last = launch_of(bad)
+        if not ran(last):
+            raise Stop("the bad lane cannot be run", last.error)
+        allow_for_precision(oracle, good, bad)
+        self._origins = Origins(lanes, launch_of(good), last)
+        self._breakdown = last.error.code if last.error else None
+        trial = self._settle(bad, "bad", lanes.everything)
+        if trial.outcome != "faulty":
+            quiet = (
+                f"no fault shows in {trial.requests} requests; try other tasks, or more requests"
+            )
+            raise Stop(f"the bad lane: {trial.reason or quiet}")
+        sightings = FaultyRequests(oracle, bad.manifest(), _scores(bad))
+        shown = [attempt in sightings for attempt in bad.attempts() if not attempt.error]
+        shown += [True] * broke_down(last)
+        first_round = self._judged[good.folder].requests
+        self.sensitivity = sensitivity(shown, first_round, lanes.request.max_requests)
+
+    def of(self, mix: Mix) -> Outcome:
+        assert self.sensitivity
+        requests, name = self.sensitivity.requests, f"mix-{sum(1 << one for one in mix):x}"
+        if not mix and self._judged[self._good.folder].requests >= requests:
+            return "clean"
+        cache = self._cache
+        try:
+            setup = self._lanes.setup(mix, name, cache)
+        except DefinitionError as error:
+            self._observer.say(self._lanes.masker.text(f"Skipped, for it is no lane: {error}"))
+            return "skipped"
+
+        def start(folder: Path) -> None:
+            shutil.rmtree(cache, ignore_errors=True)
+            try:
+                if (original := self._lanes.suspect_cache(mix)) and original.is_dir():
+                    with disk.writing(cache):
+                        shutil.copytree(original, cache, ignore_dangling_symlinks=True)
+                asking = self._asking(folder, requests, is_bad=False)
+                launch(setup, folder, self._command, asking, asking.afterwards)
+            finally:
+                shutil.rmtree(cache, ignore_errors=True)
+
+        run = self._launches.get(name, start, changed=lambda last: self._origins.changed(last, mix))
+        self.deadlines[mix] = run.manifest().definitions.lane.deadlines
+        return self._settle(run, "mix", mix).outcome or "skipped"
+
+    def every(self) -> list[Trial]:
+        """Those that were cut off or started again too, for each cost a launch."""
+        return [
+            self._judged.get(folder) or Trial(role=role_of(folder), run_dir=str(folder))
+            for folder in self._launches.folders()
+        ]
+
+    def _settle(self, run: StoredRun, role: Role, mix: Mix) -> Trial:
+        assert self.oracle
+        trial = self._judge(run, role, mix)
+        crossed = self._origins.crossed(launch_of(run), mix)
+        unknown = trial.outcome == "skipped" and not (trial.error or crossed)
+        # A lane that is under suspicion does not get to clear itself.
+        excused = role == "bad" and trial.outcome == "clean" and trial.scored_itself
+        if (unknown or excused) and self.oracle.own_keys:
+            self.oracle.learn(run.attempts(), _scores(self._audit(run)))
+            trial = self._judge(run, role, mix)
+        return self._note(trial)
+
+    def _judge(self, run: StoredRun, role: Role, mix: Mix) -> Trial:
+        assert self.oracle
+        attempts, last = list(run.attempts()), launch_of(run)
+        found = self.oracle.judge(run.manifest(), attempts, _scores(run))
+        answered = sum(attempt.error is None for attempt in attempts)
+        outcome: Outcome = "clean"
+        reason = None
+        if crossed := self._origins.crossed(last, mix):
+            outcome, reason = "skipped", f"it has neither lane's {' or '.join(crossed)}"
+        elif found.faults:
+            outcome, reason = "faulty", found.faults[0].message
+        elif last.error:
+            as_the_bad_lane = broke_down(last) and last.error.code == self._breakdown
+            outcome = "faulty" if as_the_bad_lane else "skipped"
+            reason = f"it {'broke down' if ran(last) else 'would not run'}: {last.error.message}"
+        elif found.gaps:
+            outcome, reason = "skipped", f"it could not be judged: {found.gaps[0]}"
+        elif self.sensitivity and answered < self.sensitivity.requests:
+            outcome, reason = "skipped", "it answered too few requests"
+        return Trial(
+            role=role,
+            run_dir=str(run.folder),
+            applied=self._lanes.names(mix),
+            requests=answered,
+            outcome=outcome,
+            reason=reason,
+            worst_token=found.worst,
+            scored_itself=found.stood_in,
+            error=last.error,
+        )
+
+    def _audit(self, run: StoredRun) -> StoredRun:
+        def start(folder: Path) -> None:
+            assert self.oracle
+            good, rest = self._lanes.good, (self._observer, self._command, [self._good])
+            setup = reference_setup(good.request, good.definitions.lane, [run])
+            score_runs([run], setup, folder, lambda _: False, *rest, done=self.oracle.scores)
+
+        name = f"audit-of-{number_of(run.folder):02}"
+        audit = self._launches.get(name, start, keep=is_sound)
+        error = launch_of(audit).error
+        # A mix with another tokenizer or template is only skipped.
+        if error and (role_of(run.folder) == "bad" or error.code not in _INCOMPARABLE):
+            raise Stop("the good lane could not audit a launch", error)
+        return audit
+
+    def _asking(self, folder: Path, requests: int, is_bad: bool) -> Asking:
+        assert self.oracle
+        return Asking(StoredRun(folder), self._good, self.oracle, requests, self._observer, is_bad)
+
+    def _note(self, trial: Trial) -> Trial:
+        self._judged[Path(trial.run_dir)] = trial
+        count = f"{len(trial.applied)} of {len(self._lanes.differences)} settings"
+        self._observer.say(f"{trial.outcome} with {count}: {trial.reason or 'no fault shows'}")
+        return trial
+
+
+def _scores(run: StoredRun) -> Scores:
+    return {scored.key: scored for scored in run.scores()}

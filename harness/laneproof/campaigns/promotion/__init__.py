@@ -1,1 +1,0 @@
-"""Promotion: planning a campaign, conducting it, recording it, and verifying it later."""

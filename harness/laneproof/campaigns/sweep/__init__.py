@@ -1,1 +1,0 @@
-"""Timing and auditing each cell of a matrix of settings."""

@@ -1,0 +1,143 @@
+"""One verdict from all that applies to an output: corruption checks, grammar, validators, pins."""
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+
+from laneproof.checks.corruption import corruption
+from laneproof.checks.markup import outline
+from laneproof.checks.output import Output
+from laneproof.checks.pins import pin_failures
+from laneproof.checks.validator import Validator, describe
+from laneproof.definitions.filling import filled, values_of
+from laneproof.definitions.task import Case, HashLevel, Task
+from laneproof.definitions.thinking import END_OF_THINKING
+from laneproof.errors import CheckError
+from laneproof.grammar.match import mismatch
+from laneproof.hashing import sha256_json, sha256_text, sha256_tokens
+from laneproof.markers import marker_for
+from laneproof.printable import quote
+from laneproof.records.attempt import Sample
+from laneproof.records.validation import Failure, Rejection, Validation
+
+_MOST_OF_ONE_CODE = 5
+
+Check = Callable[[Output], Iterable[Failure]]
+
+
+class Checker:
+    """Runs users' code in this process. `JudgeProcess` is the one that cannot hang."""
+
+    def __init__(self, task: Task, model: str | None = None) -> None:
+        self._task, self._model = task, model
+        self._cases = {case.id: case for case in task.cases}
+        self._validators = [Validator(use) for use in task.validators]
+        for case in task.every_case():  # so that a bad argument shows before any engine starts
+            self._bound(case, marker_for(task.name, 0))
+
+    def judge(
+        self,
+        sample: Sample,
+        special_tokens: frozenset[str] = frozenset(),
+        announce: Callable[[str], None] = lambda _: None,
+    ) -> Validation:
+        case = self._cases[sample.case] if sample.case is not None else None
+        output = self._output(sample, case, special_tokens)
+        checks: list[tuple[str, Check]] = [
+            ("the corruption checks", partial(corruption, settings=self._task.checks)),
+            ("the grammar check", partial(self._delivery, sample)),
+            *self._bound(case, sample.marker),
+        ]
+        failures: list[Failure] = []
+        for name, check in checks:
+            announce(name)
+            try:
+                failures += check(output)
+            except CheckError as error:
+                raise CheckError(f"{name}: {error}", code=error.code) from None
+            except (Exception, SystemExit) as error:
+                raise CheckError(f"{name} raised {describe(error)}") from error
+        announce("hashing")
+        hashes: dict[HashLevel, str | None] = {
+            "tokens": None if sample.token_ids is None else sha256_tokens(sample.token_ids),
+            "text": sha256_text(output.text),
+            "parsed": _parsed_sha256(output),
+        }
+        pins = [
+            pin
+            for pin in self._task.pins
+            if pin.model in (None, self._model) and pin.case in (None, sample.case)
+        ]
+        return Validation(
+            failures=_distinct([*failures, *pin_failures(pins, hashes)]),
+            sha256=sha256_text(output.text),
+            chars=len(output.text),
+            parsed_sha256=hashes["parsed"],
+        )
+
+    def _bound(self, case: Case | None, marker: str | None) -> list[tuple[str, Check]]:
+        place = self._task.place(case)
+        values = values_of(self._task, case, marker)
+        return [
+            (validator.name, validator.bind(filled(use.arguments, values, place), place))
+            for validator, use in zip(self._validators, self._task.validators, strict=True)
+        ]
+
+    def _output(self, sample: Sample, case: Case | None, special_tokens: frozenset[str]) -> Output:
+        prompt = sample.prompt
+        reasoning, prefill, text = sample.reasoning, prompt.prefill, prompt.prefill + sample.text
+        # A grammar or a prefill begins the answer at once, whatever block it stands in.
+        may_think = not (sample.grammar or prefill) and (
+            prompt.keep_thinking or sample.thinking_open
+        )
+        end = END_OF_THINKING.search(text) if may_think else None
+        if end:
+            reasoning, text = text[: end.start()], text[end.end() :]
+        return Output(
+            text=text,
+            format=self._task.format,
+            prefill=prefill,
+            prompt="\n\n".join(filter(None, [prompt.system, prompt.user])),
+            reasoning=reasoning,
+            thinking_open=may_think and sample.thinking_open and not end,
+            finish_reason=sample.finish_reason,
+            case=case.values if case else {},
+            marker=sample.marker,
+            special_tokens=special_tokens,
+        )
+
+    def _delivery(self, sample: Sample, output: Output) -> Iterator[Failure]:
+        """What no task can turn off."""
+        end, cut_off = len(output.text), sample.finish_reason == "length"
+        if sample.saw_nan:
+            yield Failure("nan_logits", "the engine computed NaN", 0, "engine")
+        if sample.finish_reason not in ("stop", "length"):
+            reason = quote(sample.finish_reason) if sample.finish_reason else "no stated reason"
+            yield Failure("unknown_finish", f"generation ended for {reason}", end)
+        if not (sample.grammar and self._task.grammar):
+            return
+        if cut_off and "truncated" in self._task.checks.off:
+            yield Failure("truncated", "the token budget ran out inside a grammar", end)
+        wrong = mismatch(self._task.grammar, sample.text)
+        if wrong is None or (wrong.unfinished and cut_off):
+            return
+        if wrong.unfinished and sample.text.endswith(tuple(sample.stop)):
+            yield Failure("stopped_early", "a stop string ended the output inside its grammar", end)
+        else:
+            at = len(output.prefill) + wrong.position
+            yield Failure("outside_grammar", wrong.message, at, "engine")
+
+
+def _parsed_sha256(output: Output) -> str | None:
+    if output.format == "text":
+        return None
+    try:
+        return sha256_json(output.json if output.format == "json" else outline(output.dom))
+    except Rejection:
+        return None
+
+
+def _distinct(failures: list[Failure]) -> list[Failure]:
+    kept: dict[str, list[Failure]] = {}
+    for failure in dict.fromkeys(failures):
+        kept.setdefault(failure.code, []).append(failure)
+    return [failure for same in kept.values() for failure in same[:_MOST_OF_ONE_CODE]]

@@ -1,0 +1,107 @@
+"""Judging in a child process, where a validator can hang, print or crash without harm."""
+
+import os
+import sys
+import threading
+from collections.abc import Sequence
+from typing import Any, Self
+
+from laneproof.checks.checker import Checker
+from laneproof.definitions.task import Task
+from laneproof.errors import CheckError, DefinitionError
+from laneproof.processes.log import Log
+from laneproof.processes.remote import Remote, RemoteError
+from laneproof.records.attempt import Sample
+from laneproof.records.validation import Validation
+from laneproof.worker.channel import Channel, Refusal, serve
+
+_LOADING_DEADLINE_S = 60
+_EXTRA_S_PER_CHARACTER = 30 / 1_000_000
+
+
+class CheckerProcess:
+    """Loads the tasks' validators at once, so that their mistakes show before an engine starts."""
+
+    def __init__(self, tasks: Sequence[Task], model: str | None = None) -> None:
+        self._deadlines = {task.name: task.check_deadline_s for task in tasks}
+        self._one_at_a_time = threading.Lock()
+        self._log = Log()
+        env = {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+        self._remote = Remote([sys.executable, "-P", "-u", "-m", __name__], env, self._log)
+        payload = {"tasks": [task.model_dump(mode="json") for task in tasks], "model": model}
+        try:
+            self._call("load", payload, _LOADING_DEADLINE_S)
+        except BaseException:
+            self.close()
+            raise
+
+    def learn_special_tokens(self, tokens: Sequence[str]) -> None:
+        self._call("special_tokens", list(tokens), _LOADING_DEADLINE_S)
+
+    def judge(self, sample: Sample) -> Validation:
+        deadline_s = self._deadlines[sample.task] + int(len(sample.text) * _EXTRA_S_PER_CHARACTER)
+        payload = sample.model_dump(include=set(Sample.model_fields))
+        reply = self._call("judge", payload, deadline_s)
+        if "error" in reply:
+            raise CheckError(f"task {sample.task}: {reply['error']}", code=reply["code"])
+        return Validation.model_validate(reply)
+
+    def _call(self, op: str, payload: object, deadline_s: float) -> Any:
+        try:
+            with self._one_at_a_time:
+                return self._remote.call(op, payload, deadline_s)
+        except RemoteError as error:
+            if error.how == "refused":
+                raise DefinitionError(str(error)) from None
+            culprit = self._remote.doing or "the checks"
+            if error.how == "hung":
+                raise CheckError(f"{culprit} {error}", code="check_timeout") from None
+            raise CheckError(f"{culprit} {error}", log=self._log.telling_lines()) from None
+
+    def close(self) -> None:
+        self._remote.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class _Bench:
+    """The child's side."""
+
+    def __init__(self, channel: Channel) -> None:
+        self._channel = channel
+        self._judges: dict[str, Checker] = {}
+        self._special_tokens: frozenset[str] = frozenset()
+
+    def __call__(self, op: str, payload: Any) -> object:
+        return getattr(self, op)(payload)
+
+    def load(self, payload: Any) -> None:
+        for task in map(Task.model_validate, payload["tasks"]):
+            self._announce(f"loading the validators of {task.name}")
+            try:
+                self._judges[task.name] = Checker(task, payload["model"])
+            except DefinitionError as error:
+                raise Refusal(error) from None
+
+    def special_tokens(self, tokens: list[str]) -> None:
+        self._special_tokens = frozenset(tokens)
+
+    def judge(self, payload: Any) -> object:
+        sample = Sample.model_validate(payload)
+        try:
+            judge = self._judges[sample.task]
+            return judge.judge(sample, self._special_tokens, self._announce).model_dump()
+        except CheckError as error:
+            return {"error": str(error), "code": error.code}
+
+    def _announce(self, doing: str) -> None:
+        self._channel.send({"doing": doing})
+
+
+if __name__ == "__main__":
+    harness = Channel.inherited(int(sys.argv[1]))
+    serve(harness, _Bench(harness))

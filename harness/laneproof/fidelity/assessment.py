@@ -1,0 +1,212 @@
+"""A lane's fidelity, from stored runs and scores alone."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from laneproof.fidelity import pairing
+from laneproof.fidelity.evidence import Evidence, Output
+from laneproof.fidelity.noise import Measured, noise_floor, precision_of
+from laneproof.fidelity.records import Coverage, Fidelity, Side, Strictness, Timing, TokenInContext
+from laneproof.fidelity.tokens import Comparisons, TokenComparison, read
+from laneproof.fidelity.verdict import Findings, decide, defects
+from laneproof.metrics.notes import about_the_launches
+from laneproof.metrics.summary import runtime_of
+from laneproof.printable import plural
+from laneproof.records.manifest import Launch
+from laneproof.records.result import Note
+from laneproof.records.scores import Scores
+
+_WORST_KEPT = 10
+
+
+def assess(
+    candidate: Evidence, references: Sequence[Evidence], scores: Scores, strictness: Strictness
+) -> Fidelity:
+    """`references` are runs of the one reference lane. The last is set beside the candidate."""
+    given = {identity: output for run in references for identity, output in run.outputs.items()}
+    ours, theirs = _findings([candidate], scores, given), _findings(references, scores, {})
+    if any(scored.saw_nan for scored in scores.values()):
+        theirs.defects.append(Note(code="nan_logits", message="it computed NaN while scoring"))
+    precision = strictness.precision or precision_of(r.manifest for r in [candidate, *references])
+    floor = noise_floor(precision or "bfloat16", theirs.measured, strictness)
+    beside = references[-1] if references else None
+    paired = beside if beside and pairing.answers_all(candidate, beside) else None
+    agreement = pairing.hash_agreement(candidate, beside) if beside else {}
+    launches = [
+        run.manifest.launches[-1] for run in [candidate, *references] if run.manifest.launches
+    ]
+    verdict, reasons = decide(
+        ours,
+        theirs,
+        floor,
+        strictness,
+        unfinished=list(_unfinished(candidate, launches)),
+        same_tokens=(
+            agreement["tokens"].equal == agreement["tokens"].compared
+            if paired
+            else all(map(_is_the_references_choice, ours.readings.tokens))
+        ),
+    )
+    if verdict == "faithful" and strictness.exact:
+        reasons = [
+            Note(code="not_exact", message="the tokens differ, and --exact asks for the same")
+        ]
+    flipped = [reading for reading in ours.readings.tokens if reading.margin]
+    worst = sorted(flipped, key=lambda reading: -reading.margin)[:_WORST_KEPT]
+    first = first_difference(candidate, paired, flipped, scores) if paired else None
+    passed = verdict in ("identical", "faithful") and not reasons
+    return Fidelity(
+        fidelity=verdict,
+        passed=passed,
+        reasons=reasons,
+        notes=list(_notes(candidate, beside, ours.readings, passed, precision is None)),
+        interrupted=verdict == "inconclusive" and any(e.ending == "interrupted" for e in launches),
+        error=next((launch.error for launch in reversed(launches) if launch.error), None),
+        candidate=_side(candidate),
+        reference=_side(beside) if beside else None,
+        strictness=strictness,
+        coverage=_coverage(candidate, ours.readings),
+        signals=ours.measured.levels(),
+        noise_floor=floor,
+        first_divergence=first or (suspect(flipped[0], scores) if flipped else None),
+        worst_tokens=[suspect(reading, scores) for reading in worst],
+        hash_agreement=agreement,
+        settings_differences=pairing.settings_differences(candidate, beside) if beside else {},
+        speed_ratio=pairing.speed_ratio(candidate, beside) if beside else None,
+        timing=Timing(
+            generating_s=math.fsum(o.attempt.elapsed_s for o in candidate.outputs.values()),
+            scoring_s=math.fsum(scored.elapsed_s for scored in scores.values()),
+            reference_generating_s=math.fsum(r.elapsed_s for run in references for r in run.rows),
+        ),
+    )
+
+
+def _findings(runs: Sequence[Evidence], scores: Scores, theirs: dict[str, Output]) -> Findings:
+    readings = read(runs, scores, theirs)
+    found = [note for run in runs for note in defects(run, scores)]
+    return Findings(found, readings, Measured.of(readings))
+
+
+def _is_the_references_choice(reading: TokenComparison) -> bool:
+    """Under a penalty or sampling, a margin of nothing does not show that."""
+    unpenalized = reading.output.attempt.sampling.repetition_penalty == 1
+    return unpenalized and reading.role in ("free", "forced") and not reading.margin
+
+
+def _unfinished(candidate: Evidence, launches: list[Launch]) -> Iterator[Note]:
+    if any(launch.ending is None for launch in candidate.manifest.launches[-1:]):
+        yield Note(code="unfinished", message="the run was cut off, or is still going")
+    for launch in launches:
+        if launch.error:
+            yield Note(code=launch.error.code, message=f"a run stopped: {launch.error.message}")
+        elif launch.ending in ("interrupted", "stopped"):
+            yield Note(code=launch.ending, message=f"a run was {launch.ending}")
+
+
+def _notes(
+    candidate: Evidence,
+    reference: Evidence | None,
+    readings: Comparisons,
+    passed: bool,
+    assumed: bool,
+) -> Iterator[Note]:
+    for name, run in [("candidate", candidate), ("reference", reference)]:
+        for code, message in about_the_launches(run.manifest) if run else ():
+            yield Note(code=code, message=f"{name}: {message}")
+    if reference is None or reference.manifest.last_started() is None:
+        return
+    if not pairing.settings_differences(candidate, reference):
+        said = "both lanes are one configuration, so a fault that they share would not show"
+        yield Note(code="same_lane", message=said)
+    if assumed:
+        said = "a lane's precision is unknown, and bfloat16 is assumed; say it with --precision"
+        yield Note(code="precision_assumed", message=said)
+    if sampled := sum(reading.role == "sampled" for reading in readings.tokens):
+        said = f"{plural(sampled, 'sampled token')} could be checked only for gross faults"
+        yield Note(code="sampled_tokens", message=said)
+    if readings.unscored:
+        said = (
+            f"{plural(readings.unscored, 'output')} could not be scored, but equal the reference's"
+        )
+        yield Note(code="unscored", message=said)
+    if unjudged := sum(reading.role == "unjudged" for reading in readings.tokens):
+        said = f"{plural(unjudged, 'token')} could not be judged, and count for nothing"
+        yield Note(code="unjudged_tokens", message=said)
+    if not any(reading.difference is not None for reading in readings.tokens):
+        said = "without the lane's own log-probabilities, only a fault that changes a token shows"
+        how = "" if candidate.manifest.definitions.plan.logprobs else " (see run --logprobs)"
+        yield Note(code="no_logprobs", message=said + how)
+    rejected = [row for row in candidate.rows if row.measured and row.outcome == "rejected"]
+    if passed and rejected:
+        codes = {failure.code for row in rejected for failure in row.failures}
+        yield Note(
+            code="models_failures",
+            message=f"{plural(len(rejected), 'reject')} ({', '.join(sorted(codes))}): the model's "
+            "doing and not the lane's, for the reference accepts the tokens",
+        )
+
+
+def _side(run: Evidence) -> Side:
+    measured = [row for row in run.rows if row.measured]
+    return Side(
+        run_dir=run.run_dir,
+        runtime=runtime_of(run.manifest),
+        attempts=len(measured),
+        rejected_attempts=sum(row.outcome == "rejected" for row in measured),
+    )
+
+
+def _coverage(run: Evidence, readings: Comparisons) -> Coverage:
+    roles = Counter(reading.role for reading in readings.tokens)
+    contexts = ((r.output.attempt.prompt_tokens or 0) + r.index for r in readings.free())
+    return Coverage(
+        outputs=len(run.outputs),
+        unaudited_outputs=len(readings.unaudited),
+        free_tokens=roles["free"],
+        forced_tokens=roles["forced"],
+        sampled_tokens=roles["sampled"],
+        unjudged_tokens=roles["unjudged"],
+        tokens_with_logprobs=sum(reading.difference is not None for reading in readings.tokens),
+        forced_share=roles["forced"] / roles.total() if roles else None,
+        longest_context=max(contexts, default=None),
+    )
+
+
+_CONTEXT_CHARACTERS = 40
+
+
+def first_difference(
+    candidate: Evidence, reference: Evidence, flipped: list[TokenComparison], scores: Scores
+) -> TokenInContext | None:
+    if not (parting := pairing.first_parting(candidate, reference)):
+        return None
+    output, other, index = parting
+    margin = next((r.margin for r in flipped if r.output is output and r.index == index), 0.0)
+    return _in_context(output, index, _texts(other, scores)[index], margin, scores)
+
+
+def suspect(reading: TokenComparison, scores: Scores) -> TokenInContext:
+    expected = reading.expected.text if reading.expected else None
+    return _in_context(reading.output, reading.index, expected, reading.margin, scores)
+
+
+def _texts(output: Output, scores: Scores) -> list[str]:
+    if scored := scores.get(output.key):
+        return [token.text for token in scored.tokens]
+    return [f"<{token}>" for token in output.attempt.token_ids or ()]
+
+
+def _in_context(
+    output: Output, index: int, expected: str | None, margin: float, scores: Scores
+) -> TokenInContext:
+    attempt, texts = output.attempt, _texts(output, scores)
+    return TokenInContext(
+        **attempt.model_dump(include={"task", "case", "launch", "request_number"}),
+        index=index,
+        before="".join([attempt.prompt.prefill, *texts[:index]])[-_CONTEXT_CHARACTERS:],
+        token=texts[index],
+        after="".join(texts[index + 1 :])[:_CONTEXT_CHARACTERS],
+        expected=expected,
+        margin=margin,
+    )

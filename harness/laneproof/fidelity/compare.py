@@ -1,0 +1,102 @@
+"""A candidate against a reference: the same requests on each, one lane at a time, and the audit."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from laneproof.definitions.base import parse
+from laneproof.definitions.files import shown
+from laneproof.definitions.request import RunRequest, load_tasks, resolve
+from laneproof.definitions.suite import Suite
+from laneproof.definitions.task_file import load_task, tagged
+from laneproof.errors import DefinitionError
+from laneproof.fidelity.audit import FIDELITY, audit, judge_stored, saved
+from laneproof.fidelity.records import Fidelity, Strictness
+from laneproof.records.scores import output_key
+from laneproof.records.store import MANIFEST, RunStore, StoredRun, new_run_id
+from laneproof.runner.attempts import Attempts
+from laneproof.runner.observer import Observer
+from laneproof.runner.run import refuse_masked_options, run_prepared
+from laneproof.runner.scoring import Scorer
+from laneproof.runner.setup import Setup
+
+PROBE_TAG = "fidelity"
+CANDIDATE, REFERENCE = "candidate", "reference"
+
+_LEAST_REPEATS = 3
+
+
+def compare(
+    candidate: RunRequest,
+    reference: RunRequest,
+    probes: Sequence[str] | None = None,
+    strictness: Strictness | None = None,
+    folder: Path | None = None,
+    observer: Observer | None = None,
+    command: Sequence[str] = (),
+) -> Fidelity:
+    """The tasks and the plan are those of `candidate`. Without `probes`, the suite's are used."""
+    strictness, observer = strictness or Strictness(), observer or Observer()
+    request = with_probes(candidate.in_its_suite(), probes)
+    lane = reference.in_its_suite().model_dump(include={"lane", "lane_flags"}, exclude_unset=True)
+    requests = request, RunRequest.model_validate({**request.given(), "lane_flags": {}, **lane})
+    ours, theirs = (Setup(each, resolve(each)) for each in requests)
+    name = f"{ours.definitions.lane.name}-vs-{theirs.definitions.lane.name}"
+    folder = (folder or Path("runs", new_run_id(name))).absolute()
+    if any((folder / name).exists() for name in (CANDIDATE, REFERENCE, FIDELITY)):
+        raise DefinitionError(f"{shown(folder)}: already holds a comparison; choose another folder")
+    run = StoredRun(folder / CANDIDATE)
+
+    def score(attempts: Attempts, store: RunStore) -> None:
+        scorer = Scorer(attempts.engine, store, observer)
+        scorer.score_run(run)
+        scorer.score_run(store)
+
+    references = []
+    if run_prepared(ours, run.folder, observer, command).status in ("passed", "failed"):
+        run_prepared(theirs, folder / REFERENCE, observer, command, score)
+        references.append(StoredRun(folder / REFERENCE))
+    return saved(judge_stored(run, references, strictness), folder)
+
+
+def compare_runs(
+    candidate: Path,
+    reference: Path,
+    changes: RunRequest | None = None,
+    strictness: Strictness | None = None,
+    folder: Path | None = None,
+    observer: Observer | None = None,
+    command: Sequence[str] = (),
+) -> Fidelity:
+    """Unless the reference run holds the scores already, its lane is started again to give them."""
+    run, other = StoredRun(candidate), StoredRun(reference)
+    scored = {scores.key for scores in other.scores()}
+    if scored and all(a.token_ids is None or output_key(a) in scored for a in run.attempts()):
+        found = judge_stored(run, [other], strictness or Strictness())
+        return saved(found, folder.absolute()) if folder else found
+    lane = parse(RunRequest, other.manifest().request, shown(other.folder / MANIFEST))
+    lane = lane.with_changes(changes.anchored().given() if changes else {})
+    if lane.suite and not Path(lane.suite).is_dir():
+        raise DefinitionError(
+            f"{shown(other.folder)}: its suite, {lane.suite}, is not here; give --suite, "
+            "or name a reference with audit --reference"
+        )
+    refuse_masked_options(other.folder, lane)
+    return audit(candidate, lane, strictness, folder, observer, command, beside=reference)
+
+
+def with_probes(request: RunRequest, probes: Sequence[str] | None) -> RunRequest:
+    """Each case of a probe runs once. `repeat` is for the tasks, or else for the short probes."""
+    suite, repeat = Suite.at(request.suite), request.plan.repeat
+    probes = tagged(suite, PROBE_TAG) if probes is None else probes
+    tasks = load_tasks(suite, request) if request.tasks or request.tags or not probes else []
+    repeats = {task.name: repeat or max(len(task.cases), _LEAST_REPEATS) for task in tasks}
+    for task in (load_task(suite, probe) for probe in probes):
+        cases = len(task.every_case())
+        repeated = not (tasks or task.pad_to_tokens)
+        repeats.setdefault(task.name, max(cases, repeat or 0) if repeated else cases)
+    plan = {"warmup_runs": 0, **request.given().get("plan", {})}  # preflight has warmed the engine
+    plan |= {"repeats_of": repeats, "logprobs": True}
+    changes: dict[str, object] = {"tasks": [*request.tasks, *probes], "plan": plan}
+    if {task.prompt_format for task in tasks} == {"raw"}:  # the model may have no template
+        changes["task_flags"] = {"prompt_format": "raw"}
+    return request.with_changes(changes).anchored()

@@ -1,0 +1,78 @@
+"""Two runs of the same requests: their hashes, their settings and their speed."""
+
+import math
+import statistics
+from collections import defaultdict
+from typing import Any
+
+from laneproof.definitions.task import HASH_LEVELS, HashLevel
+from laneproof.engines.fingerprint import differing
+from laneproof.fidelity.evidence import Evidence, Output, request_key
+from laneproof.fidelity.records import Agreement, SpeedRatio
+from laneproof.metrics.rows import Row
+from laneproof.metrics.statistics import mean_interval
+
+
+def _by_request(run: Evidence) -> dict[str, list[Row]]:
+    rows = defaultdict(list)
+    for row, request in zip(run.rows, run.requests, strict=True):
+        if row.judged:
+            rows[request].append(row)
+    return dict(rows)
+
+
+def hash_agreement(candidate: Evidence, reference: Evidence) -> dict[HashLevel, Agreement]:
+    """A request agrees when every answer to it, on both lanes, has the one hash."""
+    theirs = _by_request(reference)
+    shared = [[*own, *theirs[key]] for key, own in _by_request(candidate).items() if key in theirs]
+    agreement = {}
+    for level in HASH_LEVELS:
+        variants = [{row.hashes[level] for row in rows} for rows in shared]
+        # Not parsing is a variant of its own; having no token ids is only unknown.
+        known = [v for v in variants if v != {None} and (level == "parsed" or None not in v)]
+        agreement[level] = Agreement(compared=len(known), equal=sum(len(v) == 1 for v in known))
+    return agreement
+
+
+def answers_all(candidate: Evidence, reference: Evidence) -> bool:
+    return _by_request(candidate).keys() <= _by_request(reference).keys()
+
+
+def first_parting(candidate: Evidence, reference: Evidence) -> tuple[Output, Output, int] | None:
+    """The earliest output that differs from the reference's, that one, and the token's index."""
+    theirs = defaultdict(list)
+    for output in reference.outputs.values():
+        theirs[request_key(output.attempt)].append(output)
+    for output in candidate.outputs.values():
+        for other in theirs[request_key(output.attempt)]:
+            pairs = zip(output.attempt.token_ids or (), other.attempt.token_ids or (), strict=False)
+            for index, (own, expected) in enumerate(pairs):
+                if own != expected:
+                    return output, other, index
+    return None
+
+
+def speed_ratio(candidate: Evidence, reference: Evidence) -> SpeedRatio | None:
+    """The geometric mean over pairs of like requests, in normally tokenized text if it is known."""
+    theirs = _by_request(reference)
+    ratios = []
+    for request, own in _by_request(candidate).items():
+        timed = ([row for row in rows if row.measured] for rows in (own, theirs.get(request, [])))
+        for a, b in zip(*timed, strict=False):
+            normal = a.normal_tokens and b.normal_tokens
+            ours, others = (a.normal_tokens, b.normal_tokens) if normal else (a.tokens, b.tokens)
+            if ours and others and a.elapsed_s and b.elapsed_s:
+                ratios.append(math.log(ours / a.elapsed_s * b.elapsed_s / others))
+    if not ratios:
+        return None
+    low, high = map(math.exp, interval) if (interval := mean_interval(ratios)) else (None, None)
+    return SpeedRatio(
+        ratio=math.exp(statistics.fmean(ratios)), low=low, high=high, pairs=len(ratios)
+    )
+
+
+def settings_differences(candidate: Evidence, reference: Evidence) -> dict[str, tuple[Any, Any]]:
+    launches = candidate.manifest.last_started(), reference.manifest.last_started()
+    if not (launches[0] and launches[1]):
+        return {}
+    return differing(launches[0].fingerprint_parts, launches[1].fingerprint_parts)

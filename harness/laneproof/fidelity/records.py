@@ -1,0 +1,116 @@
+"""An audit's settings, and its result: `fidelity.json`, which is derived and never read back."""
+
+from typing import Literal
+
+from pydantic import Field, JsonValue, NonNegativeFloat
+
+from laneproof.definitions.base import Definition
+from laneproof.definitions.task import HashLevel
+from laneproof.records.attempt import Problem
+from laneproof.records.base import FORMAT_VERSION, Record
+from laneproof.records.result import Note, Runtime
+
+Precision = Literal["float32", "float16", "bfloat16", "8bit"]
+Signal = Literal["margin", "mean_margin", "difference", "mean_difference", "self_gap"]
+
+
+class Strictness(Definition):
+    exact: bool = False
+    """Only identical tokens pass."""
+    precision: Precision | None = None
+    """None takes the coarser of the two lanes'."""
+    limits: dict[Signal, NonNegativeFloat] = {}
+    """In nats. One that is given replaces the noise floor for its signal."""
+    min_free_tokens: int = Field(default=32, gt=0)
+
+
+Verdict = Literal["identical", "faithful", "drifted", "corrupted", "inconclusive"]
+Signals = dict[Signal, float | None]
+
+FAILING_VERDICTS: tuple[Verdict, ...] = ("drifted", "corrupted")
+
+
+class Side(Record):
+    run_dir: str
+    runtime: Runtime
+    attempts: int
+    rejected_attempts: int
+
+
+class Coverage(Record):
+    """Of the candidate's distinct outputs. Only free tokens can speak for a lane."""
+
+    outputs: int
+    unaudited_outputs: int
+    free_tokens: int
+    forced_tokens: int
+    sampled_tokens: int
+    unjudged_tokens: int
+    tokens_with_logprobs: int
+    forced_share: float | None
+    longest_context: int | None
+
+
+class NoiseFloor(Record):
+    precision: Precision
+    limits: dict[Signal, float]
+    reference_signals: Signals
+    """What the reference's own output shows, when it is audited in the same way."""
+    reference_tokens: int
+
+
+class TokenInContext(Record):
+    task: str
+    case: str | None
+    launch: int
+    request_number: int
+    index: int
+    before: str
+    token: str
+    after: str
+    expected: str | None
+    margin: float
+
+
+class Agreement(Record):
+    compared: int
+    equal: int
+
+
+class SpeedRatio(Record):
+    """Above 1, the candidate is the faster. The interval covers requests, not launches."""
+
+    ratio: float
+    low: float | None
+    high: float | None
+    pairs: int
+
+
+class Timing(Record):
+    generating_s: float
+    """The candidate's distinct outputs, once each."""
+    scoring_s: float
+    reference_generating_s: float
+
+
+class Fidelity(Record):
+    format_version: int = FORMAT_VERSION
+    fidelity: Verdict
+    passed: bool
+    reasons: list[Note]
+    notes: list[Note]
+    interrupted: bool
+    error: Problem | None
+    candidate: Side
+    reference: Side | None
+    strictness: Strictness
+    coverage: Coverage
+    signals: Signals
+    noise_floor: NoiseFloor
+    first_divergence: TokenInContext | None
+    worst_tokens: list[TokenInContext]
+    hash_agreement: dict[HashLevel, Agreement]
+    settings_differences: dict[str, tuple[JsonValue, JsonValue]]
+    speed_ratio: SpeedRatio | None
+    timing: Timing
+    saved_as: str | None = None

@@ -1,0 +1,152 @@
+"""The decision, and the reasons for it."""
+
+import re
+import statistics
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from laneproof.fidelity.evidence import Evidence, Output
+from laneproof.fidelity.noise import Measured, most_noise
+from laneproof.fidelity.records import NoiseFloor, Signal, Strictness, Verdict
+from laneproof.fidelity.tokens import Comparisons
+from laneproof.printable import plural
+from laneproof.records.preflight import GRAMMAR_IGNORED
+from laneproof.records.result import Note
+from laneproof.records.scores import Scores
+
+# A lane that overturns many near ties has a long tail of margins too, which is drift and no spike.
+_BROAD_SHARE, _BROAD_COUNT, _NEAR_TIE_NATS = 0.1, 8, 1.5
+_TAIL_TO_MEDIAN, NEVER_DRIFT_NATS = 25, 15
+
+_MEANINGS: dict[Signal, str] = {
+    "margin": "the worst margin is",
+    "mean_margin": "the mean margin is",
+    "difference": "the worst log-probability difference is",
+    "mean_difference": "the mean log-probability difference is",
+    "self_gap": "a greedy token lies below the lane's own best by",
+}
+
+
+@dataclass(frozen=True)
+class Findings:
+    """About one lane."""
+
+    defects: list[Note]
+    readings: Comparisons
+    measured: Measured
+
+    def excesses(self, limits: dict[Signal, float]) -> dict[Signal, Note]:
+        return {
+            signal: Note(
+                code=signal,
+                message=f"{_MEANINGS[signal]} {self.measured.level(signal):.3g} nats "
+                f"(limit {limits[signal]:.3g})",
+            )
+            for signal in self.measured.beyond(limits)
+        }
+
+
+def decide(
+    candidate: Findings,
+    reference: Findings,
+    floor: NoiseFloor,
+    strictness: Strictness,
+    *,
+    unfinished: list[Note],
+    same_tokens: bool,
+) -> tuple[Verdict, list[Note]]:
+    excesses = candidate.excesses(floor.limits)
+    beyond_doubt = candidate.defects + [n for s, n in excesses.items() if s == "self_gap"]
+    broken = reference.defects + list(reference.excesses(most_noise(floor)).values())
+    spikes = [] if broken else list(_spikes(candidate.readings, floor))
+    if beyond_doubt or spikes:
+        return "corrupted", beyond_doubt + spikes
+    if broken:
+        said = "the reference is itself broken"
+        return "inconclusive", [
+            Note(code="reference_broken", message=f"{said}: {note.message}") for note in broken
+        ]
+    if excesses:
+        return "drifted", list(excesses.values())
+    if gaps := unfinished or list(_gaps(candidate.readings, strictness)):
+        return "inconclusive", gaps
+    return "identical" if same_tokens else "faithful", []
+
+
+def _spikes(readings: Comparisons, floor: NoiseFloor) -> Iterator[Note]:
+    free, bar = readings.free(), floor.limits["margin"]
+    flips = [reading.margin for reading in free if reading.margin]
+    is_broad = len(flips) >= max(_BROAD_COUNT, _BROAD_SHARE * len(free))
+    if is_broad and (usual := statistics.median(flips)) <= _NEAR_TIE_NATS:
+        bar = max(bar, min(_TAIL_TO_MEDIAN * usual, NEVER_DRIFT_NATS))
+    if margins := [reading.margin for reading in readings.tokens if reading.margin > bar]:
+        yield Note(
+            code="margin",
+            message=f"{plural(len(margins), 'token')} that the reference would not have chosen, "
+            f"by up to {max(margins):.3g} nats",
+        )
+
+
+def _gaps(readings: Comparisons, strictness: Strictness) -> Iterator[Note]:
+    for reason, count in Counter(readings.unaudited).items():
+        yield Note(code="unaudited", message=f"{plural(count, 'output')} not audited: {reason}")
+    if (free := len(readings.free())) < strictness.min_free_tokens:
+        yield Note(
+            code="too_few_free_tokens",
+            message=f"only {plural(free, 'free token')}, of the {strictness.min_free_tokens} "
+            "needed; run greedy tasks without a grammar too, as with --tag fidelity",
+        )
+
+
+_ZEROS_IN_A_ROW = 8
+# Decoders differ over spaces that part no words, and over characters that come in pieces.
+_BY_DECODER = re.compile(r"(?<!\w) +| +(?!\w)| (?=n't)")
+_AT_ALL = re.compile(r"[^!-~]")
+
+
+def defects(run: Evidence, scores: Scores) -> list[Note]:
+    found: defaultdict[str, list[str]] = defaultdict(list)
+    for code, message in _each(run, scores):
+        found[code].append(message)
+    return [
+        Note(code=code, message=first + (f", and {plural(len(rest), 'other')}" if rest else ""))
+        for code, (first, *rest) in found.items()
+    ]
+
+
+def _each(run: Evidence, scores: Scores) -> Iterator[tuple[str, str]]:
+    for preflight in (launch.preflight for launch in run.manifest.launches if launch.preflight):
+        for finding in preflight.failures():
+            if finding.detail.startswith(GRAMMAR_IGNORED):
+                yield "outside_grammar", f"in preflight, {finding.detail}"
+    for row in run.rows:
+        for code, failure in {f.code: f for f in reversed(row.failures)}.items():
+            if code == "nan_logprobs" or (row.judged and failure.class_ == "engine"):
+                yield code, f"{failure.message} ({row.task}, request {row.request_number})"
+    for output in run.outputs.values():
+        place = f"({output.attempt.task}, request {output.attempt.request_number})"
+        if _is_stuck_at_zero(output):
+            yield "token_zero", f"token 0 over and over, as from NaN or zeroed logits {place}"
+        # An OpenAI server may file part of its tokens elsewhere, or drop the special ones.
+        if run.manifest.definitions.lane.engine != "openai" and output.key in scores:
+            tokens = [token.text for token in scores[output.key].tokens]
+            yield from ((code, f"{said} {place}") for code, said in _against_text(output, tokens))
+
+
+def _is_stuck_at_zero(output: Output) -> bool:
+    zeros = "".join("x" if token else "0" for token in output.attempt.token_ids or ())
+    return "0" * _ZEROS_IN_A_ROW in zeros
+
+
+def _against_text(output: Output, tokens: list[str]) -> Iterator[tuple[str, str]]:
+    attempt = output.attempt
+    unsure = _AT_ALL if any("\ufffd" in token for token in tokens) else _BY_DECODER
+    text, spelled, all_but_last = (
+        unsure.sub("", "".join(parts)) for parts in (attempt.text, tokens, tokens[:-1])
+    )
+    met_a_stop = any(stop in attempt.text for stop in attempt.stop)
+    if not (spelled.startswith(text) and (met_a_stop or text.startswith(all_but_last))):
+        yield "text_differs", "the text is not what its tokens spell"
+    elif attempt.finish_reason == "stop" and not met_a_stop and text != all_but_last:
+        yield "no_end_token", "the output stopped with neither an end token nor a stop string"

@@ -1,0 +1,1 @@
+"""Promotion: the policy, the campaign that tests it, the decision and the ledger."""

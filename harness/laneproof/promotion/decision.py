@@ -1,0 +1,193 @@
+"""The decision: every requirement of the policy, and what follows from them."""
+
+import math
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+
+from laneproof.definitions.derived import varied
+from laneproof.fidelity.records import Fidelity
+from laneproof.metrics.summary import result_of, runtime_of
+from laneproof.promotion import delivery, history, launches, reference
+from laneproof.promotion.audit import Audit, Suspects
+from laneproof.promotion.delivery import about_hashes
+from laneproof.promotion.launches import judge_speed
+from laneproof.promotion.ledger import Entry
+from laneproof.promotion.records import (
+    CANDIDATE,
+    DRIFT,
+    NOT_CLEARED,
+    PROBES,
+    REFERENCE,
+    Decision,
+    Promotion,
+    Requirement,
+    Step,
+)
+from laneproof.promotion.reference import has_other_weights
+from laneproof.promotion.state import CampaignState, Finding, StepRun, requirement
+from laneproof.records.result import Note
+
+_UNJUDGEABLE = ("own_reference", "shared_compile_cache", reference.BROKEN, "check_error")
+
+
+def decide(state: CampaignState, ledger: Sequence[Entry] = ()) -> Promotion:
+    campaign, audit = state.campaign, Audit(state)
+    policy, ours, theirs = campaign.policy, *map(state.identity, (CANDIDATE, REFERENCE))
+    suspects = Suspects(state, audit)
+    requirements = list(_requirements(state, audit, suspects, ledger))
+    speed = None
+    if policy.speed:
+        speed, findings = judge_speed(state, policy.speed)
+        requirements.append(requirement("speed", findings))
+    undelivered = any(each.code in delivery.CAUSES for each in requirements)
+    if corrupted := suspects.corrupted_tasks(undelivered):  # so its own entry need not be cited
+        ledger = [entry for entry in ledger if not entry.is_decision_of(campaign.campaign_id)]
+    requirements.insert(0, requirement("ledger", history.of_the_candidate(state, ledger)))
+    decision, reasons = _verdict(state, requirements)
+    last = state.legs[-1].launch if state.legs else None
+    started = [leg for leg in state.ours if leg.launch.engine]
+    shared = reference.shared_settings(ours, theirs) if ours and theirs else {}
+    step = None if is_unjudgeable(requirements) else _next_step(state, decision, audit)
+    return Promotion(
+        campaign_id=campaign.campaign_id,
+        run_dir=state.folder,
+        decision=decision,
+        passed=decision == "promoted",
+        reasons=reasons,
+        notes=[
+            *suspects.notes(),
+            *about_the_campaign(state, audit.fidelity),
+            *history.notes(state, ledger),
+        ],
+        interrupted=bool(step and last and last.ending == "interrupted"),
+        error=last.error if last else None,
+        next_step=step.name if step else None,
+        lane=campaign.lanes[CANDIDATE].name,
+        lane_changes=campaign.lane_changes,
+        reference=campaign.lanes[REFERENCE].name,
+        model=campaign.model or (ours.engine.model if ours and ours.engine else None),
+        runtime=runtime_of(started[0].manifest) if started else None,
+        scope="narrow" if policy.narrow else "general",
+        free_form_cleared=decision == "promoted" and not policy.narrow,
+        policy=policy,
+        requirements=requirements,
+        promoted_for=campaign.promoted_for,
+        tasks={
+            task: result_of(leg.manifest, leg.rows, leg.name).tasks[task]
+            for task in campaign.promoted_for
+            if (leg := state.fullest(task))
+        },
+        fidelity=audit.accusation or audit.fidelity,
+        corrupted_tasks=corrupted,
+        speed=speed,
+        untested={name: value for name, value in shared.items() if value not in (None, [], "")},
+        launches=len(state.legs),
+        elapsed_s=math.fsum(map(_elapsed_s, state.legs)),
+    )
+
+
+def is_unjudgeable(requirements: Sequence[Requirement]) -> bool:
+    """Whether no further launch could tell anything, as when the reference is of no use."""
+    return any(each.code in _UNJUDGEABLE for each in requirements)
+
+
+def _next_step(state: CampaignState, decision: Decision, audit: Audit) -> Step | None:
+    pending = state.pending()
+    if decision != "refused":
+        return pending[0] if pending else None
+    # A lane that crashed, or failed to deliver, may also be corrupted, and then its refusal stands.
+    if audit.accusation or not state.has_unscored_output():
+        return None
+    return next((s for s in pending if (s.purpose, s.lane) == ("audit", REFERENCE)), None)
+
+
+def _requirements(
+    state: CampaignState, audit: Audit, suspects: Suspects, ledger: Sequence[Entry]
+) -> Iterator[Requirement]:
+    campaign, policy = state.campaign, state.campaign.policy
+
+    def fitness(lane: str, fidelity: Fidelity | None) -> Iterator[Finding]:
+        yield from reference.independent(state, lane)
+        yield from history.of_a_reference(state, lane, ledger)
+        yield from reference.sound(state, fidelity, lane)
+
+    yield requirement("preflight", launches.preflight(state.ours))
+    yield requirement("mode", launches.mode(state.ours))
+    yield requirement("reference", fitness(REFERENCE, audit.fidelity))
+    yield requirement("engine", [*launches.faults(state.ours), *launches.unchecked(state.ours)])
+    yield requirement("fidelity", audit.findings())
+    for task in campaign.promoted_for:
+        yield requirement(f"task {task}", delivery.first_attempts(state, task))
+    if campaign.narrow_task:
+        task = varied(campaign.tasks[campaign.narrow_task]).name
+        spoiled = delivery.spoiled(state, task, suspects.requests)
+        yield requirement("varied", [*spoiled, *delivery.varied_requests(state, task)])
+    else:
+        yield requirement("probes", delivery.varied_requests(state, PROBES))
+    yield requirement("launches", launches.fresh(state))
+    if policy.stable_hashes:
+        yield requirement("hashes", delivery.stable_hashes(state, policy.stable_hashes))
+    if policy.contexts:
+        yield requirement("contexts", delivery.contexts(state))
+    if any(step.purpose == "concurrency" for step in campaign.steps):
+        yield requirement("concurrency", launches.concurrency(state))
+    if policy.drift:
+        yield requirement("drift", [*audit.drift(policy.drift), *fitness(DRIFT, None)])
+
+
+def _verdict(state: CampaignState, requirements: list[Requirement]) -> tuple[Decision, list[Note]]:
+    def those(status: str) -> list[Note]:
+        return [Note(code=r.code, message=r.detail) for r in requirements if r.status == status]
+
+    if failed := those("failed"):
+        return "refused", failed
+    reasons, pending = those("unknown"), state.pending()
+    if not reasons and (pending or those("pending")):
+        error = state.legs[-1].launch.error if state.legs else None
+        said = f"the campaign is unfinished, with {len(pending)} of its launches still to make"
+        cause = f": {state.legs[-1].name} stopped, for {error.message}" if error else ""
+        reasons = [Note(code="unfinished", message=said + cause)]
+    return ("inconclusive" if reasons else "promoted"), reasons
+
+
+def _elapsed_s(leg: StepRun) -> float:
+    start, end = datetime.fromisoformat(leg.launch.started_at), leg.launch.ended_at
+    last = max((attempt.ended_at for attempt in leg.attempts), default=start.timestamp())
+    return (datetime.fromisoformat(end).timestamp() if end else last) - start.timestamp()
+
+
+# The rest of an audit's notes are about single runs, or are requirements here.
+_OF_THE_AUDIT = ("precision_assumed", "sampled_tokens", "unscored", "unjudged_tokens")
+
+
+def about_the_campaign(state: CampaignState, fidelity: Fidelity | None) -> Iterator[Note]:
+    campaign = state.campaign
+    if campaign.policy.narrow:
+        yield Note(code="narrow", message=NOT_CLEARED)
+    if less := ", ".join(campaign.policy.concessions()):
+        yield Note(code="weak_policy", message=f"the policy asks for less than the default: {less}")
+    yield from about_hashes(state)
+    yield from _about_the_audit(fidelity, is_whole=not state.pending()) if fidelity else ()
+    if has_other_weights(state):
+        yield Note(
+            code="weights_differ",
+            message="the reference has other weights; gate a quantized lane against a plain lane "
+            "with the same ones, and bound its distance from full precision with [drift]",
+        )
+    for key, then in campaign.baselines.items():
+        if then and (launch := state.identity(key)) and launch.fingerprint != then:
+            said = "has changed since it was promoted, and was raced as it is today"
+            yield Note(code="rival_changed", message=f"{campaign.lanes[key].name} {said}")
+    for leg in state.ours:
+        if leg.launch.ending in (None, "interrupted") and leg is not state.legs[-1]:
+            said = f"{leg.name} was cut short, and all that it generated counts"
+            yield Note(code="resumed", message=said)
+
+
+def _about_the_audit(fidelity: Fidelity, is_whole: bool) -> Iterator[Note]:
+    for note in fidelity.notes:
+        if note.code == "option_not_honoured" or (is_whole and note.code in _OF_THE_AUDIT):
+            yield note
+    if is_whole and not fidelity.coverage.tokens_with_logprobs:
+        said = "without the lane's own log-probabilities, only a fault that changes a token shows"
+        yield Note(code="no_logprobs", message=said)

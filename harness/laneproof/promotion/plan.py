@@ -1,0 +1,242 @@
+"""From a request for a promotion to its campaign, checked before any engine starts."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+from laneproof.definitions.base import Definition, parse
+from laneproof.definitions.derived import origin
+from laneproof.definitions.files import beside, shown
+from laneproof.definitions.lane import CACHE_VARIABLES, Lane
+from laneproof.definitions.lane_file import FLAGS, LaneFile, lane_chain, load_lane, merged
+from laneproof.definitions.request import RunRequest, load_tasks
+from laneproof.definitions.suite import BUILT_IN, Suite
+from laneproof.definitions.task import Task
+from laneproof.definitions.task_file import load_task
+from laneproof.engines.environment import lane_environment, masker_for
+from laneproof.engines.fingerprint import changed_in, flat
+from laneproof.errors import DefinitionError
+from laneproof.masking import MASK, Masker
+from laneproof.promotion.ledger import Entry, Ledger, promoted
+from laneproof.promotion.policy import Policy, read_policy
+from laneproof.promotion.records import (
+    CAMPAIGN,
+    CANDIDATE,
+    DRIFT,
+    REFERENCE,
+    Campaign,
+    StoredCampaign,
+)
+from laneproof.promotion.steps import Planner
+from laneproof.records.store import new_run_id
+from laneproof.runner.run import refuse_masked_options
+
+
+class PromotionRequest(Definition):
+    """Names and flags, not contents: a resumed campaign resolves them again to see what changed."""
+
+    candidate: RunRequest
+    """The lane, the suite and the tasks."""
+    reference: RunRequest
+    policy: str | Policy = Policy()
+    """A file, or the policy itself."""
+    ledger: str | None = None
+
+    def given(self) -> dict[str, Any]:
+        return self.model_dump(exclude_unset=True)
+
+    def anchored(self) -> Self:
+        """The same request, meaning the same from any other folder."""
+        candidate = self.candidate.in_its_suite()
+        changes: dict[str, Any] = {
+            "candidate": candidate,
+            "reference": self.reference.with_changes({"suite": candidate.suite}).anchored(),
+            "ledger": str(ledger_at(self.ledger, candidate.suite).folder),
+        }
+        if isinstance(self.policy, str):
+            changes["policy"] = str(beside(Path.cwd(), self.policy))
+        return self.model_copy(update=changes)
+
+    def read_policy(self) -> tuple[Policy, Path | None]:
+        if isinstance(self.policy, Policy):
+            return self.policy, None
+        return read_policy(Path(self.policy)), Path(self.policy)
+
+
+def ledger_at(folder: str | Path | None, suite: str | Path | None) -> Ledger:
+    """In `folder`, else in `LANEPROOF_LEDGER`, else in the suite's `ledger/`."""
+    if named := folder or os.environ.get("LANEPROOF_LEDGER"):
+        return Ledger(beside(Path.cwd(), str(named)))
+    return Ledger(Suite.at(suite).roots[0] / "ledger")
+
+
+DEFAULT_TASK = "port_json"
+CACHES = "compile-caches"
+
+
+@dataclass(frozen=True)
+class Prepared:
+    request: PromotionRequest
+    campaign: Campaign
+    folder: Path
+    lanes: dict[str, Lane]
+    """As the campaign has them, but with their secrets."""
+
+    @property
+    def ledger(self) -> Ledger:
+        return Ledger(Path(str(self.request.ledger)))
+
+
+def prepare(
+    request: PromotionRequest, folder: Path | None = None, command: Sequence[str] = ()
+) -> Prepared:
+    prepared = _prepare(request.anchored(), folder, command)
+    if prepared.folder.exists() and (prepared.folder.is_file() or any(prepared.folder.iterdir())):
+        raise DefinitionError(
+            f"{shown(prepared.folder)}: is not an empty folder; choose another, or continue its "
+            "campaign with --resume"
+        )
+    return prepared
+
+
+def prepare_again(folder: Path, changes: dict[str, Any]) -> Prepared:
+    """`changes` are whatever flags were given again, in the shape of a `PromotionRequest`."""
+    stored = StoredCampaign(folder)
+    campaign = stored.campaign()
+    place = FLAGS if changes else shown(stored.folder / CAMPAIGN)
+    request = parse(PromotionRequest, merged(campaign.request, changes), place).anchored()
+    for each in (request.candidate, request.reference):
+        refuse_masked_options(stored.folder, each)
+    today = _prepare(request, stored.folder, campaign.command)
+    if changed := changed_in(_defining(campaign), _defining(today.campaign)):
+        raise DefinitionError(
+            f"{shown(stored.folder)}: cannot resume, for its definitions have changed: "
+            f"{changed}. Put them back, or start a new campaign"
+        )
+    rivals = {key: _runnable(campaign.lanes[key]) for key in campaign.baselines if key != REFERENCE}
+    return replace(today, campaign=campaign, lanes=today.lanes | rivals)
+
+
+def _defining(campaign: Campaign) -> dict[str, Any]:
+    own = {k: lane for k, lane in campaign.lanes.items() if k in (CANDIDATE, REFERENCE, DRIFT)}
+    return {
+        **campaign.model_dump(include={"policy", "tasks"}),
+        **{key: lane.model_dump(exclude={"deadlines", "name"}) for key, lane in own.items()},
+    }
+
+
+def _prepare(request: PromotionRequest, folder: Path | None, command: Sequence[str]) -> Prepared:
+    ours, theirs, suite = request.candidate, request.reference, Suite.at(request.candidate.suite)
+    policy, policy_file = request.read_policy()
+    lane = load_lane(suite, ours.lane, ours.lane_flags)
+    campaign_id = new_run_id(f"promote-{lane.name}")
+    folder = (folder or Path("runs", campaign_id)).absolute()
+    reference = load_lane(suite, theirs.lane, theirs.lane_flags)
+    lanes = {
+        CANDIDATE: lane,
+        REFERENCE: _with_own_cache(reference, lane, folder / CACHES / REFERENCE),
+    }
+    if policy.drift:
+        file = str(suite.find("lane", policy.drift.reference, policy_file))
+        full = load_lane(suite, file, LaneFile(python=theirs.lane_flags.python))
+        lanes[DRIFT] = _with_own_cache(full, lane, folder / CACHES / DRIFT)
+
+    def found(reference: str) -> str:
+        return str(suite.find("task", reference, policy_file))
+
+    named = [*ours.tasks, *map(found, policy.tasks)] or ([] if ours.tags else [DEFAULT_TASK])
+    tasks = load_tasks(suite, ours.with_changes({"tasks": named}))
+    _refuse_reserved_names(tasks)
+    references = {Path(r).stem: r for r in [*map(found, policy.reference.known_answers), *named]}
+    model, entries = model_name(lane, suite), Ledger(Path(str(request.ledger))).read().sound()
+    rivals = _rivals(policy, lane, [promoted(entries).get((model, task.name)) for task in tasks])
+    lanes |= {key: _runnable(entry.lane) for key, entry in rivals.items() if entry}
+    planner = Planner(policy, tasks, lambda reference: load_task(suite, found(reference)))
+    steps = list(planner.steps(list(rivals)))
+    maskers = [masker_for(each, lane_environment(each)) for each in lanes.values()]
+
+    def masked(data: Any) -> Any:
+        for masker in maskers:
+            data = masker.data(data)
+        return data
+
+    campaign = Campaign(
+        campaign_id=campaign_id,
+        command=masked(list(command)),
+        request=masked(request.given()),
+        roots=[str(suite.roots[0]), str(BUILT_IN)],
+        ledger=os.path.relpath(str(request.ledger), folder),
+        model=model,
+        policy=policy,
+        lanes={key: Lane.model_validate(masked(own.model_dump())) for key, own in lanes.items()},
+        lane_changes=_changes(masked(ours.lane_flags.model_dump(exclude_unset=True))),
+        lane_files=lane_files(suite, str(ours.lane)),
+        baselines={key: entry.fingerprint if entry else None for key, entry in rivals.items()},
+        promoted_for=[task.name for task in tasks],
+        task_references={task.name: task.name for task in tasks} | references,
+        tasks=planner.tasks,
+        steps=steps,
+    )
+    return Prepared(request, campaign, folder, lanes)
+
+
+def _refuse_reserved_names(tasks: list[Task]) -> None:
+    for task in tasks:
+        if origin(task.name) != task.name:
+            raise DefinitionError(
+                f'{task.place()}: a campaign keeps "@" for its own tasks; rename it'
+            )
+
+
+def _changes(flags: dict[str, Any]) -> list[str]:
+    telling = {name: value for name, value in flags.items() if name not in ("deadlines", "python")}
+    return [f"{name}={value}" for name, value in flat(telling)]
+
+
+def model_name(lane: Lane, suite: Suite) -> str | None:
+    """A model in the suite has the same name in every clone."""
+    return lane.model and lane.model.removeprefix(f"{suite.roots[0]}/")
+
+
+def lane_files(suite: Suite, reference: str) -> list[dict[str, Any]]:
+    """What a lane's files say, which can be compared on a machine that could not run it."""
+    chain = lane_chain(suite, suite.find("lane", reference))
+    idle = {"description", "deadlines"}
+    said = [file.model_dump(exclude_defaults=True, exclude=idle) for _, file in chain]
+    return [Masker(file).data(file) for file in said]
+
+
+def _with_own_cache(reference: Lane, candidate: Lane, folder: Path) -> Lane:
+    """A stale compile cache gives stable, wrong output, and would give it to both lanes."""
+    variable = CACHE_VARIABLES.get(reference.engine)
+    if variable is None or reference.attaches or reference.cache_root:
+        return reference
+    if lane_environment(reference).get(variable) != lane_environment(candidate).get(variable):
+        return reference
+    return reference.model_copy(update={"cache_root": str(folder)})
+
+
+def _rivals(policy: Policy, lane: Lane, holders: list[Entry | None]) -> dict[str, Entry | None]:
+    """The lanes now promoted for the tasks. The reference stands in where no other is."""
+    if not (policy.speed and policy.speed.speedup):
+        return {}
+    if lane.model is None:
+        raise DefinitionError(f'lane {lane.name}: give its "model", to find the lane now promoted')
+    rivals: dict[str, Entry | None] = {}
+    for holder in {entry and entry.fingerprint: entry for entry in holders}.values():
+        if holder is None or _runnable(holder.lane) == _runnable(lane):
+            rivals[REFERENCE] = None
+        else:
+            rivals[f"promoted-{holder.id}"] = holder
+    return rivals
+
+
+def _runnable(stored: Lane) -> Lane:
+    """A secret variable was not stored, so it is left to the shell."""
+    steps = [
+        step.model_copy(update={"env": {k: v for k, v in step.env.items() if v != MASK}})
+        for step in stored.environment
+    ]
+    return stored.model_copy(update={"environment": steps})

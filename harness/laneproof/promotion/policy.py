@@ -1,0 +1,130 @@
+"""What a lane must show to be promoted. With no file, these defaults are the policy."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Self
+
+from pydantic import Field, PositiveFloat, PositiveInt, field_validator, model_validator
+
+from laneproof.definitions.base import Definition, parse
+from laneproof.definitions.files import read_toml, shown
+from laneproof.definitions.task import HashLevel
+from laneproof.fidelity.records import Strictness
+
+REPEATS, PROBE_REQUESTS, LAUNCHES, NARROW_REQUESTS = 30, 128, 2, 256
+
+_MOST_REQUESTS = 100_000
+_SHOWN_BY_DEFAULT = 0.9  # by 30 of 30
+_VARIED = """
+    css_component prose_explain code_python html_fragment json_record prose_story sql_query
+    marker_ticket code_javascript prose_letter markdown_table short_sum short_copy short_json
+""".split()  # noqa: SIM905
+
+Requests = Annotated[int, Field(gt=0, le=_MOST_REQUESTS)]
+
+
+class Probes(Definition):
+    """Free text, which only the audit and the corruption checks judge."""
+
+    tasks: list[str] = Field(default=_VARIED, min_length=1)
+    """Whose prompts are asked, one of each in turn."""
+    requests: Requests = PROBE_REQUESTS
+    """In one launch."""
+    max_tokens: PositiveInt = 32
+    long: list[str] = ["static_lab_status", "fidelity_long"]
+    """Asked once each, for faults that come late in an output."""
+    long_max_tokens: PositiveInt = 384
+
+
+class Reference(Definition):
+    known_answers: list[str] = ["short_capital"]
+    """Tasks whose first few cases the reference must get right."""
+    own_cache: bool = True
+    """Turn it off for a running server, whose compile cache cannot be seen."""
+
+
+class Speed(Definition):
+    floor: PositiveFloat | None = None
+    """In accepted tok/s of normally tokenized text."""
+    speedup: PositiveFloat | None = None
+    """Over the lane now promoted, or else the reference. 1.05 asks for 5%, and 1 for any gain."""
+    launches: int = Field(default=6, ge=2, le=100)
+    """Of each lane."""
+    requests: Requests = 8
+    """Of each task in each launch."""
+
+    @model_validator(mode="after")
+    def _asks_for_something(self) -> Self:
+        if self.floor is None and self.speedup is None:
+            raise ValueError("give a floor, a speedup or both")
+        return self
+
+
+class Drift(Definition):
+    """A bound on how far a quantized lane may lie from full precision."""
+
+    reference: str
+    mean_margin: PositiveFloat
+    """In nats."""
+
+
+class Narrow(Definition):
+    """A grant for one task under its grammar, which says nothing of free-form output."""
+
+    min_free_tokens: PositiveInt
+    """In delivered outputs: tokens that the grammar left to the lane."""
+    requests: int = Field(default=NARROW_REQUESTS, ge=NARROW_REQUESTS, le=_MOST_REQUESTS)
+    """Varied requests of the task in one launch."""
+
+
+class Policy(Definition):
+    description: str = ""
+    tasks: list[str] = []
+    repeat: Requests = REPEATS
+    """Raised to a task's number of cases, and to what `pass_rate` needs."""
+    pass_rate: float | None = Field(default=None, gt=0, le=0.9999)
+    """To be shown with 95% confidence. Without it, every first attempt must be delivered."""
+    launches: int = Field(default=LAUNCHES, gt=0, le=100)
+    stable_hashes: HashLevel | None = None
+    """The hash that must be equal for equal greedy requests. `true` means the tokens'."""
+    concurrency: list[Annotated[int, Field(gt=0, le=1024)]] = []
+    contexts: list[Annotated[int, Field(ge=256, le=10_000_000)]] = []
+    """Lengths in tokens, prompt and budget together."""
+    probes: Probes = Probes()
+    reference: Reference = Reference()
+    fidelity: Strictness = Strictness()
+    speed: Speed | None = None
+    drift: Drift | None = None
+    narrow: Narrow | None = None
+
+    @field_validator("stable_hashes", mode="before", json_schema_input_type=HashLevel | bool)
+    @classmethod
+    def _yes_or_no(cls, level: object) -> object:
+        return ("tokens" if level else None) if isinstance(level, bool) else level
+
+    def concessions(self) -> Iterator[str]:
+        """Where it asks for less than the default policy, which every report then says."""
+        usual = Probes()
+        if self.repeat < REPEATS:
+            yield f"repeat {self.repeat}"
+        if self.pass_rate and self.pass_rate < _SHOWN_BY_DEFAULT:
+            yield f"pass_rate {self.pass_rate}"
+        if self.launches < LAUNCHES:
+            yield f"launches {self.launches}"
+        for key in () if self.narrow else ("requests", "max_tokens", "long_max_tokens"):
+            if getattr(self.probes, key) < getattr(usual, key):
+                yield f"probes.{key} {getattr(self.probes, key)}"
+        if not (self.narrow or self.probes.long):
+            yield "no long probes"
+        if not self.reference.known_answers:
+            yield "no known answers"
+        if not self.reference.own_cache:
+            yield "reference.own_cache off"
+        if self.fidelity.limits or self.fidelity.precision:
+            yield "a noise floor of its own"
+        if self.fidelity.min_free_tokens < Strictness().min_free_tokens:
+            yield f"fidelity.min_free_tokens {self.fidelity.min_free_tokens}"
+
+
+def read_policy(path: Path) -> Policy:
+    return parse(Policy, read_toml(path), shown(path))

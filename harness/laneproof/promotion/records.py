@@ -1,0 +1,187 @@
+"""A campaign's folder: its plan in `campaign.json`, a run for each launch, and `promotion.json`."""
+
+import re
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import JsonValue
+
+from laneproof.definitions.lane import Lane
+from laneproof.definitions.plan import Plan
+from laneproof.definitions.task import Task
+from laneproof.fidelity.records import Fidelity
+from laneproof.promotion.policy import Policy
+from laneproof.records.attempt import Problem
+from laneproof.records.base import FORMAT_VERSION, Record
+from laneproof.records.result import Estimate, Note, Runtime, TaskResult
+from laneproof.records.store import ATTEMPTS, MANIFEST, SCORES, StoredRun, read_versioned
+
+CAMPAIGN = "campaign.json"
+CANDIDATE, REFERENCE, DRIFT = "candidate", "reference", "drift"
+MAIN_AUDIT = "audit"
+PROBES = "probes@free"
+"""The task that holds the varied probes' prompts."""
+
+Purpose = Literal["screen", "main", "concurrency", "speed", "audit"]
+
+_RUN = re.compile(r"(\d+)-([\w-]+)")
+
+
+class Step(Record):
+    """One launch. If it is cut short, a resumed campaign makes another."""
+
+    name: str
+    purpose: Purpose
+    lane: str
+    """A key of the campaign's `lanes`."""
+    plan: Plan
+    """Its `repeats_of` names the tasks."""
+
+
+class Outline(Record):
+    """What `--dry-run --json` prints."""
+
+    format_version: int = FORMAT_VERSION
+    dry_run: bool = True
+    lanes: dict[str, str]
+    promoted_for: list[str]
+    policy: Policy
+    steps: list[Step]
+
+
+class Campaign(Record):
+    """Written once, before anything starts."""
+
+    format_version: int = FORMAT_VERSION
+    campaign_id: str
+    command: list[str]
+    request: dict[str, Any]
+    """The names and flags of a `PromotionRequest`, with secrets masked."""
+    roots: list[str]
+    """The user's suite and the built-in one, so that a clone can find the same files."""
+    ledger: str
+    """Relative to the campaign's folder."""
+    model: str | None
+    policy: Policy
+    lanes: dict[str, Lane]
+    lane_changes: list[str]
+    lane_files: list[dict[str, Any]]
+    """The candidate's file and its ancestors."""
+    baselines: dict[str, str | None]
+    """The lanes to outrun, each with the fingerprint under which it was promoted."""
+    promoted_for: list[str]
+    task_references: dict[str, str]
+    """The name or path by which each of those, and each known-answer task, was found."""
+    tasks: dict[str, Task]
+    """Those, and all that were made for the campaign."""
+    steps: list[Step]
+
+    def outline(self) -> Outline:
+        names = {key: lane.name for key, lane in self.lanes.items()}
+        return Outline(
+            lanes=names, promoted_for=self.promoted_for, policy=self.policy, steps=self.steps
+        )
+
+    @property
+    def narrow_task(self) -> str | None:
+        return self.promoted_for[0] if self.policy.narrow else None
+
+
+class StoredCampaign:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder.absolute()
+
+    def campaign(self) -> Campaign:
+        return read_versioned(self.folder / CAMPAIGN, Campaign, "a promotion's folder")
+
+    def runs(self) -> list[tuple[str, StoredRun]]:
+        """In the order in which they were made, each with the name of its step."""
+        return [
+            (name, StoredRun(path))
+            for _, name, path in self._numbered()
+            if (path / MANIFEST).exists()
+        ]
+
+    def next_folder(self, step: Step) -> Path:
+        last = max((number for number, _, _ in self._numbered()), default=0)
+        return self.folder / f"{last + 1:02}-{step.name}"
+
+    def evidence(self) -> list[str]:
+        """The files that a decision follows from, by their paths in the folder."""
+        files = (run.folder / f for _, run in self.runs() for f in (MANIFEST, ATTEMPTS, SCORES))
+        return [CAMPAIGN, *(str(f.relative_to(self.folder)) for f in files if f.exists())]
+
+    def _numbered(self) -> list[tuple[int, str, Path]]:
+        found = ((_RUN.fullmatch(path.name), path) for path in self.folder.iterdir())
+        return sorted((int(named[1]), named[2], path) for named, path in found if named)
+
+
+Decision = Literal["promoted", "refused", "inconclusive"]
+Scope = Literal["general", "narrow"]
+Showing = Literal["proven", "failed", "unknown", "pending"]
+
+NOT_CLEARED = "free-form output is not cleared: the grant is for this task and its grammar alone"
+EVERY_TASK, FREE_TEXT = "*", "free text"
+PROMOTION = "promotion.json"
+
+
+class Requirement(Record):
+    """One thing that the policy asks for. It is "pending" if the campaign did not get that far."""
+
+    name: str
+    status: Showing
+    code: str
+    """For one that is not proven, the cause."""
+    detail: str
+
+
+class Speedup(Record):
+    lane: str
+    tok_s: list[float]
+    ratio: Estimate
+
+
+class SpeedFindings(Record):
+    """In accepted tok/s of normally tokenized text, on cold and varied prompts."""
+
+    tok_s: list[float]
+    """The candidate's, a figure a launch."""
+    estimate: Estimate
+    over: list[Speedup]
+
+
+class Promotion(Record):
+    format_version: int = FORMAT_VERSION
+    campaign_id: str
+    run_dir: str
+    decision: Decision
+    passed: bool
+    reasons: list[Note]
+    notes: list[Note]
+    interrupted: bool
+    error: Problem | None
+    """What stopped the last launch."""
+    next_step: str | None
+    """What a resumed campaign would do, if anything."""
+    lane: str
+    lane_changes: list[str]
+    """What flags laid over the lane's file, and is part of what was judged."""
+    reference: str
+    model: str | None
+    runtime: Runtime | None
+    scope: Scope
+    free_form_cleared: bool
+    policy: Policy
+    requirements: list[Requirement]
+    promoted_for: list[str]
+    tasks: dict[str, TaskResult]
+    """Each from the launch that has most of its repeats."""
+    fidelity: Fidelity | None
+    corrupted_tasks: list[str]
+    """Where corruption showed; "free text" is any output with no grammar. Such a refusal stands."""
+    speed: SpeedFindings | None
+    untested: dict[str, JsonValue]
+    """The settings that both lanes share, so that a fault in one would not show."""
+    launches: int
+    elapsed_s: float
+    ledger_entry: str | None = None

@@ -1,0 +1,106 @@
+"""Whether the reference is fit to judge the candidate."""
+
+from collections.abc import Iterator
+from typing import Any
+from urllib.parse import urlsplit
+
+from laneproof.definitions.lane import CACHE_VARIABLES, Lane
+from laneproof.engines.fingerprint import CACHE_SETTINGS, differing, flat
+from laneproof.fidelity.records import Fidelity
+from laneproof.printable import quote
+from laneproof.promotion import launches
+from laneproof.promotion.records import CANDIDATE, REFERENCE
+from laneproof.promotion.state import PENDING, CampaignState, Finding, StepRun, proven
+from laneproof.records.manifest import Launch
+
+BROKEN = "reference_broken"
+_THIS_MACHINE = ("localhost", "127.0.0.1", "::1", "0.0.0.0")
+_SAME = "the lane is its own reference, so a fault would be in both; name one that you trust"
+
+
+def independent(state: CampaignState, lane: str) -> Iterator[Finding]:
+    """As far as can be, this is known from the files before anything starts."""
+    ours, theirs = state.campaign.lanes[CANDIDATE], state.campaign.lanes[lane]
+    if _setting(ours) == _setting(theirs) or _one_server(ours, theirs):
+        yield "failed", "own_reference", _SAME
+    own, other = state.identity(CANDIDATE), state.identity(lane)
+    if _share_a_cache(ours, theirs, own, other):
+        said = "the lane and its reference share a compile cache; give each its own cache_root"
+        yield "failed", "shared_compile_cache", said
+    if not (own and other and other.engine):
+        return
+    apart = differing(own.fingerprint_parts, other.fingerprint_parts).keys() - CACHE_SETTINGS
+    if not apart:
+        yield "failed", "own_reference", f"its fingerprint is the reference's: {_SAME}"
+    elif apart == {"base_url"}:
+        said = "the two servers report the same settings, so they may be one lane"
+        yield "unknown", "reference_indistinct", said
+    compiles = theirs.engine != "llama-server" and other.engine.mode != "eager"
+    if compiles and theirs.attaches and state.campaign.policy.reference.own_cache:
+        yield (
+            "unknown",
+            "reference_cache_unknown",
+            "the reference is a running server that may compile, and its cache cannot be seen; "
+            "if it has its own, set reference.own_cache = false in a policy",
+        )
+
+
+def _setting(lane: Lane) -> dict[str, Any]:
+    return lane.model_dump(exclude={"name", "deadlines", "cache_root"})
+
+
+def _one_server(ours: Lane, theirs: Lane) -> bool:
+    urls = (urlsplit(lane.base_url or "") for lane in (ours, theirs))
+    places = {(None if url.hostname in _THIS_MACHINE else url.hostname, url.port) for url in urls}
+    return ours.attaches and theirs.attaches and len(places) == 1 and ours.model == theirs.model
+
+
+def _share_a_cache(ours: Lane, theirs: Lane, own: Launch | None, other: Launch | None) -> bool:
+    variable = CACHE_VARIABLES.get(ours.engine)
+    if ours.attaches or theirs.attaches or not variable:
+        return False
+    if own and other and variable == CACHE_VARIABLES.get(theirs.engine):
+        return own.environment.get(variable) == other.environment.get(variable)
+    return ours.cache_root is not None and ours.cache_root == theirs.cache_root
+
+
+def shared_settings(ours: Launch, theirs: Launch) -> dict[str, Any]:
+    apart = differing(ours.fingerprint_parts, theirs.fingerprint_parts)
+    return {name: value for name, value in flat(ours.fingerprint_parts) if name not in apart}
+
+
+def has_other_weights(state: CampaignState) -> bool:
+    ours, theirs = state.identity(CANDIDATE), state.identity(REFERENCE)
+    return bool(ours and theirs and "model" not in shared_settings(ours, theirs))
+
+
+def sound(state: CampaignState, fidelity: Fidelity | None, lane: str) -> Iterator[Finding]:
+    """What is wrong with a reference says nothing of the candidate, so it is never "failed"."""
+    legs = [leg for leg in state.of_lane(lane) if leg.launch.engine]
+    said = f"the reference {state.campaign.lanes[lane].name} cannot judge"
+    faults = [*launches.preflight(legs), *launches.mode(legs), *launches.faults(legs)]
+    causes = [detail for status, _, detail in faults if status != "proven"]
+    causes += (cause for leg in legs for cause in _shortcomings(leg))
+    causes += (r.message for r in (fidelity.reasons if fidelity else ()) if r.code == BROKEN)
+    if len({leg.launch.fingerprint for leg in legs}) > 1:
+        causes.append("its fingerprint differs between its launches")
+    yield from (("unknown", BROKEN, f"{said}: {cause}") for cause in causes)
+    if not any(leg.complete for leg in legs):
+        yield PENDING
+    known = max((leg.repeats.total() for leg in legs if leg.step.purpose == "audit"), default=0)
+    yield proven(f"another lane, with no failure, and {known} of {known} known answers right")
+
+
+def is_unfit(state: CampaignState, lane: str) -> bool:
+    return any(status == "unknown" for status, _, _ in sound(state, None, lane))
+
+
+def _shortcomings(leg: StepRun) -> Iterator[str]:
+    if leg.launch.engine and not leg.launch.engine.capabilities.score:
+        yield "its engine cannot score tokens"
+    for attempt in leg.attempts if leg.step.purpose == "audit" else ():
+        # A model that goes on after the right answer has still given it.
+        wrong = [f for f in attempt.validation.failures if f.code != "truncated"]
+        if wrong and attempt.phase == "measured" and not attempt.error:
+            asked = quote(attempt.prompt.user)
+            yield f"to {asked} it answered {quote(attempt.text)} ({wrong[0].message})"

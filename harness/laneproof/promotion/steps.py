@@ -1,0 +1,120 @@
+"""The launches that a policy calls for, cheapest evidence first, and the tasks that they run."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from laneproof.definitions.derived import derived, folded, unconstrained, varied
+from laneproof.definitions.plan import Plan
+from laneproof.definitions.task import Task
+from laneproof.errors import DefinitionError
+from laneproof.metrics.statistics import repeats_to_show
+from laneproof.printable import plural
+from laneproof.promotion.policy import Policy
+from laneproof.promotion.records import (
+    CANDIDATE,
+    DRIFT,
+    MAIN_AUDIT,
+    PROBES,
+    REFERENCE,
+    Purpose,
+    Step,
+)
+
+_SCREENED, _KNOWN_CASES = 8, 4
+_ROUNDS_IN_FLIGHT = 4
+_FEWEST_PROMPTS = 32
+
+Work = list[tuple[Task, int]]
+"""Tasks, each with its repeats."""
+
+
+class Planner:
+    def __init__(self, policy: Policy, tasks: list[Task], load: Callable[[str], Task]) -> None:
+        """`load` finds a task that the policy names."""
+        self._policy, self._promoted, self._load = policy, tasks, load
+        self.tasks: dict[str, Task] = {}
+        """All that the steps so far have named."""
+        if policy.narrow:
+            if len(tasks) != 1 or tasks[0].grammar is None:
+                raise DefinitionError("a narrow policy needs exactly one task, with a grammar")
+            self._varied, self._requests = varied(tasks[0]), policy.narrow.requests
+        else:
+            probes = policy.probes
+            self._varied = self._fit(folded(PROBES, [*map(load, probes.tasks)], probes.max_tokens))
+            self._requests = probes.requests
+            _refuse_monotony(self._varied, self._requests)
+
+    def steps(self, baselines: Sequence[str]) -> Iterator[Step]:
+        policy = self._policy
+        screen = [(self._varied, min(_SCREENED, self._requests)), *self._each(1)]
+        yield self._step("screen", "screen", screen, warmup_runs=0)
+        yield self._audit("screen-audit", REFERENCE, self._known_answers())
+        # Asking for log-probabilities drops the grammar, and a narrow grant expects no free text.
+        yield self._step("main", "main", list(self._main()), logprobs=not policy.narrow)
+        for count in sorted(set(policy.concurrency) - {1}):
+            work = [*self._each(2 * count), (self._varied, _ROUNDS_IN_FLIGHT * count)]
+            yield self._step(f"concurrency-{count}", "concurrency", work, concurrency=count)
+        for number in range(3, policy.launches + 1):
+            yield self._step(f"launch-{number}", "screen", screen, warmup_runs=0)
+        yield self._audit(MAIN_AUDIT, REFERENCE)
+        if policy.speed:
+            yield from self._race(
+                [CANDIDATE, *baselines], policy.speed.launches, policy.speed.requests
+            )
+            yield self._audit("speed-audit", REFERENCE)
+        if policy.drift:
+            yield self._audit("drift-audit", DRIFT, self._known_answers())
+
+    def _each(self, repeats: int) -> Work:
+        return [(task, repeats) for task in self._promoted]
+
+    def _main(self) -> Iterator[tuple[Task, int]]:
+        policy = self._policy
+        least = max(policy.repeat, repeats_to_show(policy.pass_rate) if policy.pass_rate else 0)
+        yield from ((task, max(least, len(task.cases))) for task in self._promoted)
+        yield self._varied, self._requests
+        for task in () if policy.narrow else map(self._load, policy.probes.long):
+            yield self._fit(unconstrained(task, "long", policy.probes.long_max_tokens)), 1
+        for length in sorted(set(policy.contexts)):
+            # Scoring needs room for one token more.
+            if (prompt := length - self._varied.max_tokens - 1) <= 0:
+                raise DefinitionError(f"contexts: {length} is less than the task's own budget")
+            padded = {"pad_to_tokens": prompt, "pad_within_context": False}
+            yield derived(self._varied, str(length), **padded), 2
+
+    def _race(self, lanes: list[str], rounds: int, requests: int) -> Iterator[Step]:
+        """The lanes take turns at going first."""
+        tasks = self._promoted if self._policy.narrow else [*self._promoted, self._varied]
+        work = [(varied(task, "speed"), requests) for task in tasks]
+        for number in range(1, rounds + 1):
+            for lane in lanes if number % 2 else reversed(lanes):
+                yield self._step(f"speed-{number}-{lane}", "speed", work, lane, cold=True)
+
+    def _known_answers(self) -> Work:
+        tasks = map(self._load, self._policy.reference.known_answers)
+        few = [derived(task, "known", cases=task.cases[:_KNOWN_CASES], pins=[]) for task in tasks]
+        return [(self._fit(task), len(task.every_case())) for task in few]
+
+    def _fit(self, task: Task) -> Task:
+        """If every task is raw, the model may have no chat template."""
+        is_raw = all(own.prompt_format == "raw" for own in self._promoted)
+        return task.model_copy(update={"prompt_format": "raw"}) if is_raw else task
+
+    def _audit(self, name: str, lane: str, questions: Work | None = None) -> Step:
+        return self._step(name, "audit", questions or [], lane, warmup_runs=0)
+
+    def _step(
+        self, name: str, purpose: Purpose, work: Work, lane: str = CANDIDATE, **plan: Any
+    ) -> Step:
+        self.tasks |= {task.name: task for task, _ in work}
+        repeats = {task.name: count for task, count in work}
+        return Step(name=name, purpose=purpose, lane=lane, plan=Plan(repeats_of=repeats, **plan))
+
+
+def _refuse_monotony(probes: Task, requests: int) -> None:
+    prompts = len({case.values["request"] for case in probes.cases[:requests]})
+    if prompts < (fewest := min(requests, _FEWEST_PROMPTS)):
+        raise DefinitionError(
+            f"probes.tasks: they have {plural(prompts, 'distinct prompt')}, and {requests} varied "
+            f"requests need {fewest}; name more tasks, or give them more cases"
+        )

@@ -1,0 +1,145 @@
+"""Whether a ledger's entries still follow from their evidence, by today's definitions."""
+
+import hashlib
+import os
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from laneproof.checks.checker_process import CheckerProcess
+from laneproof.definitions.derived import origin
+from laneproof.definitions.files import read_bytes, shown
+from laneproof.definitions.suite import BUILT_IN, Suite
+from laneproof.definitions.task import Task
+from laneproof.definitions.task_file import TaskFlags, load_task
+from laneproof.engines.fingerprint import differences
+from laneproof.errors import LaneproofError, NewerFormatError
+from laneproof.offline.current_tasks import todays_task
+from laneproof.offline.recheck import judged_again
+from laneproof.promotion.archive import alterations, unpack
+from laneproof.promotion.decision import decide
+from laneproof.promotion.ledger import ARCHIVE, Entry
+from laneproof.promotion.plan import lane_files
+from laneproof.promotion.policy import read_policy
+from laneproof.promotion.recording import campaign_folder, claims
+from laneproof.promotion.records import CAMPAIGN, CANDIDATE, Campaign, StoredCampaign
+from laneproof.promotion.state import CampaignState
+from laneproof.records.attempt import Attempt
+from laneproof.records.result import Note
+from laneproof.records.store import StoredRun
+from laneproof.runner.observer import Observer
+
+NOT_CHECKED = "not_checked"
+
+_CHANGED = "definition_changed"
+_BINDING = ("model", "lane", "lane_changes", "fingerprint", "scope")
+
+
+def verify(entry: Entry, folder: Path, is_current: bool, suite: str | None) -> Iterator[Note]:
+    """`folder` is the entry's own. One that is only history needs no more than its evidence."""
+    if entry.kind == "override":
+        return
+    original = campaign_folder(folder.parent, entry)
+    if original and _holds_campaign(original, entry):
+        for problem in alterations(original, entry.evidence):
+            yield Note(code="evidence_altered", message=f"{shown(original)}: {problem}")
+    with tempfile.TemporaryDirectory() as unpacked:
+        code = "evidence_altered"
+        try:
+            unpack(folder / ARCHIVE, entry.evidence, Path(unpacked))
+            if is_current:
+                stored, code = StoredCampaign(Path(unpacked)), _CHANGED
+                root = Suite.at(suite or folder.parent / (entry.suite or ".."))
+                today = _Today(stored.campaign(), root)
+                yield from today.changes()
+                yield from _decided_again(entry, CampaignState.of(stored, today.judged))
+        except NewerFormatError:
+            raise
+        except LaneproofError as error:
+            yield Note(code=code, message=str(error).replace(f"{unpacked}/", ""))
+
+
+def _holds_campaign(folder: Path, entry: Entry) -> bool:
+    """A campaign's folder may be deleted, or used again: the archive has all that matters."""
+    path = folder / CAMPAIGN
+    return path.is_file() and entry.campaign_id.encode() in path.read_bytes()
+
+
+def _decided_again(entry: Entry, state: CampaignState) -> Iterator[Note]:
+    promotion = decide(state)
+    for reason in promotion.reasons:
+        said = f"judged today, its rows no longer earn a promotion: {reason.message}"
+        yield Note(code="withdrawn", message=said)
+    found = claims(state, promotion)
+    wrong = [name for name in _BINDING if getattr(entry, name) != found[name]]
+    if wrong := wrong + ["tasks"] * (entry.tasks.keys() != found["tasks"].keys()):
+        said = f"its evidence is not that of its {', '.join(wrong)}"
+        yield Note(code="evidence_altered", message=said)
+
+
+class _Today:
+    """A campaign's files as they are now, in whichever clone this is."""
+
+    def __init__(self, campaign: Campaign, suite: Suite) -> None:
+        self._campaign, self._suite = campaign, suite
+        self._home, self._built_in = campaign.roots
+
+    def _moved(self, reference: str) -> str:
+        """A file beside the suite, or in it, has moved with it. Any other stays where it was."""
+        if not os.path.isabs(reference):
+            return reference
+        path, root = Path(reference), self._suite.roots[0]
+        is_own = path.is_relative_to(self._home)
+        if path.is_relative_to(self._built_in) and not (is_own and self._home > self._built_in):
+            return str(BUILT_IN / path.relative_to(self._built_in))
+        moved = os.path.normpath(root / os.path.relpath(path, self._home))
+        return moved if is_own or os.path.exists(moved) else reference
+
+    def changes(self) -> Iterator[Note]:
+        campaign, suite, lane = self._campaign, self._suite, self._campaign.lanes[CANDIDATE]
+        for name in campaign.promoted_for:
+            task = load_task(suite, self._moved(campaign.task_references[name]))
+            idle = {"description", "tags"}
+            then, now = (each.model_dump(exclude=idle) for each in (campaign.tasks[name], task))
+            yield from _changed(f"task {name}", then, now)
+        if isinstance(file := campaign.request.get("policy"), str):
+            policies = campaign.policy, read_policy(Path(self._moved(file)))
+            yield from _changed(
+                "the policy", *(p.model_dump(exclude={"description"}) for p in policies)
+            )
+        files = lane_files(suite, self._moved(campaign.request["candidate"]["lane"]))
+        yield from _changed(f"lane {lane.name}", campaign.lane_files, files)
+        for use in filter(
+            None, [lane.patch, *(f for step in lane.environment for f in step.env_files)]
+        ):
+            path = Path(self._moved(use.path))
+            used = f"{shown(path)}, which lane {lane.name} uses,"
+            if not (path.exists() or any(path.is_relative_to(root) for root in suite.roots)):
+                yield Note(code=NOT_CHECKED, message=f"{used} is not on this machine")
+            elif hashlib.sha256(read_bytes(path)).hexdigest() != use.sha256:
+                yield Note(code=_CHANGED, message=f"{used} has changed")
+
+    def judged(self, run: StoredRun) -> list[Attempt]:
+        """By today's files. Validators that came with the evidence are never run."""
+        manifest = run.manifest()
+        tasks, launch = [*map(self._task, manifest.definitions.tasks)], manifest.last_started()
+        with CheckerProcess(tasks, manifest.definitions.lane.model) as judge:
+            if launch and launch.engine:
+                judge.learn_special_tokens(launch.engine.special_tokens)
+            return [again for _, again in judged_again(run, tasks, judge, Observer())]
+
+    def _task(self, stored: Task) -> Task:
+        campaign = self._campaign
+        # A reference is given the task's prompt under the same name, with no judges.
+        is_promoted = stored in (campaign.tasks[name] for name in campaign.promoted_for)
+        if not (stored.validators or is_promoted):
+            return stored
+        reference = self._moved(campaign.task_references.get(origin(stored.name), stored.name))
+        task = todays_task(stored, self._suite, reference, TaskFlags()).task
+        return task if is_promoted else task.model_copy(update={"pins": []})
+
+
+def _changed(what: str, then: object, now: object) -> Iterator[Note]:
+    if paths := list(differences(then, now)):
+        where = f": {', '.join(paths[:8])}" if all(paths) else ""
+        yield Note(code=_CHANGED, message=f"{what} has changed{where}")

@@ -1,0 +1,1 @@
+"""Launching a lane, and making and recording its attempts."""

@@ -1,0 +1,118 @@
+"""The prompt of each repeat of a task, rendered by one engine and padded to its length."""
+
+import bisect
+import random
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from laneproof.definitions.filling import MARKER, PADDING, filled_text, uses, values_of
+from laneproof.definitions.task import Case, Task
+from laneproof.engines.protocol import Engine, Rendered
+from laneproof.errors import DefinitionError
+from laneproof.markers import marker_for
+from laneproof.records.attempt import Phase, Prompt
+
+
+@dataclass(frozen=True)
+class Question:
+    case: Case | None
+    marker: str | None
+    rendered: Rendered
+
+
+def prompt_of(task: Task, case: Case | None, marker: str | None, filler: str = "") -> Prompt:
+    place = f"task {task.name}" + (f", case {case.id}" if case else "")
+    values = values_of(task, case, marker)
+    placed = uses(task, PADDING)
+    if placed:
+        values[PADDING] = filler
+    user = filled_text(task.prompt, values, place)
+    return Prompt(
+        user=user if placed or not filler else f"{filler}\n\n{user}",
+        system=task.system_prompt and filled_text(task.system_prompt, values, place),
+        prefill=task.prefill,
+        format=task.prompt_format,
+        keep_thinking=task.keep_thinking,
+    )
+
+
+class Questions:
+    def __init__(self, task: Task, engine: Engine) -> None:
+        self._task, self._engine = task, engine
+        self._marked = uses(task, MARKER)
+        self._fillers: dict[str | None, str] = {}
+        self._last: Question | None = None
+
+    def ask(self, phase: Phase, repeat_index: int) -> Question:
+        task, last = self._task, self._last
+        case = task.case_for(repeat_index)
+        number = -1 - repeat_index if phase == "warmup" else repeat_index
+        marker = marker_for(task.name, number) if self._marked else None
+        if last and (last.case, last.marker) == (case, marker):
+            return last
+        rendered = self._engine.render(prompt_of(task, case, marker, self._filler(case, marker)))
+        self._refuse_overlong(rendered)
+        self._last = question = Question(case, marker, rendered)
+        return question
+
+    def _filler(self, case: Case | None, marker: str | None) -> str:
+        task, key = self._task, case.id if case else None
+        if task.pad_to_tokens and key not in self._fillers:
+
+            def tokens_with(filler: str) -> int:
+                ids = self._engine.render(prompt_of(task, case, marker, filler)).token_ids
+                if ids is None:
+                    raise DefinitionError(
+                        f"task {task.name}: pad_to_tokens needs an engine that can count tokens"
+                    )
+                return len(ids)
+
+            target, room = task.pad_to_tokens, self._engine.info.context_length
+            if task.pad_within_context and room:
+                target = min(target, room - task.max_tokens - 1)  # scoring needs one more
+            filler = padding(f"{task.name}/{key}", target, tokens_with)
+            self._fillers[key] = exact(filler, target, tokens_with) if task.fixed_shape else filler
+        return self._fillers.get(key, "")
+
+    def _refuse_overlong(self, rendered: Rendered) -> None:
+        """An engine would quietly shorten the budget, and the task would get the blame."""
+        task, room = self._task, self._engine.info.context_length
+        length = len(rendered.token_ids or ())
+        if room and length + task.max_tokens > room:
+            raise DefinitionError(
+                f"task {task.name}: a prompt of {length} tokens and a budget of {task.max_tokens} "
+                f"exceed the lane's context of {room}; raise --max-model-len or lower --max-tokens"
+            )
+
+
+_WHO = ["The ferry", "A courier", "The night shift", "Our surveyor", "The depot", "An inspector"]
+_DID = ["logged", "moved", "counted", "labelled", "weighed", "returned", "stacked", "sealed"]
+_WHAT = ["crates", "barrels", "parcels", "sacks", "pallets", "reels", "drums", "cartons"]
+_WHERE = ["at the quay", "in the yard", "by the gate", "near the bridge", "on the upper floor"]
+_WHEN = ["before dawn", "on Monday", "after lunch", "last spring", "during the storm", "at dusk"]
+
+
+def padding(seed: str, target: int, tokens_with: Callable[[str], int]) -> str:
+    """The most filler with which the prompt stays within `target` tokens.
+
+    It is varied prose, for a repeated phrase would teach the model to loop, and would flatter
+    n-gram speculation.
+    """
+    pick = random.Random(seed)
+    words: list[str] = []
+    while len(words) < target:  # a word is at least a token
+        parts = [pick.choice(choices) for choices in (_WHO, _DID, _WHAT, _WHERE, _WHEN)]
+        parts.insert(2, str(pick.randrange(2, 90)))
+        words += f"{' '.join(parts)}.".split()
+    fitting = bisect.bisect_right(
+        range(1, len(words)), target, key=lambda count: tokens_with(" ".join(words[:count]))
+    )
+    return " ".join(words[:fitting])
+
+
+def exact(filler: str, target: int, tokens_with: Callable[[str], int]) -> str:
+    """`filler`, with scraps in the room that was too small for its next word."""
+    for scrap in (" a", "."):
+        while tokens_with(filler) < tokens_with(filler + scrap) <= target:
+            filler += scrap
+    return filler

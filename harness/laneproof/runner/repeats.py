@@ -1,0 +1,169 @@
+"""The repeat loop: which attempts a launch still owes, and in what order it makes them."""
+
+import itertools
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
+from dataclasses import dataclass
+
+from laneproof.definitions.plan import LOGPROB_CASES
+from laneproof.definitions.request import Definitions
+from laneproof.metrics.rows import Row, by_repeat, is_settled
+from laneproof.metrics.soak import expected_repeats, time_left_s
+from laneproof.records.attempt import Attempt
+from laneproof.runner.attempts import Abandoned, Attempts, Ready
+from laneproof.runner.observer import Observer
+
+_ABANDON_WAIT_S = 15
+_LOGPROB_TOKENS = 128
+
+Job = tuple[Ready, int, int]
+"""A task, a repeat, and the attempts that the repeat has used."""
+
+
+@dataclass(frozen=True)
+class Work:
+    unsettled: dict[str, dict[int, int]]
+    """For each task, its open repeats and the attempts that each has used."""
+    expected: dict[str, int]
+    soak_s: float
+    logprobs: dict[str, list[int]]
+    """For each task, the repeats whose prompts are still to be asked again for those."""
+
+    @classmethod
+    def left(cls, definitions: Definitions, attempts: Iterable[Attempt]) -> "Work":
+        plan, rows = definitions.plan, [Row.of(attempt) for attempt in attempts]
+        done = by_repeat(rows)
+        gathered = {(r.task, r.repeat_index) for r in rows if r.judged and r.phase == "logprobs"}
+        logprobs = {
+            task.name: [
+                index
+                for index in range(min(len(task.every_case()), plan.repeats(task), LOGPROB_CASES))
+                if plan.logprobs and (task.name, index) not in gathered
+            ]
+            for task in definitions.tasks
+        }
+        expected = {task.name: expected_repeats(plan, task, rows) for task in definitions.tasks}
+        unsettled = {
+            name: {
+                index: len(done.get((name, index), []))
+                for index in range(count)
+                if not is_settled(done.get((name, index), []), plan.retry_until_pass)
+            }
+            for name, count in expected.items()
+        }
+        return cls(unsettled, expected, time_left_s(plan, rows), logprobs)
+
+    def involves(self, task: str) -> bool:
+        return bool(self.soak_s or self.unsettled[task] or self.logprobs[task])
+
+
+class Repeats:
+    def __init__(self, attempts: Attempts, work: Work, observer: Observer) -> None:
+        self._attempts, self._work, self._observer = attempts, work, observer
+        self._plan = attempts.definitions.plan
+        self._total = sum(work.expected.values())
+        self._settled = self._total - sum(map(len, work.unsettled.values()))
+        self._first_start, self._last_end = float("inf"), float("-inf")
+        self._lock = threading.RLock()
+
+    def run(self) -> None:
+        # All before any: the last task's grammar should not be refused an hour into the run.
+        self._observer.doing("compiling grammars")
+        tasks = [t for t in self._attempts.definitions.tasks if self._work.involves(t.name)]
+        readies = [self._attempts.prepare(task) for task in tasks]
+        if self._work.soak_s:
+            for ready in readies:
+                self._warm_up(ready)
+            self._observer.doing(f"soaking for {self._work.soak_s:.0f} s")
+            self._work_through(itertools.chain(*map(self._owed, readies), self._soak(readies)))
+        else:
+            for ready in readies:
+                self._warm_up(ready)
+                self._observer.doing(ready.task.name)
+                self._work_through(self._owed(ready))
+        for ready in readies:
+            self._gather_logprobs(ready)
+
+    def _gather_logprobs(self, ready: Ready) -> None:
+        """In a pass of its own, for asking changes the speed and perhaps the code path."""
+        task = ready.task
+        for index in self._work.logprobs[task.name]:
+            self._observer.doing(f"{task.name}: gathering log-probabilities")
+            self._attempts.ask_for_logprobs(ready, index, min(task.max_tokens, _LOGPROB_TOKENS))
+
+    def _warm_up(self, ready: Ready) -> None:
+        self._observer.doing(f"{ready.task.name}: warming up")
+        for index in range(self._plan.warmup_runs):
+            self._attempts.make(ready, "warmup", index, 0)
+
+    def _owed(self, ready: Ready) -> Iterator[Job]:
+        return ((ready, i, used) for i, used in self._work.unsettled[ready.task.name].items())
+
+    def _soak(self, readies: list[Ready]) -> Iterator[Job]:
+        """The tasks in turn, until the attempts on record span the time asked for."""
+        for extra, ready in ((n, ready) for n in itertools.count() for ready in readies):
+            if self._last_end - self._first_start >= self._work.soak_s:
+                return
+            yield ready, self._work.expected[ready.task.name] + extra, 0
+
+    def _repeat(self, job: Job) -> None:
+        ready, repeat_index, used = job
+        for attempt_index in range(used, self._plan.retry_until_pass):
+            attempt = self._attempts.make(ready, "measured", repeat_index, attempt_index)
+            with self._lock:
+                self._first_start = min(self._first_start, attempt.started_at)
+                self._last_end = max(self._last_end, attempt.ended_at)
+            if attempt.outcome == "accepted":
+                break
+        with self._lock:
+            self._settled += 1
+            self._report()
+
+    def _report(self) -> None:
+        self._observer.progress(self._settled, None if self._work.soak_s else self._total)
+
+    def _work_through(self, jobs: Iterator[Job]) -> None:
+        self._report()
+        if self._attempts.launch.concurrency == 1:
+            for job in jobs:
+                self._repeat(job)
+            return
+        errors: list[BaseException] = []
+
+        def work() -> None:
+            try:
+                while job := self._take(jobs):
+                    self._repeat(job)
+            except Abandoned:
+                pass
+            except BaseException as error:
+                errors.append(error)
+                self._attempts.stopping.set()
+
+        # Two threads a slot: while one judges and records, the other keeps the engine busy.
+        self._in_threads(work, 2 * self._attempts.launch.concurrency)
+        if errors:
+            raise errors[0]
+
+    def _take(self, jobs: Iterator[Job]) -> Job | None:
+        with self._lock:
+            return next(jobs, None)
+
+    def _in_threads(self, work: Callable[[], object], count: int) -> None:
+        # Not Thread.join: once interrupted, it takes a thread that still runs for finished.
+        pool = ThreadPoolExecutor(count)
+        # Starting a thread beside busy ones is slow, and the first requests would trickle out.
+        all_started, working = threading.Event(), []
+        try:
+            for _ in range(count):
+                working.append(pool.submit(lambda: all_started.wait() and work()))
+            all_started.set()
+            wait(working)
+        except KeyboardInterrupt:
+            self._attempts.abandon()
+            all_started.set()
+            wait(working, _ABANDON_WAIT_S)
+            raise
+        finally:
+            pool.shutdown(wait=False)

@@ -1,1 +1,0 @@
-"""Driving one lane through its tasks."""

@@ -1,0 +1,1 @@
+"""Sweeps: a grid of lanes, timed, audited and ranked."""

@@ -1,0 +1,316 @@
+"""Starting a sweep, or resuming one. Either gives a result, however the sweep ends.
+
+Only a mistake found before anything was started is raised.
+"""
+
+import contextlib
+import shutil
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from laneproof.checks.checker_process import CheckerProcess
+from laneproof.definitions.files import beside, shown
+from laneproof.definitions.lane import CACHE_VARIABLES, Lane
+from laneproof.definitions.request import Definitions, RunRequest
+from laneproof.engines.environment import lane_environment, masker_for
+from laneproof.engines.fingerprint import CACHE_SETTINGS, changed_in, differing
+from laneproof.errors import LANE_CHANGED, DefinitionError, LaneproofError
+from laneproof.fidelity.audit import reference_setup, score_runs
+from laneproof.fidelity.records import FAILING_VERDICTS
+from laneproof.hashing import sha256_json
+from laneproof.masking import Masker
+from laneproof.metrics.summary import summarise
+from laneproof.printable import plural
+from laneproof.records import disk
+from laneproof.records.attempt import Problem
+from laneproof.records.manifest import Launch, Manifest
+from laneproof.records.scores import output_key
+from laneproof.records.store import RESULT, RunStore, StoredRun, new_run_id
+from laneproof.runner.attempts import Attempts
+from laneproof.runner.launch import Launcher
+from laneproof.runner.observer import Observer
+from laneproof.runner.publishing import publish
+from laneproof.runner.repeats import Work
+from laneproof.runner.run import refuse_masked_options
+from laneproof.runner.setup import Setup
+from laneproof.sweep.plan import Job, SweepPlan, plan_sweep
+from laneproof.sweep.progress import progress_of, stops_the_sweep
+from laneproof.sweep.records import SWEEP, UNSCORED, StoredSweep, Sweep, SweepManifest, Unscored
+from laneproof.sweep.result import (
+    audits_of,
+    has_a_judge,
+    launches_of,
+    same_but_for_its_cache,
+    sweep_result,
+)
+
+# These change no measurement, so a resumed sweep takes them as they now are.
+_MAY_CHANGE: dict[str, Any] = {
+    **dict.fromkeys(["reference", "baseline", "judge", "noise"], True),
+    "lanes": {"__all__": {"deadlines"}},
+}
+
+
+class PreparedSweep:
+    """All that can be settled, and all that can go wrong, before an engine starts."""
+
+    def __init__(self, file: Path, request: RunRequest) -> None:
+        self.file, self.request = beside(Path.cwd(), str(file)), request.in_its_suite()
+        self.plan = plan = plan_sweep(self.file, self.request)
+        self._resumed: Path | None = None
+        self._maskers: list[Masker] = []
+        lanes = [*map(self._masked, plan.lanes)]
+        reference = plan.reference and self._masked(plan.reference)
+        self.stored_plan = plan.model_copy(update={"lanes": lanes, "reference": reference})
+
+    @classmethod
+    def resuming(
+        cls, folder: Path, file: Path | None = None, request: RunRequest | None = None
+    ) -> "PreparedSweep":
+        """`request` holds whatever flags were given again; the rest are the sweep's own."""
+        before = StoredSweep(folder).manifest()
+        again = request.anchored().given() if request else {}
+        request = RunRequest.model_validate(before.request).with_changes(again)
+        refuse_masked_options(folder, request)
+        prepared = cls(file or Path(before.file), request)
+        old, new = map(_measuring, (before.plan, prepared.stored_plan))
+        if changed := changed_in(old, new):
+            raise DefinitionError(
+                f"{shown(folder)}: cannot resume, for its definitions have changed: "
+                f"{changed}. Put them back, or start a new sweep"
+            )
+        judge = {"judge": before.plan.judge}  # or a new baseline would overturn the verdicts
+        prepared.plan = prepared.plan.model_copy(update=judge)
+        prepared.stored_plan = prepared.stored_plan.model_copy(update=judge)
+        prepared._resumed = folder
+        return prepared
+
+    def check_validators(self) -> None:
+        """Running does this too."""
+        CheckerProcess(self.plan.tasks()).close()
+
+    def run(
+        self,
+        folder: Path | None = None,
+        observer: Observer | None = None,
+        command: Sequence[str] = (),
+    ) -> Sweep:
+        observer, sweep_id = observer or Observer(), new_run_id(self.file.stem)
+        stored = StoredSweep(self._resumed or folder or Path("runs", sweep_id))
+        sweeper = Sweeper(stored, self.plan, self.stored_plan, self.request, observer, command)
+        with contextlib.closing(sweeper), disk.locked(stored.folder):
+            self._save(stored, sweep_id, command)
+            observer.say(f"Sweep folder: {shown(stored.folder)}")
+            ending: dict[str, object] = {}
+            try:
+                sweeper.run()
+            except KeyboardInterrupt:
+                ending = {"interrupted": True, "passed": False}
+            except Stopped as stopped:
+                ending = {"error": stopped.problem, "passed": False}
+            result = sweep_result(stored.folder).model_copy(update=ending)
+            disk.replace(stored.folder / RESULT, result.model_dump_json(indent=2) + "\n")
+            if result.complete:
+                shutil.rmtree(stored.caches, ignore_errors=True)
+        return result
+
+    def _save(self, stored: StoredSweep, sweep_id: str, command: Sequence[str]) -> None:
+        if self._resumed:
+            before = stored.manifest()
+            sweep_id, command = before.sweep_id, before.command
+        elif any(stored.folder.iterdir()):
+            raise DefinitionError(
+                f"{shown(stored.folder)}: is not empty; choose another folder, "
+                "or continue a sweep there with --resume"
+            )
+        words, request = list(command), self.request.given()
+        for masker in self._maskers:
+            words, request = masker.data(words), masker.data(request)
+        manifest = SweepManifest(
+            sweep_id=sweep_id,
+            command=words,
+            file=str(self.file),
+            request=request,
+            plan=self.stored_plan,
+        )
+        disk.replace(stored.folder / SWEEP, manifest.model_dump_json(indent=2) + "\n")
+
+    def _masked(self, lane: Lane) -> Lane:
+        self._maskers.append(masker_for(lane, lane_environment(lane)))
+        return Lane.model_validate(self._maskers[-1].data(lane.model_dump()))
+
+
+def _measuring(plan: SweepPlan) -> dict[str, object]:
+    return plan.model_dump(exclude=_MAY_CHANGE)
+
+
+class Stopped(Exception):
+    """Nothing more can be measured until somebody has seen to the `problem`."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+
+
+class Sweeper:
+    def __init__(
+        self,
+        stored: StoredSweep,
+        plan: SweepPlan,
+        masked: SweepPlan,
+        request: RunRequest,
+        observer: Observer,
+        command: Sequence[str],
+    ) -> None:
+        self._stored, self._plan, self._masked = stored, plan, masked
+        self._request, self._observer, self._command = request, observer, command
+        self._lanes = lanes_with_own_caches(plan, stored.caches)
+        self._judge = CheckerProcess(plan.tasks())
+
+    def close(self) -> None:
+        self._judge.close()
+
+    def run(self) -> None:
+        lanes = range(len(self._plan.lanes))
+        for round_ in range(self._plan.launches):
+            # There and back, so that a machine which warms up favours no lane.
+            for lane in reversed(lanes) if round_ % 2 else lanes:
+                while jobs := self._owed(lane, round_):
+                    self._launch(lane, round_, jobs)
+        self._audit()
+
+    def _owed(self, lane: int, round_: int) -> list[Job]:
+        progress = progress_of(self._stored, self._plan, lane)
+        return [self._plan.jobs[name] for name, own in progress.items() if own.owes(round_)]
+
+    def _launch(self, lane: int, round_: int, jobs: list[Job]) -> None:
+        plan = self._plan
+        first, *others = (cell.name for cell in plan.cells if cell.lane == lane)
+        number = f"{lane + 1}/{len(plan.lanes)}" + f", round {round_ + 1}" * (plan.launches > 1)
+        self._observer.say(f"[{number}] {first}" + f", and {len(others)} more" * bool(others))
+        setup = self._setup(lane, plan.probes, logprobs=True, warmup_runs=0, retry_until_pass=1)
+        manifest, work = setup.new_manifest(self._command), Work.left(setup.definitions, [])
+        folder = self._stored.new_launch(lane, round_)
+        with contextlib.closing(RunStore.create(folder, manifest)) as store:
+            measure = partial(self._measure, lane, jobs)
+            ended = Launcher(store, manifest, setup).run(work, self._judge, self._observer, measure)
+        self._see_to(_heeded(ended), "Blocked")
+
+    def _measure(self, lane: int, jobs: list[Job], host: Attempts, probes: RunStore) -> None:
+        self._refuse_another_lane(lane, host.launch)
+        for job in jobs:
+            setup = self._setup(lane, [job], concurrency=job.concurrency)
+            manifest, folder = setup.new_manifest(self._command), probes.folder / job.task.name
+            with contextlib.closing(RunStore.create(folder, manifest)) as store:
+                work = Work.left(setup.definitions, [])
+                ended = Launcher(store, manifest, setup).join(host, work, self._observer)
+                result = summarise(ended, store.attempts(), str(folder))
+                publish(store, self._request, [job.task], result)
+            problem = _heeded(ended)
+            self._see_to(problem, f"Blocked at {job.workload or job.task.name}")
+            if problem and problem.source in ("engine", "check"):
+                return
+
+    def _see_to(self, problem: Problem | None, heading: str) -> None:
+        if problem:
+            self._observer.say(f"{heading}: {problem.message}")
+        if problem and problem.source == "check":  # the judge may have been killed
+            self._judge.close()
+            self._judge = CheckerProcess(self._plan.tasks())
+
+    def _setup(self, lane: int, jobs: list[Job], **changes: object) -> Setup:
+        repeats = {job.task.name: job.repeat for job in jobs}
+        definitions = Definitions(
+            lane=self._lanes[lane],
+            tasks=[job.task for job in jobs],
+            plan=self._plan.each_job.model_copy(update={"repeats_of": repeats, **changes}),
+        )
+        return Setup(self._request, definitions)
+
+    def _refuse_another_lane(self, lane: int, now: Launch) -> None:
+        first = launches_of(self._stored, self._plan, lane)[0].probes.manifest().launches[0]
+        # The cache moves with the sweep's folder.
+        apart = differing(first.fingerprint_parts, now.fingerprint_parts).keys() - CACHE_SETTINGS
+        if changed := sorted(apart):
+            raise DefinitionError(
+                f"lane {lane + 1} is no longer what the sweep first ran; it differs in "
+                f"{changed}. Put it back, or start a new sweep",
+                code=LANE_CHANGED,
+            )
+
+    def _audit(self) -> None:
+        stored, plan = self._stored, self._plan
+        launches = [launches_of(stored, plan, lane) for lane in range(len(plan.lanes))]
+        runs = [run for own in launches for launch in own for run in launch.runs()]
+        masked = self._masked.reference or self._masked.lanes[plan.judge]
+        if not (runs and has_a_judge(stored, plan)) or self._is_audited(runs, masked):
+            return
+        folder, unscored = stored.new_audit(), {}
+
+        def refused(run: StoredRun, error: LaneproofError) -> None:
+            unscored[stored.place(run)] = Problem.of(error)
+            disk.replace(folder / UNSCORED, Unscored(runs=unscored).model_dump_json(indent=2))
+
+        def accuses(_: StoredRun) -> bool:
+            return any(own and own.fidelity in FAILING_VERDICTS for own in audits_of(stored, plan))
+
+        # A resumed sweep may have another reference.
+        cache = stored.caches / f"reference-{sha256_json(masked.model_dump())[:8]}"
+        reference = compiling_into(cache, plan.reference or plan.lanes[plan.judge])
+        setup = reference_setup(self._request, reference, runs[:1])
+        self._observer.say(f"Auditing {plural(sum(map(bool, launches)), 'lane')}")
+        rest = self._observer, self._command
+        _heeded(score_runs(runs, setup, folder, accuses, *rest, refused=refused).manifest())
+
+    def _is_audited(self, runs: list[StoredRun], reference: Lane) -> bool:
+        if not (audit := self._stored.audit()):
+            return False
+        manifest, scored = audit.manifest(), {scores.key for scores in audit.scores()}
+        outputs = (a for run in runs for a in run.attempts() if a.token_ids is not None)
+        return (
+            same_but_for_its_cache(manifest.definitions.lane, reference)
+            and [launch.ending for launch in manifest.launches] == ["finished"]
+            and scored.issuperset(map(output_key, outputs))
+        )
+
+
+def _heeded(manifest: Manifest) -> Problem | None:
+    """What ended a run, unless that ends the sweep too."""
+    launch = manifest.launches[-1]
+    if launch.ending in ("interrupted", "stopped"):
+        raise KeyboardInterrupt
+    if launch.error and stops_the_sweep(launch.error):
+        raise Stopped(launch.error)
+    return launch.error
+
+
+def compiling_into(folder: Path, lane: Lane) -> Lane:
+    return lane.model_copy(update={"cache_root": str(folder)}) if _compiles(lane) else lane
+
+
+def lanes_with_own_caches(plan: SweepPlan, folder: Path) -> list[Lane]:
+    """Where the sweep compares caches, a lane keeps one that its cell names or no other uses."""
+    caches = {
+        at: lane_environment(lane).get(CACHE_VARIABLES[lane.engine])
+        for at, lane in enumerate(plan.lanes)
+        if _compiles(lane)
+    }
+    used = [*caches.values()]
+
+    def keeps(at: int) -> bool:
+        if len(set(used)) < 2 or at not in caches:
+            return False
+        variable = CACHE_VARIABLES[plan.lanes[at].engine]
+        tables = (cell.settings.get("env") for cell in plan.cells if cell.lane == at)
+        is_named = any(isinstance(env, dict) and variable in env for env in tables)
+        return is_named or used.count(caches[at]) == 1
+
+    return [
+        lane if keeps(at) else compiling_into(folder / f"lane-{at + 1:02}", lane)
+        for at, lane in enumerate(plan.lanes)
+    ]
+
+
+def _compiles(lane: Lane) -> bool:
+    return lane.engine in CACHE_VARIABLES and not lane.attaches
