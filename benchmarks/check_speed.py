@@ -81,22 +81,22 @@ def page(size: int, chance: random.Random) -> str:
     return text
 
 
-def time_ms(judge: Callable[[Sample], Validation], task: Task, text: str) -> float:
+def time_ms(check: Callable[[Sample], Validation], task: Task, text: str) -> float:
     prompt = prompt_of(task, None, None)
     sample = Sample(task=task.name, prompt=prompt, text=text, finish_reason="stop")
     started = time.perf_counter()
-    failures = judge(sample).failures
+    failures = check(sample).failures
     elapsed = time.perf_counter() - started
     if failures:
         sys.exit(f"a page was rejected: {failures[0].code}: {failures[0].message}")
     return elapsed * 1000
 
 
-def medians_ms(judge: Callable[[Sample], Validation], task: Task, pages: int) -> list[float]:
+def medians_ms(check: Callable[[Sample], Validation], task: Task, pages: int) -> list[float]:
     """The sizes take turns, so that a busy spell of the machine slows both."""
     chance = random.Random(0)
     rounds = [
-        [time_ms(judge, task, page(size, chance)) for size in SIZES]
+        [time_ms(check, task, page(size, chance)) for size in SIZES]
         for _ in range(WARM_UPS + pages)
     ]
     return [statistics.median(times) for times in zip(*rounds[WARM_UPS:], strict=True)]
@@ -110,8 +110,8 @@ def main() -> int:
     print(f"{task.name}, median of {pages} pages (the aim is {AIM_MS} ms at 4 KB)")
     growths = []
     with CheckerProcess([task]) as child:
-        for name, judge in [("checks alone", Checker(task).judge), ("as in a run", child.judge)]:
-            small, large = medians_ms(judge, task, pages)
+        for name, check in [("checks alone", Checker(task).check), ("as in a run", child.check)]:
+            small, large = medians_ms(check, task, pages)
             growths.append(large / small)
             print(f"{name:13} 4 KB {small:5.1f} ms   40 KB {large:5.1f} ms   x{large / small:.1f}")
     return int(max(growths) > MOST_GROWTH)

@@ -144,7 +144,7 @@ class PlayedEngine:
 
 
 class InProcessChecker:
-    """`JudgeProcess` without the process."""
+    """`CheckerProcess` without the process."""
 
     def __init__(self, tasks, model=None):
         self.judges = {task.name: Checker(task, model) for task in tasks}
@@ -152,8 +152,8 @@ class InProcessChecker:
     def learn_special_tokens(self, tokens):
         pass
 
-    def judge(self, sample):
-        return self.judges[sample.task].judge(sample)
+    def check(self, sample):
+        return self.judges[sample.task].check(sample)
 
     def close(self):
         pass

@@ -25,7 +25,7 @@ Check = Callable[[Output], Iterable[Failure]]
 
 
 class Checker:
-    """Runs users' code in this process. `JudgeProcess` is the one that cannot hang."""
+    """Runs users' code in this process. `CheckerProcess` is the one that cannot hang."""
 
     def __init__(self, task: Task, model: str | None = None) -> None:
         self._task, self._model = task, model
@@ -34,7 +34,7 @@ class Checker:
         for case in task.every_case():  # so that a bad argument shows before any engine starts
             self._bound(case, marker_for(task.name, 0))
 
-    def judge(
+    def check(
         self,
         sample: Sample,
         special_tokens: frozenset[str] = frozenset(),

@@ -38,10 +38,10 @@ class CheckerProcess:
     def learn_special_tokens(self, tokens: Sequence[str]) -> None:
         self._call("special_tokens", list(tokens), _LOADING_DEADLINE_S)
 
-    def judge(self, sample: Sample) -> Validation:
+    def check(self, sample: Sample) -> Validation:
         deadline_s = self._deadlines[sample.task] + int(len(sample.text) * _EXTRA_S_PER_CHARACTER)
         payload = sample.model_dump(include=set(Sample.model_fields))
-        reply = self._call("judge", payload, deadline_s)
+        reply = self._call("check", payload, deadline_s)
         if "error" in reply:
             raise CheckError(f"task {sample.task}: {reply['error']}", code=reply["code"])
         return Validation.model_validate(reply)
@@ -90,11 +90,11 @@ class _Bench:
     def special_tokens(self, tokens: list[str]) -> None:
         self._special_tokens = frozenset(tokens)
 
-    def judge(self, payload: Any) -> object:
+    def check(self, payload: Any) -> object:
         sample = Sample.model_validate(payload)
         try:
             judge = self._judges[sample.task]
-            return judge.judge(sample, self._special_tokens, self._announce).model_dump()
+            return judge.check(sample, self._special_tokens, self._announce).model_dump()
         except CheckError as error:
             return {"error": str(error), "code": error.code}
 

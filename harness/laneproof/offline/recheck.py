@@ -93,7 +93,7 @@ def judged_again(
         key = sha256_text(attempt.model_dump_json(include=set(Sample.model_fields)))
         if key not in verdicts:
             try:
-                verdicts[key] = judge.judge(attempt)
+                verdicts[key] = judge.check(attempt)
             except CheckError as error:
                 raise CheckError(f"{place}: {error}", code=error.code, log=error.log) from None
         yield attempt, attempt.model_copy(update={"validation": verdicts[key], "error": None})

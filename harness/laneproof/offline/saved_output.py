@@ -117,7 +117,7 @@ def _with_or_without_prefill(judge: CheckerProcess, blank: Sample, text: str) ->
 
 
 def _failures(judge: CheckerProcess, blank: Sample, text: str, file_chars: int) -> list[Failure]:
-    validation = judge.judge(blank.model_copy(update={"text": text}))
+    validation = judge.check(blank.model_copy(update={"text": text}))
     # What was judged ends where the file does, but may have gained a prefill or lost reasoning.
     shift = file_chars - validation.chars
     return [replace(f, position=f.position + shift) for f in validation.failures]

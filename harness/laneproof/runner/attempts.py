@@ -142,7 +142,7 @@ class Attempts:
         }
         fields = self._generate(request, asked)
         try:
-            attempt = Attempt(**fields, validation=self.judge.judge(Sample(**fields)))
+            attempt = Attempt(**fields, validation=self.judge.check(Sample(**fields)))
         except CheckError as error:
             self._record_error(fields, error)
             raise

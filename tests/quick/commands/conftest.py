@@ -25,7 +25,7 @@ def _judges_in_this_process(monkeypatch):
     def in_this_process(tasks, model):
         judges, tokens = {task.name: Checker(task, model) for task in tasks}, set()
         judge = SimpleNamespace(
-            judge=lambda sample: judges[sample.task].judge(sample, frozenset(tokens)),
+            check=lambda sample: judges[sample.task].check(sample, frozenset(tokens)),
             learn_special_tokens=tokens.update,
         )
         return contextlib.nullcontext(judge)

@@ -42,7 +42,7 @@ def verdict_on(case, folder):
         text=case["input"],
         finish_reason=context.get("finish_reason", "stop"),
     )
-    return Checker(task).judge(sample)
+    return Checker(task).check(sample)
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["id"])

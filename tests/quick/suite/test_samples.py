@@ -44,7 +44,7 @@ def failures(name, text, *, grammar=False):
         text=text.replace("{{marker}}", marker or ""),
         finish_reason="stop",
     )
-    return judge.judge(sample).failures
+    return judge.check(sample).failures
 
 
 @pytest.mark.parametrize("name", SUITE.names("task"))
