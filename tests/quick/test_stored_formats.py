@@ -1,6 +1,7 @@
 """What a release has stored opens whole in every later one.
 
-Each folder of `tests/formats` was written by a real engine, and is never edited or made again.
+Each folder of `tests/formats` was written by that release, and is never edited or made again. The
+run and the ledger come from a real engine; the sweep, bisection and comparison from a scripted one.
 """
 
 import json
@@ -15,14 +16,19 @@ from laneproof.offline.recheck import recheck
 from laneproof.promotion.ledger import Ledger
 from laneproof.promotion.status import status
 from laneproof.records.base import FORMAT_VERSION
+from laneproof.records.scores import output_key
 from laneproof.records.store import StoredRun
 from laneproof.reports.content.folders import report_of
 from laneproof.reports.saving import rendered
+from support.workspace import Workspace
+
+WRITTEN_IN = "/tmp/example/suite"
+PROSE = {"message", "reason", "detail"}
 
 
 @pytest.fixture(params=range(1, FORMAT_VERSION + 1), ids="v{}".format)
 def suite(request, tmp_path, monkeypatch):
-    """A copy of that version's suite, with its run and its ledger."""
+    """A copy of that version's suite, with all that was stored in it."""
     monkeypatch.chdir(shutil.copytree(BUILT_IN / f"tests/formats/v{request.param}", tmp_path / "s"))
     return tmp_path / "s"
 
@@ -40,9 +46,17 @@ def as_json(record):
     return json.loads(record.model_dump_json())
 
 
+def runs_in(folder):
+    return [StoredRun(manifest.parent) for manifest in sorted(folder.rglob("manifest.json"))]
+
+
+def without_prose(text):
+    """A JSON document without its sentences, which a later release may word better."""
+    return json.loads(text, object_hook=lambda table: {k: table[k] for k in table.keys() - PROSE})
+
+
 def test_every_stored_value_is_read_back(suite):
-    (audit,) = (suite / "run/audits").iterdir()
-    for run in map(StoredRun, (suite / "run", audit)):
+    for run in runs_in(suite):
         pairs = [((run.folder / "manifest.json").read_text(), run.manifest())]
         for name, records in (("attempts.jsonl", run.attempts()), ("scores.jsonl", run.scores())):
             path = run.folder / name
@@ -65,6 +79,45 @@ def test_a_run_gives_the_result_that_it_gave(suite):
     changes = recheck(suite / "run", str(suite)).changes
     assert (changes.attempts_judged > 0, changes.attempts, changes.figures) == (True, [], [])
     assert "identical" in rendered(report_of(suite / "run"), "markdown")
+
+
+@pytest.mark.parametrize("folder", ["run", "sweep", "bisection", "comparison"])
+def test_every_stored_score_still_belongs_to_an_attempt(suite, folder):
+    scores = (suite / folder).rglob("scores.jsonl")
+    keys = {json.loads(line)["key"] for path in scores for line in path.read_text().splitlines()}
+    attempts = [attempt for run in runs_in(suite / folder) for attempt in run.attempts()]
+    assert keys
+    assert keys <= set(map(output_key, attempts))
+
+
+@pytest.mark.parametrize(
+    ("result", "command", "exit_status"),
+    [
+        ("sweep/result.json", "sweep --resume sweep", 0),
+        ("bisection/bisection.json", "bisect --resume bisection", 0),
+        ("comparison/fidelity.json", "compare comparison/candidate comparison/reference", 1),
+    ],
+)
+def test_a_finished_campaign_gives_its_result_again_with_no_launch(
+    suite, result, command, exit_status
+):
+    # Resuming reads the definitions where they were.
+    for path in [*suite.rglob("*.json"), *suite.rglob("*.toml")]:
+        path.write_text(path.read_text().replace(WRITTEN_IN, str(suite)))
+    stored = without_prose((suite / result).read_text())
+    stored.pop("saved_as", None)  # judging two stored runs again saves nothing
+    launches = [len(run.manifest().launches) for run in runs_in(suite)]
+
+    done = Workspace(suite).laneproof(*command.split(), "--json")
+
+    assert done.status == exit_status, done.stderr
+    assert lost(stored, without_prose(done.stdout)) == []
+    assert [len(run.manifest().launches) for run in runs_in(suite)] == launches
+
+
+@pytest.mark.parametrize(("folder", "verdict"), [("sweep", "best"), ("comparison", "corrupted")])
+def test_a_campaign_still_gets_its_report(suite, folder, verdict):
+    assert report_of(suite / folder).verdict.word == verdict
 
 
 def test_a_ledger_and_its_definitions_still_verify(suite):
