@@ -4,8 +4,7 @@ from dataclasses import dataclass, field
 
 from laneproof.definitions.grammar import Grammar
 from laneproof.definitions.lane import Lane
-from laneproof.definitions.plan import Plan
-from laneproof.definitions.request import Definitions
+from laneproof.definitions.request import Definitions, Plan
 from laneproof.definitions.task import Sampling, Task
 from laneproof.fidelity.assessment import assess
 from laneproof.fidelity.evidence import Evidence

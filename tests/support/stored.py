@@ -3,8 +3,7 @@
 import json
 from pathlib import Path
 
-from laneproof.definitions.plan import Plan
-from laneproof.definitions.request import RunRequest
+from laneproof.definitions.request import Plan, RunRequest
 from laneproof.fidelity.audit import judge_stored, saved
 from laneproof.fidelity.records import Strictness
 from laneproof.records.store import StoredRun

@@ -16,7 +16,7 @@ from laneproof.cli.main import cli
 from laneproof.grammar.diff.patch import DiffResult
 from laneproof.grammar.examples import ExamplesResult
 from laneproof.grammar.lint.findings import LintResult
-from laneproof.offline.catalogue import Entry
+from laneproof.offline.catalogue import SuiteEntry
 from laneproof.offline.check import CheckResult
 from laneproof.offline.recheck import Recheck
 from laneproof.offline.side_by_side import SideBySide
@@ -37,7 +37,7 @@ DOCUMENTS = MODELS | {
     "grammar-lint": LintResult,
     "grammar-runs": SideBySide,
     "grammar-test": ExamplesResult,
-    "list": Entry,
+    "list": SuiteEntry,
     "promotion-plan": Outline,
     "recheck": Recheck,
     "status": Status,

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
-from laneproof.definitions.schemas import pattern_problem
+from laneproof.definitions.grammar import pattern_problem
 
 
 def _usable_pattern(pattern: str) -> str:

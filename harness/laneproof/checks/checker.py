@@ -9,8 +9,7 @@ from laneproof.checks.output import Output
 from laneproof.checks.pins import pin_failures
 from laneproof.checks.validator import Validator, describe
 from laneproof.definitions.filling import filled, values_of
-from laneproof.definitions.task import Case, HashLevel, Task
-from laneproof.definitions.thinking import END_OF_THINKING
+from laneproof.definitions.task import END_OF_THINKING, Case, HashLevel, Task
 from laneproof.errors import CheckError
 from laneproof.grammar.match import mismatch
 from laneproof.hashing import sha256_json, sha256_text, sha256_tokens

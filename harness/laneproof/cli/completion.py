@@ -6,9 +6,9 @@ import click
 from click.shell_completion import CompletionItem
 
 if TYPE_CHECKING:
-    from laneproof.definitions.suite import Kind
+    from laneproof.definitions.suite import FileKind
 
-_KINDS: dict[str, "Kind"] = {
+_KINDS: dict[str, "FileKind"] = {
     **dict.fromkeys(["LANE", "CANDIDATE", "REFERENCE", "GOOD", "BAD"], "lane"),
     **dict.fromkeys(["GRAMMAR", "OLD", "NEW"], "grammar"),
     "TASK": "task",
@@ -17,7 +17,7 @@ _PATHS = {"DIR", "FILE", "FOLDER", "PATH", "RUN", "OLD_RUN", "NEW_RUN", "MODEL"}
 
 
 class _Completing(click.types.StringParamType):
-    def __init__(self, inner: "click.ParamType[Any]", kind: "Kind | None") -> None:
+    def __init__(self, inner: "click.ParamType[Any]", kind: "FileKind | None") -> None:
         self.name, self._inner, self._kind = inner.name, inner, kind
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
@@ -31,7 +31,7 @@ class _Completing(click.types.StringParamType):
         return found or [CompletionItem(incomplete, type="file")]
 
 
-def _names(kind: "Kind", suite: str | None) -> list[str]:
+def _names(kind: "FileKind", suite: str | None) -> list[str]:
     from laneproof.definitions.suite import Suite
     from laneproof.errors import DefinitionError
 

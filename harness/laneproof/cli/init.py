@@ -19,15 +19,15 @@ Examples:
 @options.as_json
 def init(folder: str, as_json: bool) -> Exit:
     """Write a small working suite in DIR, or here. No file is ever overwritten."""
-    from laneproof.definitions import init as starting
     from laneproof.definitions.files import beside
+    from laneproof.definitions.suite import STARTER_FILES, write_starter_suite
     from laneproof.reports.console import console
     from laneproof.reports.next_steps import next_commands, show_next_steps
 
     root = beside(Path.cwd(), folder)
-    starting.init(root)
+    write_starter_suite(root)
     if as_json:
-        written = {"suite": str(root), "files": list(starting.FILES), "next": next_commands(root)}
+        written = {"suite": str(root), "files": list(STARTER_FILES), "next": next_commands(root)}
         click.echo(json.dumps(written, indent=2))
     else:
         show_next_steps(console(), root)

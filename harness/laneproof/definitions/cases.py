@@ -22,7 +22,7 @@ _ID = "id"
 _SEPARATORS = ",;\t"
 _DECLARED_SEPARATOR = re.compile(r'"?sep=(.)"?[,;\t ]*$', re.IGNORECASE | re.MULTILINE)
 
-Entry = tuple[str, dict[str, Any]]
+_WrittenCase = tuple[str, dict[str, Any]]
 """Where a case is written, and its values."""
 
 
@@ -46,7 +46,7 @@ def read_cases(path: Path, slots: Sequence[Slot]) -> list[Case]:
     raise DefinitionError(f"{place}: holds no cases")
 
 
-def _cases(entries: Iterable[Entry], slots: Sequence[Slot]) -> list[Case]:
+def _cases(entries: Iterable[_WrittenCase], slots: Sequence[Slot]) -> list[Case]:
     cases: list[Case] = []
     places: dict[str, str] = {}
     for number, (place, values) in enumerate(entries, 1):
@@ -68,7 +68,7 @@ def _cases(entries: Iterable[Entry], slots: Sequence[Slot]) -> list[Case]:
     return cases
 
 
-def _json_lines(text: str, place: str) -> Iterator[Entry]:
+def _json_lines(text: str, place: str) -> Iterator[_WrittenCase]:
     for number, line in enumerate(text.split("\n"), 1):  # splitlines() would break at U+2028
         if written := line.strip().lstrip("\ufeff"):  # files joined end to end keep their marks
             here = f"{place}, line {number}"
@@ -92,7 +92,7 @@ class _Table:
     place: str
     needed: set[str]
 
-    def entries(self, separators: str) -> Iterator[Entry]:
+    def entries(self, separators: str) -> Iterator[_WrittenCase]:
         if declared := _DECLARED_SEPARATOR.match(self.text):
             separators = declared[1]
         if not (found := self._header(separators)):

@@ -3,9 +3,8 @@
 import itertools
 from collections.abc import Sequence
 
-from laneproof.definitions.checks import CheckSettings
 from laneproof.definitions.filling import MARKER, PADDING, filled_text, values_of
-from laneproof.definitions.task import Case, Task
+from laneproof.definitions.task import Case, CheckSettings, Task
 from laneproof.markers import marker_for
 
 _SEPARATOR = "@"

@@ -1,14 +1,18 @@
-"""A grammar: a regular expression or a JSON Schema."""
+"""A grammar (a regular expression or a JSON Schema), its examples, and whether it can be used."""
 
+import re
+from collections.abc import Collection
+from difflib import get_close_matches
 from pathlib import Path
+from typing import Any
 
-from laneproof.definitions.base import Source
-from laneproof.definitions.files import parse_json, read_line, shown
-from laneproof.definitions.schemas import pattern_problem, schema_problem
+import regex
+
+from laneproof.definitions.base import Definition, Source, parse
+from laneproof.definitions.files import near_miss, parse_json, read_line, read_toml, shown
 from laneproof.errors import DefinitionError
+from laneproof.printable import quote
 from laneproof.worker.wire import GrammarKind
-
-__all__ = ["Grammar", "load_grammar", "pattern_problem"]
 
 
 class Grammar(Source):
@@ -37,3 +41,157 @@ def load_grammar(path: Path) -> Grammar:
     if problem := pattern_problem(text):
         raise DefinitionError(f"{place}: {problem}")
     return Grammar(name=path.stem, text=text, kind="regex")
+
+
+EXAMPLES_SUFFIX = ".examples.toml"
+
+
+class Examples(Definition):
+    prefix: str = ""
+    suffix: str = ""
+    """Fixed text around every example, written once."""
+    accept: list[str] = []
+    reject: list[str] = []
+
+    def whole(self, example: str) -> str:
+        return self.prefix + example + self.suffix
+
+
+def examples_path(grammar_path: Path) -> Path:
+    return grammar_path.with_name(grammar_path.stem + EXAMPLES_SUFFIX)
+
+
+def load_examples(path: Path, grammar: Grammar) -> Examples:
+    if not path.exists():
+        raise DefinitionError(
+            f"there is no file {shown(path)}{near_miss(path)}; "
+            'write one with accept = ["..."] and reject = ["..."]'
+        )
+    examples = parse(Examples, read_toml(path), shown(path))
+    if not (examples.accept or examples.reject):
+        raise DefinitionError(f"{shown(path)}: has no examples; list some under accept or reject")
+    if grammar.kind == "json_schema":
+        # Mistyped, it would be rejected whatever the schema says.
+        for number, example in enumerate(examples.reject, 1):
+            parse_json(examples.whole(example), f"{shown(path)}: reject[{number}]")
+    return examples
+
+
+MAX_PATTERN_CHARS = 100_000
+MAX_UNROLLED_CHARS = 250_000
+
+_PATTERN_PART = re.compile(
+    r"(?P<open>\()|(?P<close>\))|(?P<plus>\+)|\{ *(?P<least>[0-9]{1,18}) *(?:,[0-9 ]*)?\}"
+    r"|[?*]|(?P<atom>\\[xuNpP]\{\w*\}|\\.|\[\^?\]?(?:\[:\^?\w+:\]|\\.|[^\]\\])*+\]?|.)",
+    re.DOTALL,
+)
+
+
+def pattern_problem(pattern: str) -> str | None:
+    """Why `pattern` cannot be used, or None."""
+    if len(pattern) > MAX_PATTERN_CHARS:
+        return f"the pattern is longer than the limit of {MAX_PATTERN_CHARS:,} characters"
+    if _unrolls_too_far(pattern):
+        return (
+            f"the pattern's repeats multiply to over the limit of {MAX_UNROLLED_CHARS:,} "
+            "characters; lower their least counts"
+        )
+    try:
+        regex.compile(pattern)
+    except RecursionError:
+        return "the pattern's groups are nested too deeply"
+    except (regex.error, OverflowError, ValueError, KeyError) as error:  # the last two for flags
+        return f"not a valid regular expression: {error}"
+    return None
+
+
+def _unrolls_too_far(pattern: str) -> bool:
+    """Compiling copies what a repeat requires, so ((a{999}){999}){999} would take all memory."""
+    verbose = re.search(r"\(\?\w*x", pattern)
+    starts: list[int] = []
+    size = last = 0
+    for part in _PATTERN_PART.finditer(pattern):
+        if part["open"]:
+            starts.append(size)
+        elif part["close"]:
+            last = size - (starts.pop() if starts else 0)
+        elif part["plus"] or part["least"]:
+            size += last * int(part["least"] or 1)
+        elif part["atom"] and not (verbose and part["atom"].isspace()):
+            size, last = size + 1, 1
+        if size > MAX_UNROLLED_CHARS:
+            return True
+    return False
+
+
+def schema_problem(schema: Any) -> str | None:
+    """Why `schema` cannot be used, or None."""
+    try:
+        return _schema_problem(schema)
+    except RecursionError:
+        return "the schema is nested too deeply to be checked; move parts of it to $defs"
+
+
+def _schema_problem(schema: Any) -> str | None:
+    import jsonschema
+    from referencing import Registry
+    from referencing.jsonschema import DRAFT202012, specification_with
+
+    if not isinstance(schema, dict | bool):
+        return "a JSON Schema is an object, true or false"
+    dialect = schema.get("$schema", "") if isinstance(schema, dict) else ""
+    if not isinstance(dialect, str):
+        return "not a valid JSON Schema: $schema should be a string"
+    draft: Any = jsonschema.validators.validator_for(schema)
+    try:
+        # No format check: `re` would refuse patterns that JSON Schema allows, such as \p{L}.
+        draft.check_schema(schema, format_checker=None)
+    except jsonschema.SchemaError as error:
+        cause = error.context[0] if error.context else error
+        return f"not a valid JSON Schema at {cause.json_path}: {cause.message[:200]}"
+    root = specification_with(dialect, default=DRAFT202012).create_resource(schema)
+    keywords = draft.VALIDATORS
+    empty: Registry[Any] = Registry()
+    pending = [(root, empty.resolver_with_root(root))]
+    while pending:
+        resource, resolver = pending.pop()
+        part = resource.contents
+        if isinstance(part, dict):
+            for pattern in filter(None, [part.get("pattern"), *part.get("patternProperties", ())]):
+                if problem := pattern_problem(pattern):
+                    return f"pattern {quote(pattern)}: {problem}"
+            if problem := _misspelling(part, keywords) or _reference_problem(part, resolver):
+                return problem
+        # `referencing` also lists what is no schema, under the old "dependencies" and "extends".
+        inner = (sub for sub in resource.subresources() if isinstance(sub.contents, dict))
+        pending += [(sub, resolver.in_subresource(sub)) for sub in inner]
+    return None
+
+
+def _misspelling(part: dict[str, Any], keywords: Collection[str]) -> str | None:
+    """JSON Schema ignores an unknown keyword, so a misspelt one would let anything pass."""
+    spellings = {keyword.lower(): keyword for keyword in keywords}
+    for key in part:
+        if key in keywords or key.startswith("x-"):
+            continue
+        if close := get_close_matches(key.lower(), spellings, n=1, cutoff=0.85):
+            return f'unknown keyword {quote(key)} (did you mean "{spellings[close[0]]}"?)'
+    return None
+
+
+def _reference_problem(part: Any, resolver: Any) -> str | None:
+    from referencing.exceptions import Unresolvable
+
+    seen = set()
+    while isinstance(part, dict) and isinstance(reference := part.get("$ref"), str):
+        if id(part) in seen:
+            return f"$ref {quote(reference)} leads back to itself"
+        seen.add(id(part))
+        try:
+            target = resolver.lookup(reference)
+        except (Unresolvable, ValueError, TypeError, AttributeError):
+            return f"$ref {quote(reference)} is not in this schema, and nothing is ever fetched"
+        part, resolver = target.contents, target.resolver
+        if not isinstance(part, dict | bool):
+            return f"$ref {quote(reference)} does not lead to a schema"
+    return None

@@ -12,7 +12,7 @@ from laneproof.definitions.cases import inline_cases, read_cases
 from laneproof.definitions.files import beside, near_miss, read_line, read_toml, shown
 from laneproof.definitions.filling import RESERVED, argument_slots, prompt_slots, slot_problems
 from laneproof.definitions.grammar import load_grammar
-from laneproof.definitions.suite import Suite
+from laneproof.definitions.suite import Suite, find_validator, with_format_validators
 from laneproof.definitions.task import (
     HASH_LEVELS,
     Case,
@@ -22,7 +22,6 @@ from laneproof.definitions.task import (
     Task,
     TaskSettings,
 )
-from laneproof.definitions.validator_files import find_validator, with_format_validators
 from laneproof.errors import DefinitionError, suggestion
 
 NONE = "none"

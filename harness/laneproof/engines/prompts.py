@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from laneproof.definitions.thinking import LEFT_OPEN
+from laneproof.definitions.task import LEFT_OPEN
 from laneproof.records.attempt import Prompt
 
 Messages = list[dict[str, str]]

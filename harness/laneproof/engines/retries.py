@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
-from laneproof.definitions.plan import DEFAULT_TRANSPORT_RETRIES
+from laneproof.definitions.request import DEFAULT_TRANSPORT_RETRIES
 from laneproof.errors import EngineError, TransientError
 
 T = TypeVar("T")

@@ -9,8 +9,7 @@ from pathlib import Path
 from laneproof.definitions.files import shown
 from laneproof.definitions.lane import Lane
 from laneproof.definitions.lane_file import load_lane
-from laneproof.definitions.plan import Plan
-from laneproof.definitions.request import Definitions, RunRequest
+from laneproof.definitions.request import Definitions, Plan, RunRequest
 from laneproof.definitions.suite import Suite
 from laneproof.definitions.task import Task
 from laneproof.engines.fingerprint import changed_in

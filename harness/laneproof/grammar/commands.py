@@ -8,8 +8,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from laneproof.definitions.base import Definition
-from laneproof.definitions.examples import SUFFIX, examples_path, load_examples
-from laneproof.definitions.grammar import load_grammar
+from laneproof.definitions.grammar import (
+    EXAMPLES_SUFFIX,
+    examples_path,
+    load_examples,
+    load_grammar,
+)
 from laneproof.definitions.suite import Suite
 from laneproof.definitions.task import Task
 from laneproof.definitions.task_file import TaskFlags, load_task
@@ -79,9 +83,9 @@ def try_named(references: Sequence[str], folder: str | None) -> "ExamplesResult"
 
 
 def _grammar_of(reference: str) -> str:
-    if not reference.endswith(SUFFIX):
+    if not reference.endswith(EXAMPLES_SUFFIX):
         return reference
-    beside = [reference.removesuffix(SUFFIX) + suffix for suffix in (".regex", ".json")]
+    beside = [reference.removesuffix(EXAMPLES_SUFFIX) + suffix for suffix in (".regex", ".json")]
     return next((name for name in beside if Path(name).exists()), beside[0])
 
 

@@ -6,9 +6,14 @@ from typing import Literal
 
 from pydantic import computed_field
 
-from laneproof.definitions.examples import Examples, examples_path, load_examples
 from laneproof.definitions.files import shown
-from laneproof.definitions.grammar import Grammar, load_grammar
+from laneproof.definitions.grammar import (
+    Examples,
+    Grammar,
+    examples_path,
+    load_examples,
+    load_grammar,
+)
 from laneproof.grammar.match import mismatch
 from laneproof.records.base import Record
 

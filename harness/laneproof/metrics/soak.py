@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from laneproof.definitions.plan import Plan
+from laneproof.definitions.request import Plan
 from laneproof.definitions.task import Task
 from laneproof.metrics.rows import Row
 from laneproof.records.result import Window

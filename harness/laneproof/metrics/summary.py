@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
 
-from laneproof.definitions.plan import Plan
+from laneproof.definitions.request import Plan
 from laneproof.definitions.task import HASH_LEVELS, HashLevel, Task
 from laneproof.metrics.notes import notes
 from laneproof.metrics.rates import metrics

@@ -7,15 +7,14 @@ from typing import Literal
 
 from laneproof.definitions.grammar import load_grammar
 from laneproof.definitions.lane_file import read_lane_file
-from laneproof.definitions.suite import BUILT_IN, Kind, Suite
+from laneproof.definitions.suite import BUILT_IN, FileKind, Suite, validators_in
 from laneproof.definitions.task_file import load_task
-from laneproof.definitions.validator_files import validators_in
 from laneproof.errors import DefinitionError, suggestion
 from laneproof.printable import visible
 from laneproof.records.base import Record
 
 
-class Entry(Record):
+class SuiteEntry(Record):
     name: str
     description: str = ""
     tags: list[str] = []
@@ -26,7 +25,7 @@ class Entry(Record):
 
 def catalogue(
     suite: Suite, kinds: Sequence[str], tags: Sequence[str] = ()
-) -> dict[str, list[Entry]]:
+) -> dict[str, list[SuiteEntry]]:
     """By kind, in the plural. `tags` keep the tasks that have any of them, or might have."""
     found = {kind: list(_entries(suite, kind)) for kind in kinds}
     if tags:
@@ -39,7 +38,7 @@ def catalogue(
     return found
 
 
-def _entries(suite: Suite, plural_kind: str) -> Iterator[Entry]:
+def _entries(suite: Suite, plural_kind: str) -> Iterator[SuiteEntry]:
     kind, read = _READERS[plural_kind]
     folders: dict[str, Path] = {}
     for path in suite.files(kind):
@@ -51,18 +50,18 @@ def _entries(suite: Suite, plural_kind: str) -> Iterator[Entry]:
         yield from (e for e in entries if folders.setdefault(e.name, path.parent) == path.parent)
 
 
-def _entry(path: Path, **details: object) -> Entry:
+def _entry(path: Path, **details: object) -> SuiteEntry:
     origin = "built-in" if path.parents[1] == BUILT_IN else "suite"
     place = {"name": visible(path.stem), "path": visible(str(path)), "origin": origin}
-    return Entry.model_validate(place | details)
+    return SuiteEntry.model_validate(place | details)
 
 
-def _task(suite: Suite, path: Path) -> list[Entry]:
+def _task(suite: Suite, path: Path) -> list[SuiteEntry]:
     task = load_task(suite, str(path))
     return [_entry(path, description=task.description, tags=task.tags)]
 
 
-def _lane(suite: Suite, path: Path) -> list[Entry]:
+def _lane(suite: Suite, path: Path) -> list[SuiteEntry]:
     """Not loaded whole: a base for other lanes may lack a model, and its files may be elsewhere."""
     lane = read_lane_file(path)
     if lane.extends is not None:
@@ -70,7 +69,7 @@ def _lane(suite: Suite, path: Path) -> list[Entry]:
     return [_entry(path, description=lane.description)]
 
 
-def _grammar(_: Suite, path: Path) -> list[Entry]:
+def _grammar(_: Suite, path: Path) -> list[SuiteEntry]:
     grammar = load_grammar(path)
     if grammar.kind == "regex":
         return [_entry(path, description=f"regex: {grammar.text}")]
@@ -79,11 +78,11 @@ def _grammar(_: Suite, path: Path) -> list[Entry]:
     return [_entry(path, description=f"JSON Schema: {about}" if about else "JSON Schema")]
 
 
-def _validators(_: Suite, path: Path) -> list[Entry]:
+def _validators(_: Suite, path: Path) -> list[SuiteEntry]:
     return [_entry(path, name=v.function, description=v.summary) for v in validators_in([path])]
 
 
-_READERS: dict[str, tuple[Kind, Callable[[Suite, Path], list[Entry]]]] = {
+_READERS: dict[str, tuple[FileKind, Callable[[Suite, Path], list[SuiteEntry]]]] = {
     "tasks": ("task", _task),
     "lanes": ("lane", _lane),
     "grammars": ("grammar", _grammar),

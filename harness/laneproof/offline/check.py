@@ -1,27 +1,141 @@
-"""Judging files as outputs of a task, with no engine."""
+"""`check`: files checked as the outputs of a task, with no engine."""
 
+import codecs
+import re
+import sys
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Literal, Self
 
 from pydantic import Field
 
 from laneproof.checks.checker_process import CheckerProcess
 from laneproof.definitions.base import parse
-from laneproof.definitions.checks import CheckSettings
+from laneproof.definitions.files import marked_encoding, read_bytes, read_stream
 from laneproof.definitions.filling import MARKER, uses
 from laneproof.definitions.lane_file import FLAGS
-from laneproof.definitions.suite import Suite
-from laneproof.definitions.task import Case, Format, Task
+from laneproof.definitions.suite import Suite, with_format_validators
+from laneproof.definitions.task import Case, CheckSettings, Format, Task
 from laneproof.definitions.task_file import NONE, TaskFlags, load_task
-from laneproof.definitions.validator_files import with_format_validators
 from laneproof.errors import CheckError, DefinitionError, suggestion
-from laneproof.offline.saved_output import SavedOutput, Verdict, judge_file
 from laneproof.printable import visible
 from laneproof.records.attempt import GrammarUse, Problem, Prompt, Sample
 from laneproof.records.base import FORMAT_VERSION, Record
 from laneproof.records.result import Note
 from laneproof.records.validation import Failure, FailureClass
 from laneproof.runner.prompts import prompt_of
+
+STANDARD_INPUT = "-"
+
+
+@dataclass(frozen=True)
+class SavedOutput:
+    name: str
+    text: str
+    """Without the final line end, and with LF where every line ended in CRLF."""
+    verbatim: str
+    crlf: bool
+    damage: list[Failure]
+
+    @classmethod
+    def read(cls, name: str) -> Self:
+        if name == STANDARD_INPUT:
+            return cls.decode(name, read_stream(sys.stdin.buffer, "standard input"))
+        return cls.decode(name, read_bytes(Path(name)))
+
+    @classmethod
+    def decode(cls, name: str, data: bytes) -> Self:
+        # Never guess at unmarked UTF-16: it looks just like a lane that emits NULs.
+        encoding = marked_encoding(data) or "utf-8"
+        data = data.removeprefix(codecs.BOM_UTF8)
+        whole = data.decode(encoding, "replace")
+        text = re.sub(r"\r?\n\Z", "", whole)
+        crlf = "\n" in text and whole.count("\r\n") == whole.count("\n")
+        damage = []
+        try:
+            data.decode(encoding)
+        except UnicodeDecodeError as error:
+            message = f"byte 0x{data[error.start]:02x} is not valid {encoding.upper()}"
+            before = data[: error.start].decode(encoding, "replace")
+            at = len(before) - (before.count("\r\n") if crlf else 0)
+            damage.append(Failure("invalid_encoding", message, at, "engine"))
+        return cls(name, text.replace("\r\n", "\n") if crlf else text, whole, crlf, damage)
+
+    def line_and_column(self, position: int) -> tuple[int, int]:
+        """Both from 1, as editors count."""
+        return self.text.count("\n", 0, position) + 1, position - self.text.rfind("\n", 0, position)
+
+
+FileStatus = Literal["passed", "failed", "inconclusive"]
+
+_AGAINST_GRAMMAR = {"outside_grammar", "stopped_early"}
+_UNCHECKED = {"pin_unchecked", "grammar_unchecked"}
+
+
+@dataclass(frozen=True)
+class Reading:
+    """One way to take a file as an output, and what the checks make of that."""
+
+    failures: list[Failure]
+    notes: dict[str, str] = field(default_factory=dict)
+    """Messages by code."""
+
+    @property
+    def codes(self) -> set[str]:
+        return {failure.code for failure in self.failures}
+
+    @property
+    def verdict(self) -> FileStatus:
+        if self.codes - _UNCHECKED:
+            return "failed"
+        return "inconclusive" if self.failures else "passed"
+
+
+def judge_file(checker: CheckerProcess, blank: Sample, saved: SavedOutput) -> Reading:
+    """`blank` is all that is known of the output but its text. Positions are in `saved.text`."""
+    reading = _with_or_without_prefill(checker, blank, saved.text)
+    if reading.verdict == "failed" and saved.verbatim != saved.text:
+        # A run saves outputs as they are, so line ends that the task demands are the model's.
+        exact = _with_or_without_prefill(checker, blank, saved.verbatim)
+        if exact.verdict != "failed" and "grammar_unchecked" not in exact.codes:
+            return Reading([*saved.damage, *exact.failures], exact.notes)
+    notes = {"crlf": "its CRLF line ends were read as LF"} if saved.crlf else {}
+    return Reading([*saved.damage, *reading.failures], notes | reading.notes)
+
+
+def _with_or_without_prefill(checker: CheckerProcess, blank: Sample, text: str) -> Reading:
+    prefill = blank.prompt.prefill
+    if text.startswith(prefill):
+        return Reading(_failures(checker, blank, text.removeprefix(prefill), len(text)))
+
+    continuation = Reading(
+        _failures(checker, blank, text, len(text)),
+        {"prefill_added": "read as a continuation, with the task's prefill before it"},
+    )
+    if blank.grammar and not continuation.codes & _AGAINST_GRAMMAR:
+        return continuation
+
+    unprompted = blank.prompt.model_copy(update={"prefill": ""})
+    alone = blank.model_copy(update={"prompt": unprompted, "grammar": None})
+    whole = Reading(
+        _failures(checker, alone, text, len(text)),
+        {"prefill_missing": "read as a whole answer, which does not begin with the task's prefill"},
+    )
+    if len(continuation.codes - _AGAINST_GRAMMAR) <= len(whole.codes):
+        return continuation
+    if blank.grammar:
+        message = "the grammar covers what follows the prefill; --no-grammar judges without it"
+        return replace(whole, failures=[*whole.failures, Failure("grammar_unchecked", message)])
+    return whole
+
+
+def _failures(checker: CheckerProcess, blank: Sample, text: str, file_chars: int) -> list[Failure]:
+    validation = checker.check(blank.model_copy(update={"text": text}))
+    # What was judged ends where the file does, but may have gained a prefill or lost reasoning.
+    shift = file_chars - validation.chars
+    return [replace(f, position=f.position + shift) for f in validation.failures]
+
 
 _CONTEXT_CHARS = 36
 
@@ -56,13 +170,13 @@ class FileFailure(Record):
 
 class FileVerdict(Record):
     file: str
-    status: Verdict
+    status: FileStatus
 
 
 class CheckResult(Record):
     format_version: int = FORMAT_VERSION
     passed: bool
-    status: Verdict
+    status: FileStatus
     judged_as: str
     files: list[FileVerdict]
     failures: list[FileFailure]
@@ -76,12 +190,12 @@ def check(files: Sequence[str], request: CheckRequest) -> CheckResult:
     blank = _sample(task, request)
     failures: list[FileFailure] = []
     notes = list(_about_pins(task, request.model))
-    verdicts: list[Verdict] = []
+    verdicts: list[FileStatus] = []
     problem = None
-    with CheckerProcess([task], request.model) as judge:
+    with CheckerProcess([task], request.model) as checker:
         for saved in map(SavedOutput.read, files):
             try:
-                reading = judge_file(judge, blank, saved)
+                reading = judge_file(checker, blank, saved)
             except CheckError as error:
                 named = CheckError(f"{saved.name}: {error}", code=error.code, log=error.log)
                 problem = Problem.of(named)
@@ -94,7 +208,7 @@ def check(files: Sequence[str], request: CheckRequest) -> CheckResult:
                 for code, message in reading.notes.items()
             )
     verdicts += ["inconclusive"] * (len(files) - len(verdicts))
-    status: Verdict = "passed" if set(verdicts) == {"passed"} else "inconclusive"
+    status: FileStatus = "passed" if set(verdicts) == {"passed"} else "inconclusive"
     if "failed" in verdicts and not problem:
         status = "failed"
     return CheckResult(

@@ -15,7 +15,7 @@ from laneproof.records.result import Metrics, Status
 from laneproof.records.store import StoredRun
 
 
-class Side(Record):
+class RunFigures(Record):
     run: str
     status: Status
     grammar: str | None
@@ -31,7 +31,7 @@ class SideBySide(Record):
     passed: bool
     """Whether the second run did."""
     status: Status
-    tasks: dict[str, tuple[Side, Side]]
+    tasks: dict[str, tuple[RunFigures, RunFigures]]
     notes: list[str]
 
 
@@ -43,7 +43,7 @@ class _Run:
         self.result = result_of(self.manifest, self.rows, self.name)
         self.tasks = {task.name: task for task in self.manifest.definitions.tasks}
 
-    def side(self, name: str) -> Side:
+    def side(self, name: str) -> RunFigures:
         grammar, result = self.tasks[name].grammar, self.result.tasks[name]
         rows = [row for row in self.rows if row.task == name and row.measured and row.judged]
         texts, tokens = (
@@ -51,7 +51,7 @@ class _Run:
             for level in ("text", "tokens")
         )
         counts = result.metrics.first_attempt_passes, result.metrics.judged_repeats
-        return Side(
+        return RunFigures(
             run=self.name,
             status=result.status,
             grammar=grammar.name if grammar else None,
@@ -87,7 +87,7 @@ def _about_runs(old: _Run, new: _Run) -> Iterator[str]:
         yield f"left out, as only one run has them: {', '.join(alone)}"
 
 
-def _about_a_task(old: Task, new: Task, sides: tuple[Side, Side]) -> Iterator[str]:
+def _about_a_task(old: Task, new: Task, sides: tuple[RunFigures, RunFigures]) -> Iterator[str]:
     others = (key for key in Task.model_fields if key not in ("grammar", "waivers"))
     if changed := [key for key in others if getattr(old, key) != getattr(new, key)]:
         yield f"besides the grammar, the runs differ in {', '.join(changed)}"

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from pydantic import JsonValue
 
 from laneproof.definitions.lane import Lane
-from laneproof.definitions.plan import Plan
+from laneproof.definitions.request import Plan
 from laneproof.definitions.task import Task
 from laneproof.fidelity.records import Fidelity
 from laneproof.promotion.policy import Policy

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Self
 
 from laneproof.definitions.files import shown
-from laneproof.definitions.plan import LOGPROB_CASES
+from laneproof.definitions.request import LOGPROB_CASES
 from laneproof.errors import LANE_CHANGED, DefinitionError
 from laneproof.fidelity.evidence import Evidence
 from laneproof.metrics.rows import Row, by_repeat

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from laneproof.definitions.derived import derived, folded, unconstrained, varied
-from laneproof.definitions.plan import Plan
+from laneproof.definitions.request import Plan
 from laneproof.definitions.task import Task
 from laneproof.errors import DefinitionError
 from laneproof.metrics.statistics import repeats_to_show

@@ -14,8 +14,7 @@ from laneproof.definitions.task import Task
 from laneproof.definitions.task_file import TaskFlags, load_task
 from laneproof.engines.fingerprint import differences
 from laneproof.errors import LaneproofError, NewerFormatError
-from laneproof.offline.current_tasks import todays_task
-from laneproof.offline.recheck import judged_again
+from laneproof.offline.recheck import current_task, rechecked_attempts
 from laneproof.promotion.archive import alterations, unpack
 from laneproof.promotion.decision import decide
 from laneproof.promotion.ledger import ARCHIVE, Entry
@@ -126,7 +125,7 @@ class _Today:
         with CheckerProcess(tasks, manifest.definitions.lane.model) as judge:
             if launch and launch.engine:
                 judge.learn_special_tokens(launch.engine.special_tokens)
-            return [again for _, again in judged_again(run, tasks, judge, Observer())]
+            return [again for _, again in rechecked_attempts(run, tasks, judge, Observer())]
 
     def _task(self, stored: Task) -> Task:
         campaign = self._campaign
@@ -135,7 +134,7 @@ class _Today:
         if not (stored.validators or is_promoted):
             return stored
         reference = self._moved(campaign.task_references.get(origin(stored.name), stored.name))
-        task = todays_task(stored, self._suite, reference, TaskFlags()).task
+        task = current_task(stored, self._suite, reference, TaskFlags()).task
         return task if is_promoted else task.model_copy(update={"pins": []})
 
 

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from laneproof.definitions.plan import Plan
+from laneproof.definitions.request import Plan
 from laneproof.definitions.task import HashLevel
 from laneproof.records.attempt import Problem
 from laneproof.records.base import FORMAT_VERSION, Record

@@ -8,14 +8,14 @@ from rich.cells import cell_len, set_cell_size
 from rich.console import Console
 
 from laneproof.definitions.files import shown
-from laneproof.offline.catalogue import Entry
+from laneproof.offline.catalogue import SuiteEntry
 from laneproof.printable import visible
 from laneproof.reports.console import line
 
 _LONGEST_DESCRIPTION = 110
 
 
-def show_catalogue(out: Console, found: Mapping[str, list[Entry]]) -> None:
+def show_catalogue(out: Console, found: Mapping[str, list[SuiteEntry]]) -> None:
     gap = ""
     for kind, entries in found.items():
         width = max((cell_len(entry.name) for entry in entries), default=0)
@@ -26,11 +26,11 @@ def show_catalogue(out: Console, found: Mapping[str, list[Entry]]) -> None:
                 _show_entry(out, entry, width)
 
 
-def _origin(entry: Entry) -> str:
+def _origin(entry: SuiteEntry) -> str:
     return "built in" if entry.origin == "built-in" else f"in {shown(Path(entry.path).parent)}/"
 
 
-def _show_entry(out: Console, entry: Entry, width: int) -> None:
+def _show_entry(out: Console, entry: SuiteEntry, width: int) -> None:
     name = (f"  {set_cell_size(entry.name, width)}  ", "cyan")
     if entry.problem:
         problem = entry.problem.replace("\n", "\n" + " " * (width + 12))

@@ -6,7 +6,7 @@ from pathlib import Path
 from rich.console import Console
 
 from laneproof.definitions.files import shown
-from laneproof.definitions.init import FILES
+from laneproof.definitions.suite import STARTER_FILES
 from laneproof.reports.console import line
 
 _COMMANDS = [
@@ -22,7 +22,7 @@ def next_commands(folder: Path) -> list[str]:
 
 def show_next_steps(out: Console, folder: Path) -> None:
     out.print(line(("Wrote a suite", "bold green"), f" in {shown(folder)}"))
-    for name, purpose in FILES.items():
+    for name, purpose in STARTER_FILES.items():
         out.print(line(f"  {name:<22}", (purpose, "dim")))
     out.print(line(("\nNext", "bold")))
     for command in next_commands(folder):

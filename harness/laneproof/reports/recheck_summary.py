@@ -6,8 +6,7 @@ from pathlib import Path
 from rich.console import Console
 
 from laneproof.definitions.files import shown
-from laneproof.offline.recheck import Recheck
-from laneproof.offline.revision import ChangedFigure, Flip
+from laneproof.offline.recheck import ChangedAttempt, ChangedFigure, Recheck
 from laneproof.printable import plural
 from laneproof.reports.console import line
 from laneproof.reports.run_summary import show_result
@@ -29,7 +28,7 @@ def show_recheck(out: Console, recheck: Recheck) -> None:
     word = ("CHANGED", "bold yellow") if changed else ("UNCHANGED", "bold")
     judged = plural(changes.attempts_judged, "attempt")
     out.print(line("\n", word, f"  {judged} judged again, {len(changes.attempts)} flipped"))
-    kinds: defaultdict[tuple[object, ...], list[Flip]] = defaultdict(list)
+    kinds: defaultdict[tuple[object, ...], list[ChangedAttempt]] = defaultdict(list)
     for flip in changes.attempts:
         codes = frozenset(f.code for f in flip.failures_after or flip.failures_before)
         kinds[flip.task, flip.phase, flip.launch, flip.before, flip.after, codes].append(flip)
@@ -48,7 +47,7 @@ def show_recheck(out: Console, recheck: Recheck) -> None:
         _show(out, "saved as", shown(Path(recheck.saved_as)))
 
 
-def _show_flips(out: Console, flips: list[Flip], name_launch: bool) -> None:
+def _show_flips(out: Console, flips: list[ChangedAttempt], name_launch: bool) -> None:
     first = flips[0]
     numbers = ", ".join(str(flip.request_number) for flip in flips[:_MOST_REQUESTS])
     where = (

@@ -5,7 +5,7 @@ from rich.table import Table
 from rich.text import Text
 
 from laneproof.metrics.statistics import CONFIDENCE
-from laneproof.offline.side_by_side import Side, SideBySide
+from laneproof.offline.side_by_side import RunFigures, SideBySide
 from laneproof.reports.console import line
 
 _SHORT_HASH = 12
@@ -27,7 +27,7 @@ def show_side_by_side(out: Console, result: SideBySide) -> None:
         out.print(line(("note  ", "yellow"), note))
 
 
-def _cells(side: Side) -> dict[str, str]:
+def _cells(side: RunFigures) -> dict[str, str]:
     m, interval = side.metrics, side.first_attempt_pass_interval
     seconds, rate = m.seconds_per_accepted_output, m.effective_accepted_output_tok_s
     return {

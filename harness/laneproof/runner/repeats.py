@@ -6,8 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
 
-from laneproof.definitions.plan import LOGPROB_CASES
-from laneproof.definitions.request import Definitions
+from laneproof.definitions.request import LOGPROB_CASES, Definitions
 from laneproof.metrics.rows import Row, by_repeat, is_settled
 from laneproof.metrics.soak import expected_repeats, time_left_s
 from laneproof.records.attempt import Attempt

@@ -8,15 +8,13 @@ from typing import Any, Self
 from pydantic import JsonValue, model_validator
 
 from laneproof.definitions.base import Definition, parse
-from laneproof.definitions.checks import CODES, CheckSettings
 from laneproof.definitions.derived import unconstrained, varied
 from laneproof.definitions.files import read_toml, shown
 from laneproof.definitions.lane import Lane
 from laneproof.definitions.lane_file import LaneFile, load_lane
-from laneproof.definitions.plan import Plan
-from laneproof.definitions.request import RunRequest, load_tasks
+from laneproof.definitions.request import Plan, RunRequest, load_tasks
 from laneproof.definitions.suite import Suite
-from laneproof.definitions.task import Case, Sampling, Task
+from laneproof.definitions.task import CODES, Case, CheckSettings, Sampling, Task
 from laneproof.definitions.task_file import NONE, TaskFlags, load_task, tagged
 from laneproof.errors import DefinitionError, suggestion
 from laneproof.masking import Masker

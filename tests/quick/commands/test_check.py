@@ -3,8 +3,7 @@ import hashlib
 import pytest
 
 from laneproof.errors import DefinitionError
-from laneproof.offline.check import CheckRequest, check
-from laneproof.offline.saved_output import SavedOutput
+from laneproof.offline.check import CheckRequest, SavedOutput, check
 
 LETTER = 'prompt = "Write."\nprefill_text = "Dear Ada,\\n"\ngrammar = "body"\n'
 WORDS = """prompt = "Say {{word}}."

@@ -2,9 +2,8 @@ import shlex
 
 import pytest
 
-from laneproof.definitions.init import init
 from laneproof.definitions.request import RunRequest, resolve
-from laneproof.definitions.suite import Suite
+from laneproof.definitions.suite import Suite, write_starter_suite
 from laneproof.errors import DefinitionError
 from laneproof.offline.catalogue import catalogue
 from laneproof.offline.check import CheckRequest, check
@@ -22,7 +21,7 @@ def test_the_commands_that_init_prints_work_as_printed(laneproof, monkeypatch):
 
 
 def test_the_starter_suite_resolves_to_a_run_and_rejects_a_wrong_answer(workspace):
-    init(workspace.folder)
+    write_starter_suite(workspace.folder)
     definitions = resolve(RunRequest(tasks=["price"], lane=Suite.at().default_lane()))
     assert (definitions.lane.engine, len(definitions.tasks[0].cases)) == ("embedded", 4)
     result = check(["samples/kettle.json"], CheckRequest(task="price", case="lamp"))
@@ -32,7 +31,7 @@ def test_the_starter_suite_resolves_to_a_run_and_rejects_a_wrong_answer(workspac
 def test_init_writes_nothing_where_a_file_is_in_its_way(workspace):
     mine = workspace.write("tasks/price.csv", "mine")
     with pytest.raises(DefinitionError, match=r"already holds tasks/price\.csv"):
-        init(workspace.folder)
+        write_starter_suite(workspace.folder)
     assert [path for path in workspace.folder.rglob("*") if path.is_file()] == [mine]
     assert mine.read_text() == "mine"
 
@@ -44,7 +43,7 @@ def test_nothing_built_in_is_broken():
 
 
 def test_a_broken_file_is_listed_as_broken_among_the_rest(workspace, laneproof):
-    init(workspace.folder)
+    write_starter_suite(workspace.folder)
     workspace.write("tasks/bad.toml", 'promt = "Hi"')
     workspace.write("lanes/bad.toml", 'extends = "nothing"')
     workspace.write("grammars/bad.regex", "(")
@@ -64,7 +63,7 @@ def test_a_users_task_hides_the_built_in_one_of_its_name(workspace):
 
 
 def test_a_tag_selects_tasks_and_a_misspelt_one_is_refused(workspace):
-    init(workspace.folder)
+    write_starter_suite(workspace.folder)
     assert [entry.name for entry in catalogue(Suite.at(), ["tasks"], ["mine"])["tasks"]] == [
         "price"
     ]

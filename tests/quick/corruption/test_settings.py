@@ -6,7 +6,7 @@ import pytest
 
 from laneproof.checks.corruption import CHECKS
 from laneproof.definitions.base import parse
-from laneproof.definitions.checks import CODES, CheckSettings
+from laneproof.definitions.task import CODES, CheckSettings
 from laneproof.errors import DefinitionError
 
 DOCS = (Path(__file__).parents[3] / "docs/checks.md").read_text(encoding="utf-8")

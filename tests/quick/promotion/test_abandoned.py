@@ -7,11 +7,11 @@ from pathlib import Path
 import pytest
 
 import laneproof
-from laneproof.api import Observer
 from laneproof.promotion.driver import run_promotion
 from laneproof.promotion.plan import prepare_again
 from laneproof.promotion.status import status
 from laneproof.records import disk
+from laneproof.runner.observer import Observer
 from support.played import codes, said
 
 BRIEF = {"repeat": 4, "probes": {"requests": 10, "long": []}}

@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from laneproof.definitions.plan import Plan
+from laneproof.definitions.request import Plan
 from laneproof.metrics.rows import Row
 from laneproof.metrics.soak import time_left_s, timeline
 from laneproof.runner.run import resume

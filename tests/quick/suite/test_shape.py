@@ -6,9 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from laneproof.definitions.suite import BUILT_IN, Suite
+from laneproof.definitions.suite import BUILT_IN, Suite, validators_in
 from laneproof.definitions.task_file import load_task
-from laneproof.definitions.validator_files import validators_in
 from laneproof.grammar.schema import subschemas
 from laneproof.runner.prompts import prompt_of
 

@@ -4,8 +4,7 @@ import pytest
 
 from laneproof import Output
 from laneproof.checks.validator import Validator
-from laneproof.definitions.suite import BUILT_IN, Suite
-from laneproof.definitions.validator_files import validators_in
+from laneproof.definitions.suite import BUILT_IN, Suite, validators_in
 
 
 @cache

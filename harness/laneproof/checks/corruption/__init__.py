@@ -19,7 +19,7 @@ from laneproof.checks.corruption import (
 )
 from laneproof.checks.corruption.scan import Finding, Scan
 from laneproof.checks.output import Output
-from laneproof.definitions.checks import CheckSettings
+from laneproof.definitions.task import CheckSettings
 from laneproof.records.validation import Failure, FailureClass
 
 _MOST_OF_ONE_CODE = 5

@@ -10,7 +10,7 @@ from laneproof.checks.corruption.doubles import Double, doubles_in
 from laneproof.checks.corruption.repeats import Repeat, repeats_in, runs_in
 from laneproof.checks.corruption.rewriting import Rewritten
 from laneproof.checks.output import Output
-from laneproof.definitions.checks import CheckSettings
+from laneproof.definitions.task import CheckSettings
 
 # How far a check looks around a find. The bound keeps one endless line linear.
 _CONTEXT = 400

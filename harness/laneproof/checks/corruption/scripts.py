@@ -9,7 +9,7 @@ import regex
 from laneproof.checks.corruption.characters import name_of
 from laneproof.checks.corruption.languages import scripts_asked_for
 from laneproof.checks.corruption.scan import Finding, Scan
-from laneproof.definitions.checks import SCRIPTS
+from laneproof.definitions.task import SCRIPTS
 from laneproof.printable import quote
 
 # Unknown is the script of private and unassigned characters, which have a check of their own.

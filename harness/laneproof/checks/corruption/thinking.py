@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from laneproof.checks.corruption.scan import Finding, Scan
-from laneproof.definitions.thinking import THINKING_TAG
+from laneproof.definitions.task import THINKING_TAG
 from laneproof.printable import quote
 
 

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 from laneproof.definitions.grammar import Grammar
 from laneproof.definitions.lane import Deadlines, Lane
-from laneproof.definitions.plan import DEFAULT_TRANSPORT_RETRIES
+from laneproof.definitions.request import DEFAULT_TRANSPORT_RETRIES
 from laneproof.engines.diagnosis import engine_failure
 from laneproof.engines.environment import api_key
 from laneproof.engines.protocol import Rendered, Request

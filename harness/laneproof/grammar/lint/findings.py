@@ -6,7 +6,7 @@ from typing import Literal, Self
 
 from pydantic import computed_field
 
-from laneproof.definitions.waiver import FlawCode
+from laneproof.definitions.task import FlawCode
 from laneproof.grammar.limits import TIME_LIMIT_S
 from laneproof.grammar.spelling import Count
 from laneproof.records.base import Record

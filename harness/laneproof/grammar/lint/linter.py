@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from laneproof.definitions.grammar import Grammar
-from laneproof.definitions.waiver import Waiver
+from laneproof.definitions.task import Waiver
 from laneproof.errors import DefinitionError
 from laneproof.grammar.limits import OutOfTime, TooComplex, time_limit
 from laneproof.grammar.lint.findings import Backends, Finding, LintResult, Settings

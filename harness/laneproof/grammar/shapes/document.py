@@ -11,7 +11,7 @@ from referencing import Registry
 from referencing.exceptions import Unresolvable
 from referencing.jsonschema import specification_with
 
-from laneproof.definitions.schemas import pattern_problem
+from laneproof.definitions.grammar import pattern_problem
 from laneproof.errors import DefinitionError
 from laneproof.grammar.limits import check_time
 from laneproof.grammar.schema import Checker
