@@ -2,7 +2,7 @@
 
 import pytest
 
-from laneproof.engines.prompts import prompt_text
+from laneproof.engines.protocol import prompt_text
 from laneproof.records.attempt import Prompt
 
 

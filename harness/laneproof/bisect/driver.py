@@ -12,8 +12,9 @@ from laneproof.bisect.reverted import fit_to_commit, reverted_lane
 from laneproof.bisect.search import Mix, Search, Unrepeatable
 from laneproof.bisect.trials import Trials
 from laneproof.definitions.base import parse
+from laneproof.definitions.engine_registry import traits_of
 from laneproof.definitions.files import read_text, shown
-from laneproof.definitions.lane import CACHE_VARIABLES, Deadlines
+from laneproof.definitions.lane import Deadlines
 from laneproof.definitions.request import RunRequest
 from laneproof.errors import DefinitionError, LaneproofError
 from laneproof.records import disk
@@ -144,8 +145,9 @@ def _notes(lanes: Lanes, kept: Mix, secrets: list[str]) -> Iterator[Note]:
             said += f", with {lanes.good.definitions.lane.name}'s value of {', '.join(reverted)}"
         yield Note(code="secrets_left_out", message=said)
     settings = lanes.settings(kept)
-    mode = settings.get("mode", "eager" if settings["engine"] == "embedded" else None)
-    if settings["engine"] in CACHE_VARIABLES and mode != "eager" and not lanes.suspect_cache(kept):
+    traits = traits_of(settings["engine"])
+    mode = settings.get("mode", traits.default_mode)
+    if traits.cache_variable and mode != "eager" and not lanes.suspect_cache(kept):
         said = "it was clean with an empty compile cache, so start it with a new cache_root"
         yield Note(code="empty_cache", message=said)
 

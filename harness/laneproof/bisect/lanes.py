@@ -13,7 +13,8 @@ from pydantic import Field
 from laneproof.bisect.records import Setting
 from laneproof.bisect.search import Mix
 from laneproof.definitions.base import Definition, parse
-from laneproof.definitions.lane import CACHE_VARIABLES, Lane
+from laneproof.definitions.engine_registry import traits_of
+from laneproof.definitions.lane import Lane
 from laneproof.definitions.lane_file import LaneFile, load_lane
 from laneproof.definitions.request import RunRequest, resolve
 from laneproof.definitions.suite import Suite
@@ -76,7 +77,7 @@ class Lanes:
     def setup(self, mix: Mix, name: str, cache: Path) -> Setup:
         """It compiles into `cache`: engines key compiled code by only some of their settings."""
         file = as_file(self.settings(mix), os.environ)
-        if file["engine"] in CACHE_VARIABLES:
+        if traits_of(file["engine"]).cache_variable:
             file["cache_root"] = str(cache)
         good, bad = (dict(end.definitions.lane.deadlines) for end in (self.good, self.bad))
         file["deadlines"] = {key: max(good[key], bad[key]) for key in good}
@@ -107,7 +108,7 @@ class Lanes:
         return {**given, "run": {**run, "lane_flags": self.masker.data(run.get("lane_flags", {}))}}
 
     def definitions_sha256(self) -> str:
-        waiting = {"lane": {"deadlines": True}}  # these change no output
+        waiting = {"lane": {"deadlines", "traits"}}  # these change no output
         ends = [
             end.stored_definitions().model_dump(exclude=waiting) for end in (self.good, self.bad)
         ]
@@ -136,10 +137,11 @@ class Difference:
 
 
 def settings_of(lane: Lane) -> Settings:
-    settings = lane.model_dump(exclude={"name", "environment", "deadlines"}, exclude_defaults=True)
+    not_settings = {"name", "environment", "deadlines", "traits"}
+    settings = lane.model_dump(exclude=not_settings, exclude_defaults=True)
     settings["env"] = env = lane_environment(lane)
     # One setting, whether a lane gives it by its key or by the engine's variable.
-    if cache := env.pop(CACHE_VARIABLES.get(lane.engine, ""), None):
+    if cache := env.pop(lane.traits.cache_variable or "", None):
         settings["cache_root"] = os.path.abspath(cache)
     if lane.patch:
         settings["patch"] = f"{lane.patch.path}:{lane.patch.function}"

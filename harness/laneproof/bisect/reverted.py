@@ -13,7 +13,8 @@ import tomli_w
 
 from laneproof.bisect.lanes import Absent, Lanes, Settings, as_file, differences, mixed, settings_of
 from laneproof.bisect.search import Mix
-from laneproof.definitions.lane import CACHE_VARIABLES, Deadlines, EnvironmentStep, Lane
+from laneproof.definitions.engine_registry import traits_of
+from laneproof.definitions.lane import Deadlines, EnvironmentStep, Lane
 from laneproof.definitions.lane_file import LaneFile, load_lane, merged
 from laneproof.definitions.suite import BUILT_IN, Suite
 from laneproof.errors import DefinitionError
@@ -87,7 +88,7 @@ def _lacking(loaded: Settings, wanted: Settings) -> File:
     if changes.keys() & _WHERE_A_SERVER_IS:
         changes |= {key: wanted[key] for key in wanted.keys() & _WHERE_A_SERVER_IS}
     gone, inherited = loaded.keys() - wanted.keys(), loaded["env"]
-    if "cache_root" in gone and (variable := CACHE_VARIABLES.get(loaded["engine"])):
+    if "cache_root" in gone and (variable := traits_of(loaded["engine"]).cache_variable):
         inherited = {**inherited, variable: loaded["cache_root"]}
     file = as_file(changes | {"env": wanted.get("env", {})}, inherited)
     return file | {"patch": ""} if "patch" in gone else file

@@ -13,7 +13,7 @@ from laneproof.processes.log import Log
 from laneproof.processes.remote import Remote, RemoteError
 from laneproof.records.attempt import Sample
 from laneproof.records.validation import Validation
-from laneproof.worker.channel import Channel, Refusal, serve
+from laneproof.worker.wire import Channel, Refusal, serve
 
 _LOADING_DEADLINE_S = 60
 _EXTRA_S_PER_CHARACTER = 30 / 1_000_000
@@ -56,7 +56,7 @@ class CheckerProcess:
             culprit = self._remote.doing or "the checks"
             if error.how == "hung":
                 raise CheckError(f"{culprit} {error}", code="check_timeout") from None
-            raise CheckError(f"{culprit} {error}", log=self._log.telling_lines()) from None
+            raise CheckError(f"{culprit} {error}", log=self._log.error_lines()) from None
 
     def close(self) -> None:
         self._remote.close()

@@ -26,7 +26,7 @@ LANE_OPTIONS = options.together(
     setting(
         "--engine",
         "lane_flags.engine",
-        "embedded, vllm, vllm-server, llama-server or openai.",
+        "embedded, vllm, vllm-server, llama-server, openai, or a plug-in's.",
         metavar="ENGINE",
     ),
     setting("--model", "lane_flags.model", "A hub name or a path.", metavar="MODEL"),

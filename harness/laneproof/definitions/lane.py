@@ -1,23 +1,16 @@
 """A lane with its parents, mode and flags laid together, as runs use and store it."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, model_validator
 
 from laneproof.definitions.base import Definition, Sha256
+from laneproof.definitions.engine_registry import EngineTraits, traits_of
+from laneproof.errors import DefinitionError
 from laneproof.worker.wire import Mode
 
-EngineName = Literal["embedded", "vllm", "vllm-server", "llama-server", "openai"]
-
 RegexSyntax = Literal["regex", "gbnf"]
-
-WORKER_ENGINES = ("embedded", "vllm")
-CACHE_VARIABLES = {
-    "embedded": "TORCHINDUCTOR_CACHE_DIR",
-    "vllm": "VLLM_CACHE_ROOT",
-    "vllm-server": "VLLM_CACHE_ROOT",
-}
 
 
 def _variable_name(name: str) -> str:
@@ -84,7 +77,7 @@ class EnvironmentStep(Definition):
 
 class Lane(Definition):
     name: str
-    engine: EngineName
+    engine: str
     model: str | None = None
     """None asks a server which model it has."""
     mode: Mode | None = None
@@ -103,38 +96,54 @@ class Lane(Definition):
     regex_field: str | None = None
     regex_syntax: RegexSyntax = "regex"
     extra_body: dict[str, JsonValue] = {}
+    traits: EngineTraits = EngineTraits()
+    """Of its engine. A stored lane has them; any other gets them from the registry."""
 
     @property
     def attaches(self) -> bool:
         """Whether the engine is somebody else's server, which is never ours to stop."""
         return bool(self.base_url and not self.command)
 
+    @model_validator(mode="before")
+    @classmethod
+    def _with_its_traits(cls, data: Any) -> Any:
+        if (
+            not isinstance(data, dict)
+            or "traits" in data
+            or not isinstance(data.get("engine"), str)
+        ):
+            return data
+        try:
+            return {**data, "traits": traits_of(data["engine"])}
+        except DefinitionError as error:
+            raise ValueError(f"engine: {error}") from None
+
     @model_validator(mode="after")
     def _can_be_started(self) -> Self:
-        if self.engine in WORKER_ENGINES and (self.base_url or self.command):
-            raise ValueError(
-                f'base_url and command are for servers, and the engine is "{self.engine}" '
-                "(did you mean vllm-server, llama-server or openai?)"
-            )
-        if not (self.base_url or self.command):
-            if self.engine == "openai":
-                raise ValueError('the engine "openai" needs base_url or command')
-            if not self.model:
-                raise ValueError('"model" is required')
+        if self.base_url or self.command:
+            if not self.traits.is_server:
+                raise ValueError(
+                    f'base_url and command are for servers, and the engine is "{self.engine}" '
+                    "(did you mean vllm-server, llama-server or openai?)"
+                )
+        elif self.traits.needs_address:
+            raise ValueError(f'the engine "{self.engine}" needs base_url or command')
+        elif not self.model:
+            raise ValueError('"model" is required')
         return self
 
     def unused_settings(self) -> dict[str, str]:
         """What this lane sets and its kind of engine has no use for, with the reason."""
-        is_ours = not (self.base_url or self.command)
+        traits, is_ours = self.traits, not (self.base_url or self.command)
         uses = {
-            "patch": self.engine == "embedded",
-            "python": is_ours and self.engine != "llama-server",
-            "program": is_ours and self.engine == "llama-server",
-            "cache_root": not self.attaches and self.engine in CACHE_VARIABLES,
+            "patch": "patch" in traits.lane_keys,
+            "python": is_ours and "python" in traits.lane_keys,
+            "program": is_ours and "program" in traits.lane_keys,
+            "cache_root": not self.attaches and traits.cache_variable is not None,
             "environment": not self.attaches or self.api_key_env is not None,
-            "regex_field": self.engine == "openai",
-            "api_key_env": self.engine not in WORKER_ENGINES,
-            "extra_body": self.engine not in WORKER_ENGINES,
+            "regex_field": "regex_field" in traits.lane_keys,
+            "api_key_env": traits.is_server,
+            "extra_body": traits.is_server,
         }
         kind = "a running" if self.attaches else "this" if is_ours else "a command's"
         reason = f"{kind} {self.engine} engine has no use for it"

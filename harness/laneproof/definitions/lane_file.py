@@ -14,7 +14,6 @@ from laneproof.definitions.files import beside, read_bytes, read_toml, shown
 from laneproof.definitions.lane import (
     BaseUrl,
     Deadlines,
-    EngineName,
     EnvironmentStep,
     FileUse,
     Lane,
@@ -50,7 +49,7 @@ class Overlay(Definition):
 class LaneFile(Overlay):
     extends: str | None = None
     description: str = ""
-    engine: EngineName | None = None
+    engine: str | None = Field(default=None, min_length=1)
     model: str | None = Field(default=None, min_length=1)
     mode: Mode | None = None
     python: str | None = None

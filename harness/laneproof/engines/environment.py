@@ -10,16 +10,11 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from laneproof.definitions.files import read_bytes, shown
-from laneproof.definitions.lane import CACHE_VARIABLES, Lane
+from laneproof.definitions.lane import Lane
 from laneproof.errors import DefinitionError
 from laneproof.masking import Masker
 
 _SOURCING_DEADLINE_S = 120
-_KEY_VARIABLES = {
-    "vllm-server": "VLLM_API_KEY",
-    "llama-server": "LLAMA_API_KEY",
-    "openai": "OPENAI_API_KEY",
-}
 _SHELL_STATE = ("_", "SHLVL", "PWD", "OLDPWD")
 _ENGINES_READ = re.compile(
     r"(VLLM|RAY|HF|LLAMA|GGML|CUDA|CUBLAS|NCCL|HIP|ROCM|ROCR|RCCL|ZE|SYCL|ONEAPI|UR|CCL|FI|IPEX|"
@@ -33,15 +28,15 @@ def lane_environment(lane: Lane) -> dict[str, str]:
         for file in step.env_files:
             env = _source(Path(file.path), env)
         env = {name: value for name, value in env.items() if name not in step.unset} | step.env
-    if lane.cache_root and lane.engine in CACHE_VARIABLES:
-        env[CACHE_VARIABLES[lane.engine]] = lane.cache_root
+    if lane.cache_root and lane.traits.cache_variable:
+        env[lane.traits.cache_variable] = lane.cache_root
     return env
 
 
 def api_key(lane: Lane, env: Mapping[str, str]) -> str | None:
-    if lane.engine not in _KEY_VARIABLES:
+    name = lane.api_key_env or lane.traits.api_key_env
+    if not (name and lane.traits.is_server):
         return None
-    name = lane.api_key_env or _KEY_VARIABLES[lane.engine]
     key = env.get(name, "").strip()
     if lane.api_key_env and not key:
         # Not quoted back: the likeliest mistake is to have written the key itself there.
@@ -60,6 +55,8 @@ def relevant(lane: Lane, env: Mapping[str, str]) -> dict[str, str]:
     if lane.attaches:
         return {}  # the server has an environment of its own, which cannot be seen from here
     named = {name for name, value in env.items() if os.environ.get(name) != value}
+    own = tuple(lane.traits.variable_prefixes)
+    named |= {name for name in env if name.startswith(own) or name == lane.traits.cache_variable}
     for step in lane.environment:
         named |= step.env.keys()
         for file in step.env_files:

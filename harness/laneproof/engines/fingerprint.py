@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from laneproof.definitions.lane import CACHE_VARIABLES, Lane
+from laneproof.definitions.lane import Lane
 from laneproof.hashing import sha256_json
 from laneproof.masking import MASK
 from laneproof.worker.wire import EngineInfo
@@ -16,9 +16,20 @@ _NOT_THE_LANE = re.compile(
 )
 _MOST_NAMED = 8
 
+# Ledgers hold fingerprints that name these caches by their variables. Any other engine's is filed
+# as `cache_root`, so that a fingerprint shows by itself which part is the cache.
+CACHE_SETTINGS = {
+    "environment.TORCHINDUCTOR_CACHE_DIR",
+    "environment.VLLM_CACHE_ROOT",
+    "environment.cache_root",
+}
+
 
 def fingerprint_parts(lane: Lane, env: Mapping[str, str], info: EngineInfo) -> dict[str, Any]:
     """Names and paths are left out where a hash of the content can stand for them."""
+    cache = lane.traits.cache_variable
+    if f"environment.{cache}" not in CACHE_SETTINGS:
+        env = {"cache_root" if name == cache else name: value for name, value in env.items()}
     return {
         "engine": lane.engine,
         "mode": info.mode,
@@ -61,9 +72,6 @@ def differences(old: Any, new: Any, path: str = "") -> Iterator[str]:
                 yield from differences(old.get(key), new.get(key), f"{path}.{key}".lstrip("."))
     elif old != new:
         yield path
-
-
-CACHE_SETTINGS = {f"environment.{name}" for name in CACHE_VARIABLES.values()}
 
 
 def configuration(fingerprint_parts: Mapping[str, Any]) -> str:

@@ -1,18 +1,70 @@
-"""Starting the engine that a lane names."""
+"""What an engine registers, the built-in engines, and starting the one that a lane names."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from typing import Any
 
-from laneproof.definitions.lane import WORKER_ENGINES, Lane
+from pydantic import model_validator
+
+from laneproof.definitions.engine_registry import EngineTraits, registered
+from laneproof.definitions.lane import Lane
+from laneproof.engines.llama_server import LlamaDialect, llama_command
+from laneproof.engines.openai import OpenAiDialect
 from laneproof.engines.protocol import Engine
-from laneproof.engines.servers.server_engine import ServerEngine
+from laneproof.engines.server_engine import ServerLauncher
+from laneproof.engines.vllm_server import VllmDialect, vllm_command
 from laneproof.engines.worker_engine import WorkerEngine
 from laneproof.processes.log import Log
 
 
+class EngineSpec(EngineTraits):
+    """An engine's traits and the way to start it: what an entry point of the registry names."""
+
+    launcher: Callable[[Lane, Mapping[str, str], Log], Engine]
+    """Given a lane, its environment and the launch's log, returns the engine once it is ready."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_the_traits_of_a_server(cls, given: dict[str, Any]) -> dict[str, Any]:
+        if not isinstance(server := given.get("launcher"), ServerLauncher):
+            return given
+        return {
+            "is_server": True,
+            "needs_address": server.command is None,
+            "exact_text": server.dialect.exact_text,
+            **given,
+        }
+
+
 def launch_engine(lane: Lane, env: Mapping[str, str], log: Log) -> Engine:
-    engine: Engine = (WorkerEngine if lane.engine in WORKER_ENGINES else ServerEngine)(
-        lane, env, log
-    )
+    engine = registered(lane.engine, EngineSpec).launcher(lane, env, log)
     engine.info = replace(engine.info, unhonoured=lane.unused_settings() | engine.info.unhonoured)
     return engine
+
+
+EMBEDDED = EngineSpec(
+    launcher=WorkerEngine,
+    project="transformers",
+    lane_keys=["python", "patch"],
+    cache_variable="TORCHINDUCTOR_CACHE_DIR",
+    default_mode="eager",
+)
+VLLM = EngineSpec(launcher=WorkerEngine, lane_keys=["python"], cache_variable="VLLM_CACHE_ROOT")
+VLLM_SERVER = EngineSpec(
+    # Outside its development mode, the server does not say whether it compiles or replays.
+    launcher=ServerLauncher(VllmDialect, vllm_command, default_env={"VLLM_SERVER_DEV_MODE": "1"}),
+    project="vllm",
+    lane_keys=["python"],
+    cache_variable="VLLM_CACHE_ROOT",
+    api_key_env="VLLM_API_KEY",
+)
+LLAMA_SERVER = EngineSpec(
+    launcher=ServerLauncher(LlamaDialect, llama_command),
+    project="llama.cpp",
+    lane_keys=["program"],
+    api_key_env="LLAMA_API_KEY",
+    compiles=False,
+)
+OPENAI = EngineSpec(
+    launcher=ServerLauncher(OpenAiDialect), lane_keys=["regex_field"], api_key_env="OPENAI_API_KEY"
+)

@@ -10,15 +10,15 @@ from dataclasses import dataclass, field
 from laneproof.definitions.grammar import Grammar
 from laneproof.definitions.lane import Lane
 from laneproof.definitions.task import PromptFormat
+from laneproof.engines.failures import with_retries
 from laneproof.engines.protocol import Engine, Request
-from laneproof.engines.retries import with_retries
 from laneproof.errors import DefinitionError
 from laneproof.printable import quote
 from laneproof.records.attempt import Problem, Prompt
 from laneproof.records.preflight import GRAMMAR_IGNORED, Finding, Preflight, Proof
 from laneproof.worker.wire import Completion, GrammarKind
 
-Verdict = tuple[Proof, str]
+_Outcome = tuple[Proof, str]
 
 _QUESTION = "Recite the alphabet, and then count to fifty."
 _PREFILL = "Here it is: A, B, C, D, E, F,"
@@ -52,16 +52,16 @@ class Needs:
 def preflight(lane: Lane, engine: Engine, needs: Needs, mask: Callable[[str], str]) -> Preflight:
     probe = _Probe(engine, needs.format)
     plain = probe.ask(_COUNTED_BUDGET)
-    verdicts = {"mode": _mode(lane, engine), "token_counts": _token_counts(plain)}
-    verdicts |= {
+    outcomes = {"mode": _mode(lane, engine), "token_counts": _token_counts(plain)}
+    outcomes |= {
         kind: _grammar(probe, kind, plain)
         for kind in engine.info.capabilities.grammars
         if kind in needs.grammars
     }
     if needs.prefill:
-        verdicts["prefill"] = _prefill(probe, plain)
+        outcomes["prefill"] = _prefill(probe, plain)
     return Preflight(
-        findings=[Finding(check=c, status=s, detail=mask(d)) for c, (s, d) in verdicts.items()],
+        findings=[Finding(check=c, status=s, detail=mask(d)) for c, (s, d) in outcomes.items()],
         echoes_prefill=probe.echoes,
         retried_faults=probe.faults,
     )
@@ -85,7 +85,7 @@ class _Probe:
         return Prompt(user=_QUESTION, prefill=prefill, format=self.format)
 
 
-def _mode(lane: Lane, engine: Engine) -> Verdict:
+def _mode(lane: Lane, engine: Engine) -> _Outcome:
     info = engine.info
     if info.mode == "unknown":
         return "unknown", info.mode_evidence
@@ -93,14 +93,14 @@ def _mode(lane: Lane, engine: Engine) -> Verdict:
     return "proven", f"{info.mode.replace('not_applicable', 'none')}{asked}: {info.mode_evidence}"
 
 
-def _token_counts(done: Completion) -> Verdict:
+def _token_counts(done: Completion) -> _Outcome:
     count = done.generated_tokens if done.token_ids is None else len(done.token_ids)
     if count is None:
         return "unknown", "the server reports neither token ids nor usage, so there are no rates"
-    spoken = done.text + done.reasoning
+    written = done.text + done.reasoning
     # A token is at least a byte. The allowance is for those that a server does not show.
-    if count > len(spoken.encode()) + _COUNTED_BUDGET or (spoken and not count):
-        return "failed", f"the engine counted {count} tokens in {quote(spoken)}"
+    if count > len(written.encode()) + _COUNTED_BUDGET or (written and not count):
+        return "failed", f"the engine counted {count} tokens in {quote(written)}"
     if done.finish_reason != "length":
         if count > _COUNTED_BUDGET:
             return "failed", f"a budget of {_COUNTED_BUDGET} tokens gave an answer of {count}"
@@ -115,7 +115,7 @@ def _token_counts(done: Completion) -> Verdict:
     return "proven", f"an answer cut off at {count} tokens was counted as {count}"
 
 
-def _grammar(probe: _Probe, kind: GrammarKind, plain: Completion) -> Verdict:
+def _grammar(probe: _Probe, kind: GrammarKind, plain: Completion) -> _Outcome:
     text, only_answer = _GRAMMARS[kind]
     grammar = Grammar(name="preflight", kind=kind, text=text)
     try:
@@ -142,7 +142,7 @@ def _grammar(probe: _Probe, kind: GrammarKind, plain: Completion) -> Verdict:
     )
 
 
-def _prefill(probe: _Probe, plain: Completion) -> Verdict:
+def _prefill(probe: _Probe, plain: Completion) -> _Outcome:
     try:
         done = probe.ask(_COUNTED_BUDGET, _PREFILL)
         probe.echoes = done.text.startswith(_PREFILL)
@@ -166,7 +166,7 @@ def _prefill(probe: _Probe, plain: Completion) -> Verdict:
     return _prefill_by_counts(probe, plain, done, echo)
 
 
-def _prefill_by_counts(probe: _Probe, plain: Completion, done: Completion, echo: str) -> Verdict:
+def _prefill_by_counts(probe: _Probe, plain: Completion, done: Completion, echo: str) -> _Outcome:
     """For a server that hides its prompt, and a model that does not know its letters."""
     short = probe.ask(1, _SHORT_PREFILL).prompt_tokens
     if not (short and plain.prompt_tokens and done.prompt_tokens):

@@ -1,21 +1,21 @@
-"""The harness's side of an engine that runs in a worker process."""
+"""The harness's side of an engine that runs in a worker process, under the lane's Python."""
 
 import contextlib
 import os
+import shlex
 import shutil
 import subprocess
 import sys
 from collections.abc import Mapping
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 from laneproof import worker
 from laneproof.definitions.grammar import Grammar
 from laneproof.definitions.lane import Lane
-from laneproof.engines.diagnosis import engine_failure
-from laneproof.engines.extras import missing_extra
-from laneproof.engines.prompts import prompt_text
-from laneproof.engines.protocol import Rendered, Request
+from laneproof.engines.failures import engine_failure
+from laneproof.engines.protocol import Rendered, Request, prompt_text
 from laneproof.errors import DefinitionError
 from laneproof.processes.log import Log
 from laneproof.processes.remote import Remote, RemoteError
@@ -149,5 +149,17 @@ class WorkerEngine:
             if error.how == "died":
                 raise engine_failure(f"the engine {error} while {doing}", self._log) from None
             raise engine_failure(f"the engine failed while {doing}: {error}", self._log) from None
-        self._log.forgive()
+        self._log.forget_errors()
         return result
+
+
+def missing_extra(lane: Lane, python: str, extra: str) -> DefinitionError:
+    """The command names the packages, so it works wherever laneproof itself came from."""
+    listed = (requirement.partition(";") for requirement in metadata.requires("laneproof") or ())
+    wanted = [name.strip() for name, _, when in listed if extra in when]
+    return DefinitionError(
+        f"lane {lane.name}: its Python lacks what the extra laneproof[{extra}] brings. Point "
+        "--python at an environment that has it, or install it with:\n"
+        f"  {shlex.join([python, '-m', 'pip', 'install', *wanted])}",
+        code="missing_extra",
+    )

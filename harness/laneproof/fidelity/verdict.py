@@ -128,8 +128,7 @@ def _each(run: Evidence, scores: Scores) -> Iterator[tuple[str, str]]:
         place = f"({output.attempt.task}, request {output.attempt.request_number})"
         if _is_stuck_at_zero(output):
             yield "token_zero", f"token 0 over and over, as from NaN or zeroed logits {place}"
-        # An OpenAI server may file part of its tokens elsewhere, or drop the special ones.
-        if run.manifest.definitions.lane.engine != "openai" and output.key in scores:
+        if run.manifest.definitions.lane.traits.exact_text and output.key in scores:
             tokens = [token.text for token in scores[output.key].tokens]
             yield from ((code, f"{said} {place}") for code, said in _against_text(output, tokens))
 

@@ -1,1 +1,1 @@
-"""Starting, watching, calling and stopping trees of processes."""
+"""Child processes: starting, calling and stopping them, and keeping their logs and peak memory."""

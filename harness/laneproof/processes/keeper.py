@@ -26,7 +26,7 @@ _STRAGGLER_GRACE_S = 3
 _KILL_WAIT_S = 10
 
 
-class _Family:
+class _Descendants:
     def __init__(self, root: int) -> None:
         self.root = root
         self.status: int | None = None
@@ -84,11 +84,11 @@ def main() -> int:
         return 127
     for fd in spec["fds"]:
         os.close(fd)
-    family = _Family(child.pid)
-    while not (family.root_ended() or told_to_stop or select.select([0], [], [], 0.05)[0]):
+    descendants = _Descendants(child.pid)
+    while not (descendants.root_ended() or told_to_stop or select.select([0], [], [], 0.05)[0]):
         pass
-    family.end(spec["grace_s"])
-    status = -signal.SIGKILL if family.status is None else family.status
+    descendants.end(spec["grace_s"])
+    status = -signal.SIGKILL if descendants.status is None else descendants.status
     return 128 - status if status < 0 else status
 
 

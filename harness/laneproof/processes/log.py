@@ -11,7 +11,7 @@ from laneproof.masking import Masker
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 # "(EngineCore pid=7) ERROR 01-02 03:04:05 [core.py:9] ", as vLLM puts before each line.
 _PREFIX = re.compile(r"^(?:\(\w+ pid=\d+\) )*(?:[A-Z]+ \d\d-\d\d [\d:]+ \[[^\]]*\] )?")
-_TELLING = re.compile(
+_ERROR = re.compile(
     r"^[\d.]+ E |"  # llama.cpp's level for an error, after its clock
     r"^[\w.]*(?:Error|Exception)\b|(?i:\b(?:fatal|failed|error:|out of memory|segmentation fault|"
     r"aborted|killed|died|undefined symbol))"
@@ -25,7 +25,7 @@ class Log:
         self._path = path
         self._last: deque[str] = deque(maxlen=8)
         self._since: deque[str] = deque(maxlen=8)
-        self._telling: dict[str, None] = {}
+        self._errors: dict[str, None] = {}
 
     def pump(self, stream: IO[bytes]) -> None:
         """Copy `stream` until it ends."""
@@ -41,8 +41,8 @@ class Log:
             self._last.append(message)
             self._since.append(message)
             in_traceback = message.startswith(" ")
-            if not in_traceback and _TELLING.search(message) and len(self._telling) < 1000:
-                self._telling[message] = None
+            if not in_traceback and _ERROR.search(message) and len(self._errors) < 1000:
+                self._errors[message] = None
 
     def heading(self, text: str) -> None:
         self._keep(f"==== {text}\n")
@@ -53,15 +53,15 @@ class Log:
             with contextlib.suppress(OSError), self._path.open("a", encoding="utf-8") as file:
                 file.write(line)
 
-    def forgive(self) -> None:
-        """The child has done its work since, so its complaints so far explain nothing."""
-        self._telling = {}
+    def forget_errors(self) -> None:
+        """The child has since done its work, so the errors logged so far explain no failure."""
+        self._errors = {}
         self._since.clear()
 
     def last_lines(self) -> list[str]:
         return list(self._last.copy())
 
-    def telling_lines(self) -> list[str]:
-        """The first complaints, which hold the cause, and the last. Failing those, the end."""
-        lines = list(self._telling.copy())
+    def error_lines(self) -> list[str]:
+        """The first errors, which hold the cause, and the last. Failing those, the end."""
+        lines = list(self._errors.copy())
         return (lines if len(lines) <= 8 else lines[:5] + lines[-3:]) or list(self._since.copy())

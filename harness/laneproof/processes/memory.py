@@ -49,9 +49,9 @@ class PeakMemory:
 
     def _sample(self) -> None:
         with contextlib.suppress(psutil.Error, OSError):
-            family = psutil.Process(self._pid).children(recursive=True)
-            pids = {member.pid for member in family}
-            host = sum(map(_resident_bytes, family))
+            descendants = psutil.Process(self._pid).children(recursive=True)
+            pids = {member.pid for member in descendants}
+            host = sum(map(_resident_bytes, descendants))
             gpu = _nvidia_bytes(pids) + drm_bytes(_gpu_handles(pids))
             self.host_bytes = max(host, self.host_bytes or 0) or None
             self.gpu_bytes = max(gpu, self.gpu_bytes or 0) or None

@@ -9,7 +9,7 @@ from typing import Any, Self
 from laneproof.definitions.base import Definition, parse
 from laneproof.definitions.derived import origin
 from laneproof.definitions.files import beside, shown
-from laneproof.definitions.lane import CACHE_VARIABLES, Lane
+from laneproof.definitions.lane import Lane
 from laneproof.definitions.lane_file import FLAGS, LaneFile, lane_chain, load_lane, merged
 from laneproof.definitions.request import RunRequest, load_tasks
 from laneproof.definitions.suite import BUILT_IN, Suite
@@ -210,7 +210,7 @@ def lane_files(suite: Suite, reference: str) -> list[dict[str, Any]]:
 
 def _with_own_cache(reference: Lane, candidate: Lane, folder: Path) -> Lane:
     """A stale compile cache gives stable, wrong output, and would give it to both lanes."""
-    variable = CACHE_VARIABLES.get(reference.engine)
+    variable = reference.traits.cache_variable
     if variable is None or reference.attaches or reference.cache_root:
         return reference
     if lane_environment(reference).get(variable) != lane_environment(candidate).get(variable):

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 from urllib.parse import urlsplit
 
-from laneproof.definitions.lane import CACHE_VARIABLES, Lane
+from laneproof.definitions.lane import Lane
 from laneproof.engines.fingerprint import CACHE_SETTINGS, differing, flat
 from laneproof.fidelity.records import Fidelity
 from laneproof.printable import quote
@@ -35,7 +35,7 @@ def independent(state: CampaignState, lane: str) -> Iterator[Finding]:
     elif apart == {"base_url"}:
         said = "the two servers report the same settings, so they may be one lane"
         yield "unknown", "reference_indistinct", said
-    compiles = theirs.engine != "llama-server" and other.engine.mode != "eager"
+    compiles = theirs.traits.compiles and other.engine.mode != "eager"
     if compiles and theirs.attaches and state.campaign.policy.reference.own_cache:
         yield (
             "unknown",
@@ -56,10 +56,10 @@ def _one_server(ours: Lane, theirs: Lane) -> bool:
 
 
 def _share_a_cache(ours: Lane, theirs: Lane, own: Launch | None, other: Launch | None) -> bool:
-    variable = CACHE_VARIABLES.get(ours.engine)
+    variable = ours.traits.cache_variable
     if ours.attaches or theirs.attaches or not variable:
         return False
-    if own and other and variable == CACHE_VARIABLES.get(theirs.engine):
+    if own and other and variable == theirs.traits.cache_variable:
         return own.environment.get(variable) == other.environment.get(variable)
     return ours.cache_root is not None and ours.cache_root == theirs.cache_root
 

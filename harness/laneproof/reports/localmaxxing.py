@@ -19,7 +19,6 @@ from laneproof.records.manifest import Launch
 from laneproof.records.result import Metrics
 from laneproof.worker.wire import EngineInfo
 
-_ENGINES = {"embedded": "transformers", "vllm-server": "vllm", "llama-server": "llama.cpp"}
 _GGUF_TYPE = re.compile(r"(?i)\b(?:I?Q\d\w*|B?F16|F32)(?=(?:-\d+-of-\d+)?\.gguf$)")
 
 
@@ -40,7 +39,7 @@ def payload(folder: Path, ledger: Path | None, task: str | None) -> dict[str, An
     if not (leg and info):
         raise AssertionError("a promotion has had its repeats")
     rows = [row for row in leg.rows if row.task == task and row.measured]
-    figures, name = metrics(rows, len(rows)), _ENGINES.get(lane.engine, lane.engine)
+    figures, name = metrics(rows, len(rows)), lane.traits.project or lane.engine
     prompts = [row.prompt_tokens for row in rows if row.prompt_tokens is not None]
     tokens = figures.accepted_output_tokens
     return {

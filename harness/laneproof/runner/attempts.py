@@ -11,8 +11,8 @@ from typing import Any, Self
 from laneproof.checks.checker_process import CheckerProcess
 from laneproof.definitions.request import Definitions
 from laneproof.definitions.task import Sampling, Task
+from laneproof.engines.failures import wait_before_retry
 from laneproof.engines.protocol import Engine, Request
-from laneproof.engines.retries import wait_before_retry
 from laneproof.errors import CheckError, DefinitionError, EngineError
 from laneproof.hashing import sha256_text
 from laneproof.records.attempt import Attempt, GrammarUse, Phase, Problem, Sample

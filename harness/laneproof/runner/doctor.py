@@ -8,12 +8,11 @@ from laneproof.definitions.lane_file import load_lane
 from laneproof.definitions.request import RunRequest
 from laneproof.definitions.suite import Suite
 from laneproof.definitions.task import PromptFormat
-from laneproof.engines.diagnosis import refuse_survivors
 from laneproof.engines.environment import lane_environment, masker_for
+from laneproof.engines.failures import refuse_survivors, with_retries
 from laneproof.engines.launch import launch_engine
 from laneproof.engines.preflight import Needs, preflight
 from laneproof.engines.protocol import Engine, Request
-from laneproof.engines.retries import with_retries
 from laneproof.errors import DefinitionError
 from laneproof.processes.log import Log
 from laneproof.records import disk

@@ -14,8 +14,8 @@ import psutil
 
 import laneproof
 from laneproof.checks.checker_process import CheckerProcess
-from laneproof.engines.diagnosis import refuse_survivors
 from laneproof.engines.environment import relevant
+from laneproof.engines.failures import refuse_survivors
 from laneproof.engines.fingerprint import changed_in, fingerprint_parts
 from laneproof.engines.launch import launch_engine
 from laneproof.engines.preflight import Needs, preflight

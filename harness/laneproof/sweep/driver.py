@@ -12,7 +12,7 @@ from typing import Any
 
 from laneproof.checks.checker_process import CheckerProcess
 from laneproof.definitions.files import beside, shown
-from laneproof.definitions.lane import CACHE_VARIABLES, Lane
+from laneproof.definitions.lane import Lane
 from laneproof.definitions.request import Definitions, RunRequest
 from laneproof.engines.environment import lane_environment, masker_for
 from laneproof.engines.fingerprint import CACHE_SETTINGS, changed_in, differing
@@ -286,22 +286,22 @@ def _heeded(manifest: Manifest) -> Problem | None:
 
 
 def compiling_into(folder: Path, lane: Lane) -> Lane:
-    return lane.model_copy(update={"cache_root": str(folder)}) if _compiles(lane) else lane
+    return lane.model_copy(update={"cache_root": str(folder)}) if _cache_variable(lane) else lane
 
 
 def lanes_with_own_caches(plan: SweepPlan, folder: Path) -> list[Lane]:
     """Where the sweep compares caches, a lane keeps one that its cell names or no other uses."""
     caches = {
-        at: lane_environment(lane).get(CACHE_VARIABLES[lane.engine])
+        at: lane_environment(lane).get(variable)
         for at, lane in enumerate(plan.lanes)
-        if _compiles(lane)
+        if (variable := _cache_variable(lane))
     }
     used = [*caches.values()]
 
     def keeps(at: int) -> bool:
         if len(set(used)) < 2 or at not in caches:
             return False
-        variable = CACHE_VARIABLES[plan.lanes[at].engine]
+        variable = _cache_variable(plan.lanes[at])
         tables = (cell.settings.get("env") for cell in plan.cells if cell.lane == at)
         is_named = any(isinstance(env, dict) and variable in env for env in tables)
         return is_named or used.count(caches[at]) == 1
@@ -312,5 +312,5 @@ def lanes_with_own_caches(plan: SweepPlan, folder: Path) -> list[Lane]:
     ]
 
 
-def _compiles(lane: Lane) -> bool:
-    return lane.engine in CACHE_VARIABLES and not lane.attaches
+def _cache_variable(lane: Lane) -> str | None:
+    return None if lane.attaches else lane.traits.cache_variable

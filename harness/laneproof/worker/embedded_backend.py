@@ -14,16 +14,15 @@ import torch
 import transformers
 
 from . import provenance
-from .channel import Refusal
-from .embedded_choice import Chooser, GrammarCompiler
-from .embedded_steps import ReplayedSteps, Steps
-from .tokens import Tokens, cut_after_stop
+from .embedded_decoding import GrammarCompiler, ReplayedSteps, Sampler, Steps
+from .tokens import Tokenizer, cut_after_stop
 from .wire import (
     Capabilities,
     Completion,
     EngineInfo,
     Generate,
     GrammarKind,
+    Refusal,
     ResolvedMode,
     Score,
     Start,
@@ -55,7 +54,7 @@ class EmbeddedBackend:
             torch.cuda.set_device(self._device)
         patch = _load_patch(spec.patch) if spec.patch else None
         self._model, tokenizer = _load(spec, self._device)
-        self.tokens = Tokens(tokenizer)
+        self.tokens = Tokenizer(tokenizer)
         self._grammars = GrammarCompiler(
             self._model, tokenizer, options.get("grammar_backend", "llguidance")
         )
@@ -146,21 +145,21 @@ class EmbeddedBackend:
         )
         self._steps.prepare(len(prompt) + budget)
         started_at, clock = time.time(), time.perf_counter()
-        chooser = Chooser(request, mask, self._device)
+        sampler = Sampler(request, mask, self._device)
         ids: list[int] = []
         finish_reason, first_token_s = "length", None
         ends = set() if request.ignore_eos else self._end_tokens
         # A token is at least a byte, so a stop string lies within this many of the last ones.
         window = max((len(stop.encode()) for stop in request.stop), default=0)
-        for token in self._decode(chooser, budget):
+        for token in self._decode(sampler, budget):
             ids.append(token)
             first_token_s = first_token_s or time.perf_counter() - clock
             tail = self.tokens.decode_after(prompt, ids[-window:]) if window else ""
             if token in ends or any(stop in tail for stop in request.stop):
                 finish_reason = "stop"
                 break
-        spoken = ids[:-1] if ids and ids[-1] in ends else ids
-        text = cut_after_stop(self.tokens.decode_after(prompt, spoken), request.stop)
+        shown = ids[:-1] if ids and ids[-1] in ends else ids
+        text = cut_after_stop(self.tokens.decode_after(prompt, shown), request.stop)
         elapsed_s = time.perf_counter() - clock
         return Completion(
             text=text,
@@ -173,24 +172,24 @@ class EmbeddedBackend:
             prompt_tokens=len(prompt),
             normal_tokens=len(self.tokens.encode(text)),
             cached_tokens=0,
-            saw_nan=chooser.saw_nan,
-            logprobs=chooser.logprobs,
+            saw_nan=sampler.saw_nan,
+            logprobs=sampler.logprobs,
         )
 
-    def _decode(self, chooser: Chooser, budget: int) -> Iterator[int]:
+    def _decode(self, sampler: Sampler, budget: int) -> Iterator[int]:
         for count in range(budget):
             step = self._steps.next if count else self._steps.first
-            yield chooser.choose(step(chooser.newest))
+            yield sampler.sample(step(sampler.newest))
 
     def score(self, request: Score) -> list[TokenScore]:
         ids = request.prompt_token_ids + request.token_ids[:-1]
         inputs = torch.tensor([ids], device=self._device)
         logprobs = self._steps.last_logits(inputs, len(request.token_ids)).float().log_softmax(-1)
-        best, rivals = logprobs.topk(request.top_k)
+        best, top_ids = logprobs.topk(request.top_k)
         return [
             TokenScore(
                 float(logprobs[at, token]),
-                list(zip(rivals[at].tolist(), best[at].tolist(), strict=True)),
+                list(zip(top_ids[at].tolist(), best[at].tolist(), strict=True)),
             )
             for at, token in enumerate(request.token_ids)
         ]

@@ -12,14 +12,13 @@ import resource
 from pathlib import Path
 from typing import Any
 
-from .channel import Refusal
-from .wire import GrammarKind
+from .wire import GrammarKind, Refusal
 
 _END, _END_TOKEN = 256, b"</s>"
 _BYTES = [bytes([byte]) for byte in range(_END)]
 
 
-class Trial:
+class GrammarTrial:
     def __init__(self, package: str) -> None:
         try:
             self._module = importlib.import_module(package)

@@ -6,25 +6,27 @@ from concurrent.futures import Future
 from typing import Any, Protocol
 
 from . import provenance
-from .channel import Channel, Refusal, serve
-from .grammar_trial import Trial
-from .tokens import Tokens
+from .grammar_trial import GrammarTrial
+from .tokens import Tokenizer
 from .wire import (
     NOT_INSTALLED,
+    Channel,
     Completion,
     EngineInfo,
     Generate,
     GrammarKind,
+    Refusal,
     Score,
     Start,
     TokenScore,
+    serve,
 )
 
 _ENGINE_PACKAGES = {"torch", "transformers", "outlines", "llguidance", "vllm"}
 
 
 class Backend(Protocol):
-    tokens: Tokens
+    tokens: Tokenizer
 
     def describe(self) -> EngineInfo: ...
     def compile_grammar(self, kind: GrammarKind, grammar: str) -> str | None: ...
@@ -50,7 +52,7 @@ def _start(spec: Start) -> Backend:
 
 class _Router:
     backend: Backend
-    trial: Trial
+    trial: GrammarTrial
 
     def __call__(self, op: str, payload: Any) -> object:
         match op:
@@ -72,7 +74,7 @@ class _Router:
             case "score":
                 return self.backend.score(Score(**payload))
             case "load_grammar_backend":
-                self.trial = Trial(**payload)
+                self.trial = GrammarTrial(**payload)
                 return self.trial.version
             case "try_grammar":
                 return self.trial.run(**payload)

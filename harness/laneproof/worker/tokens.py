@@ -6,7 +6,7 @@ import hashlib
 import json
 from typing import Any
 
-from .channel import Refusal
+from .wire import Refusal
 
 
 def with_one_bos(bos: list[int], ids: list[int]) -> list[int]:
@@ -17,7 +17,7 @@ def cut_after_stop(text: str, stops: list[str]) -> str:
     return text[: min((text.find(s) + len(s) for s in stops if s in text), default=len(text))]
 
 
-class Tokens:
+class Tokenizer:
     """A Hugging Face tokenizer, as both worker engines need it."""
 
     def __init__(self, tokenizer: Any, chat_template: str | None = None) -> None:

@@ -19,14 +19,14 @@ from vllm.exceptions import VLLMValidationError
 from vllm.sampling_params import StructuredOutputsParams
 
 from . import provenance, vllm_settings
-from .channel import Refusal
-from .tokens import Tokens
+from .tokens import Tokenizer
 from .wire import (
     Capabilities,
     Completion,
     EngineInfo,
     Generate,
     GrammarKind,
+    Refusal,
     Score,
     Start,
     TokenScore,
@@ -63,7 +63,7 @@ class VllmBackend:
         self._llm = vllm.LLM(model=spec.model, **arguments, **probe)
         self._in_flight: dict[str, tuple[Future[Completion], Callable[[Any], Completion]]] = {}
         self._config = self._llm.llm_engine.vllm_config
-        self.tokens = Tokens(self._llm.get_tokenizer(), _chat_template(spec.options))
+        self.tokens = Tokenizer(self._llm.get_tokenizer(), _chat_template(spec.options))
 
     def describe(self) -> EngineInfo:
         options = self._spec.options

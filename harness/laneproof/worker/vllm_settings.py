@@ -107,8 +107,8 @@ def _overridden(wanted: object, actual: object) -> bool:
         return False
     if isinstance(actual, enum.Enum) and wanted == actual.value:
         return False
-    spelled = str(wanted).lower()
-    return _ALIASES.get(spelled, spelled) != str(_plain(actual)).lower()
+    name = str(wanted).lower()
+    return _ALIASES.get(name, name) != str(_plain(actual)).lower()
 
 
 def _plain(value: object) -> object:

@@ -72,7 +72,7 @@ def toml(value):
 @pytest.fixture
 def bench(workspace, monkeypatch):
     monkeypatch.chdir(workspace.folder)
-    monkeypatch.setattr("laneproof.engines.retries._FIRST_WAIT_S", 0.01)
+    monkeypatch.setattr("laneproof.engines.failures._FIRST_WAIT_S", 0.01)
     for name in ("OPENAI_API_KEY", "VLLM_API_KEY", "LLAMA_API_KEY"):
         monkeypatch.delenv(name, raising=False)
         workspace.env.pop(name, None)

@@ -6,7 +6,7 @@ from email.utils import formatdate
 
 import pytest
 
-from laneproof.engines.retries import wait_before_retry
+from laneproof.engines.failures import wait_before_retry
 from laneproof.errors import DefinitionError, EngineError, TransientError
 
 NAN = float("nan")

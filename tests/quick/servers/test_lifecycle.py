@@ -89,7 +89,7 @@ def test_a_command_that_does_not_exist_is_named(bench):
 
 @pytest.mark.parametrize(("log", "code"), [(OUT_OF_MEMORY, "out_of_memory"), ("", "engine_crash")])
 def test_a_death_in_mid_stream_is_put_down_to_its_cause(bench, monkeypatch, log, code):
-    monkeypatch.setattr("laneproof.engines.servers.server_engine._DYING_S", 60)
+    monkeypatch.setattr("laneproof.engines.server_engine._EXIT_WAIT_S", 60)
     bench.start(every={"log": log, "keep": 2, "then": "die"}).launch()
     with pytest.raises(EngineError, match="exited with status 1 while generating") as caught:
         bench.generate()

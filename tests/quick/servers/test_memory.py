@@ -6,7 +6,7 @@ import pytest
 
 from laneproof.processes.log import Log
 from laneproof.processes.memory import PeakMemory, drm_bytes
-from laneproof.processes.tree import ProcessTree
+from laneproof.processes.remote import ProcessTree
 from support.workspace import wait_until
 
 MIB = 1 << 20

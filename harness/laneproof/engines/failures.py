@@ -1,8 +1,12 @@
-"""Naming an engine's failure by what it said."""
+"""An engine's failures: naming the cause from its log, and retrying those that may pass."""
 
 import re
+import time
+from collections.abc import Callable
+from typing import TypeVar
 
-from laneproof.errors import EngineError
+from laneproof.definitions.request import DEFAULT_TRANSPORT_RETRIES
+from laneproof.errors import EngineError, TransientError
 from laneproof.processes.keeper import SURVIVORS
 from laneproof.processes.log import Log
 
@@ -32,9 +36,39 @@ def refuse_survivors(log: Log) -> None:
 def engine_failure(message: str, log: Log, *, code: str = "engine_crash") -> EngineError:
     """`code` stands unless the message or the log shows a more exact cause."""
     message = log.mask(message)
-    lines = [line for line in log.telling_lines() if line not in message]
+    lines = [line for line in log.error_lines() if line not in message]
     for cause, sign in _SIGNS.items():
         if any(sign.search(line) for line in [message, *lines]):
             code = cause
             break
     return EngineError(message, code=code, log=lines)
+
+
+T = TypeVar("T")
+
+_FIRST_WAIT_S = 0.25
+LONGEST_WAIT_S = 120
+
+
+def wait_before_retry(error: EngineError, retries_made: int, limit: int) -> float | None:
+    """Seconds to wait, or None to give up, as when a server asks for too long a wait."""
+    if not isinstance(error, TransientError) or retries_made >= limit:
+        return None
+    if error.retry_after_s is None:
+        return min(_FIRST_WAIT_S * 2.0 ** min(retries_made, 10), LONGEST_WAIT_S)
+    return error.retry_after_s if error.retry_after_s <= LONGEST_WAIT_S else None
+
+
+def with_retries(call: Callable[[], T], noted: Callable[[EngineError], None] = lambda _: None) -> T:
+    """For requests that are not measured."""
+    retries_made = 0
+    while True:
+        try:
+            return call()
+        except EngineError as error:
+            wait_s = wait_before_retry(error, retries_made, DEFAULT_TRANSPORT_RETRIES)
+            if wait_s is None:
+                raise
+            noted(error)
+        time.sleep(wait_s)
+        retries_made += 1

@@ -1,14 +1,15 @@
-"""What the three dialects share."""
+"""A dialect: how one kind of server is asked to render, generate and score."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any, TypeVar
 
 from laneproof.definitions.lane import Lane
 from laneproof.definitions.lane_file import merged
+from laneproof.engines.endpoint import Endpoint, Reply
+from laneproof.engines.events import E, ServerJson, parse
 from laneproof.engines.protocol import Rendered, Request
-from laneproof.engines.servers.endpoint import Endpoint, Reply
-from laneproof.engines.servers.events import E, Wire, parse
 from laneproof.errors import DefinitionError, EngineError, suggestion
 from laneproof.records.attempt import Prompt
 from laneproof.worker.wire import Completion, EngineInfo, TokenScore
@@ -16,31 +17,35 @@ from laneproof.worker.wire import Completion, EngineInfo, TokenScore
 T = TypeVar("T")
 
 
-class _Weights(Wire):
+class _Weights(ServerJson):
     n_params: int | None = None
     size: int | None = None
 
 
-class ListedModel(Wire):
+class ListedModel(ServerJson):
     id: str
     meta: _Weights | None = None
     root: str | None = None
     max_model_len: int | None = None
 
 
-class _Models(Wire):
+class _Models(ServerJson):
     data: list[ListedModel]
 
 
 class Dialect(ABC):
-    greeting = Prompt(user="Hello", format="raw")
+    test_prompt = Prompt(user="Hello", format="raw")
     """A prompt that this server is known to take."""
+    exact_text = True
+    """An answer's text is all of its tokens, the special ones too."""
+    request_options: tuple[str, ...] = ()
+    """The lane's options that go in each request, and so reach even a running server."""
 
     def __init__(self, lane: Lane, endpoint: Endpoint) -> None:
         self.lane, self.endpoint = lane, endpoint
 
     @abstractmethod
-    def meet(self) -> EngineInfo:
+    def handshake(self) -> EngineInfo:
         """Learn what the server is, and have it really generate: /health can outlast a hang."""
 
     @abstractmethod
@@ -53,9 +58,13 @@ class Dialect(ABC):
         raise DefinitionError(f"lane {self.lane.name}: {self.lane.engine} cannot score a prompt")
 
     def decode_token(self, token: int) -> str:
-        raise DefinitionError(f"lane {self.lane.name}: {self.lane.engine} cannot spell a token")
+        raise DefinitionError(f"lane {self.lane.name}: {self.lane.engine} cannot decode a token")
+
+    def grammar_backend(self, info: EngineInfo) -> str | None:
+        return None
 
     def ask(self, model: type[E], path: str, body: object = None) -> E:
+        """POST `body`, or GET without one, and read the reply as `model`."""
         reply = self.endpoint.send(path, body)
         if reply.fault:
             raise reply.fault
@@ -85,9 +94,42 @@ class Dialect(ABC):
         raise DefinitionError(f"lane {self.lane.name}: the server {problem}{hint}")
 
 
-def if_known(question: Callable[[], T]) -> T | None:
+def or_none(question: Callable[[], T]) -> T | None:
     """For what a server need not tell."""
     try:
         return question()
     except (DefinitionError, EngineError):
         return None
+
+
+class Tokenized(ServerJson):
+    tokens: list[int]
+
+
+class TokenizingDialect(Dialect):
+    """For a server that tokenizes and detokenizes on request."""
+
+    def __init__(self, lane: Lane, endpoint: Endpoint) -> None:
+        super().__init__(lane, endpoint)
+        self._bos: list[int] = []
+        self._letter = 0
+        self._text_of = lru_cache(256)(self._decode)
+        self._length_of = lru_cache(256)(lambda text: len(self._encode(text)))
+
+    @abstractmethod
+    def _encode(self, text: str, special: bool = False) -> list[int]: ...
+
+    @abstractmethod
+    def _decode(self, ids: tuple[int, ...]) -> str: ...
+
+    def _learn_tokenizer(self) -> None:
+        plain, begun = self._encode("a"), self._encode("a", special=True)
+        self._bos = begun[:1] if begun[:1] != plain[:1] else []
+        self._letter = plain[-1] if plain else 0
+
+    def _retokenized_length(self, text: str) -> int | None:
+        return or_none(lambda: self._length_of(text))
+
+    def decode_token(self, token: int) -> str:
+        # Decoded alone, a SentencePiece token loses its leading space.
+        return self._decode((self._letter, token)).removeprefix(self._text_of((self._letter,)))

@@ -1,4 +1,4 @@
-"""A reply as typed, timed events."""
+"""A server's reply as typed, timed events."""
 
 import bisect
 import math
@@ -9,8 +9,7 @@ from typing import Annotated, Any, Generic, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from laneproof.engines.servers import faults
-from laneproof.engines.servers.endpoint import Reply
+from laneproof.engines.endpoint import Reply, in_stream, is_error, malformed
 
 _LINE = re.compile(rb"([^\r\n]*)(?:\r\n|\n|\r)")
 _BOM = b"\xef\xbb\xbf"
@@ -18,13 +17,13 @@ _BOM = b"\xef\xbb\xbf"
 Count = Annotated[int, Field(ge=0, lt=1 << 32)]
 
 
-class Wire(BaseModel):
+class ServerJson(BaseModel):
     """A server's JSON. What laneproof reads must have its type; the rest is passed over."""
 
     model_config = ConfigDict(strict=True, defer_build=True)
 
 
-class Timings(Wire):
+class Timings(ServerJson):
     """llama.cpp's, on its own endpoint and on its OpenAI ones."""
 
     cache_n: Count | None = None
@@ -32,7 +31,7 @@ class Timings(Wire):
     draft_n_accepted: Count | None = None
 
 
-E = TypeVar("E", bound=Wire)
+E = TypeVar("E", bound=ServerJson)
 
 
 @dataclass
@@ -51,8 +50,8 @@ def read_events(reply: Reply, model: type[E]) -> Events[E]:
         if data.strip() == b"[DONE]":
             events.done = True
             return events
-        if faults.is_error(data):
-            raise faults.in_stream(data)
+        if is_error(data):
+            raise in_stream(data)
         events.timed.append((at, parse(model, data)))
     if reply.fault:
         raise reply.fault
@@ -66,14 +65,14 @@ def parse(model: type[E], data: bytes) -> E:
         first = error.errors()[0]
         where = ".".join(map(str, first["loc"]))
         reason = f"a bad {where} ({first['msg']})" if where else "an event that cannot be read"
-        raise faults.malformed(reason, data) from None
+        raise malformed(reason, data) from None
 
 
 def _sse(reply: Reply) -> Iterator[tuple[float | None, bytes]]:
     body = bytes(reply.body)
-    # Unfinished, a last event is a cut stream's rag. An end mark or an error needs no blank line.
+    # An unfinished last event was cut off, unless it is an end mark or an error.
     last = body.rstrip().rpartition(b"\n")[2].removeprefix(b"data:")
-    if last.endswith(b"[DONE]") or faults.is_error(last):
+    if last.endswith(b"[DONE]") or is_error(last):
         body += b"\n\n"
     body = body[: max(body.rfind(b"\n"), body.rfind(b"\r")) + 1]
     data: list[bytes] = []
@@ -86,13 +85,13 @@ def _sse(reply: Reply) -> Iterator[tuple[float | None, bytes]]:
         elif name == b"event":
             kind = value.strip()
         elif name not in (b"", b"id", b"retry"):
-            if faults.is_error(match[1]):
-                raise faults.in_stream(match[1])
+            if is_error(match[1]):
+                raise in_stream(match[1])
             # The standard says to ignore such a line, but it may be what is left of a token.
-            raise faults.malformed("a line that is no part of an event", match[1])
+            raise malformed("a line that is no part of an event", match[1])
         elif not match[1]:
             if kind == b"error":
-                raise faults.in_stream(b"\n".join(data))
+                raise in_stream(b"\n".join(data))
             if any(data) and kind != b"ping":
                 _, at = reply.arrivals[bisect.bisect_left(reply.arrivals, (end,))]
                 yield at, b"\n".join(data)

@@ -1,6 +1,7 @@
-"""HTTP with deadlines and a size limit, and with nothing on the clock but the server.
+"""HTTP with deadlines and a size limit, and the errors that a server's replies stand for.
 
-While a reply arrives, its bytes are only stamped and kept. Parsing comes afterwards.
+While a reply arrives, its bytes are only stamped and kept. Parsing comes afterwards, so that
+nothing is on the clock but the server.
 """
 
 import contextlib
@@ -11,15 +12,16 @@ import socket
 import ssl
 import time
 from dataclasses import dataclass, field
+from email.utils import parsedate_to_datetime
 from urllib.parse import urlsplit
 
 from laneproof.definitions.lane import Deadlines
-from laneproof.engines.servers import faults
-from laneproof.errors import EngineError, TransientError
+from laneproof.errors import DefinitionError, EngineError, LaneproofError, TransientError
+from laneproof.printable import quote
 
 _CONNECT_DEADLINE_S = 10
 _BASE_REPLY_BYTES = 16 << 20
-_BYTES_PER_TOKEN = 4096  # an event a token, with twenty rivals' log-probabilities
+_BYTES_PER_TOKEN = 4096  # an event a token, with twenty top log-probabilities
 _DONE = re.compile(rb"[\r\n]data: ?\[DONE\]\s*\Z")
 _DOCUMENT = re.compile(rb"\s*[{\[<]")
 _KEY_MARK = "<API key>**"
@@ -117,7 +119,7 @@ class Endpoint:
             except TimeoutError:
                 reply.fault = self._silence(url, time.perf_counter() - clock)
             except (OSError, ValueError, http.client.HTTPException):
-                reply.fault = faults.cut_short()
+                reply.fault = cut_short()
             reply.elapsed_s = time.perf_counter() - clock
         if self._secret:
             # Before a quotation can cut it in two, and at its own length, for `arrivals`.
@@ -125,7 +127,7 @@ class Endpoint:
             reply.body = reply.body.replace(self._secret.encode(), mark.encode())
         if response.status != 200:
             retry_after = response.getheader("Retry-After")
-            raise faults.from_status(url, response.status, bytes(reply.body[:4096]), retry_after)
+            raise from_status(url, response.status, bytes(reply.body[:4096]), retry_after)
         return reply
 
     def _read(
@@ -176,3 +178,79 @@ class Endpoint:
         for sock in self._in_flight.copy():
             with contextlib.suppress(OSError):
                 sock.shutdown(socket.SHUT_RDWR)
+
+
+_NAN = re.compile(r"\bnan\b|Out of range float values", re.IGNORECASE)
+# The last three are also what a server, or the proxy before it, says while the model loads.
+_CODES = {429: "rate_limited", **dict.fromkeys([502, 503, 504], "server_unavailable")}
+
+
+def from_status(url: str, status: int, body: bytes, retry_after: str | None) -> LaneproofError:
+    said = _message(body)
+    message = f"{url} answered {status}: {quote(said, 300)}"
+    if _NAN.search(said):  # vLLM cannot write NaN as JSON, and has called that a 400 and a 500
+        return EngineError(message, code="nan_logprobs")
+    if status in (408, 429) or status >= 500:
+        wait_s = _seconds(retry_after)
+        message += f", and asked for a wait of {wait_s:.0f} s" if wait_s else ""
+        return TransientError(
+            message, code=_CODES.get(status, "server_error"), retry_after_s=wait_s
+        )
+    if status in (401, 403):
+        return DefinitionError(f"{message}; check the API key (api_key_env)", code="unauthorized")
+    if status < 400:
+        return DefinitionError(f"{message}; redirects are not followed, so correct base_url")
+    return DefinitionError(message, code="request_refused")
+
+
+def in_stream(data: bytes) -> EngineError:
+    said = _message(data)
+    message = f"an error came inside a 200 stream: {quote(said, 300)}"
+    if _NAN.search(said):
+        return EngineError(message, code="nan_logprobs")
+    if re.search(rb'"code": ?400\b', data):
+        return EngineError(message, code="request_refused")
+    return TransientError(message, code="stream_error")
+
+
+def is_error(data: bytes) -> bool:
+    if b'"error"' not in data:
+        return False
+    event = _object(data)
+    return bool(event.get("error")) or event.get("object") == "error"
+
+
+def malformed(reason: str, data: bytes) -> TransientError:
+    sample = quote(data[:200].decode(errors="replace"), 120)
+    return TransientError(f"the server sent {reason}: {sample}", code="malformed_event")
+
+
+def cut_short() -> TransientError:
+    return TransientError("the stream ended before the answer did", code="stream_cut")
+
+
+def _object(data: bytes) -> dict[str, object]:
+    try:
+        parsed = json.loads(data)
+    except (ValueError, RecursionError):
+        return {}
+    return parsed if isinstance(parsed, dict) else {}
+
+
+def _message(body: bytes) -> str:
+    reply = _object(body)
+    error = reply.get("error") or reply
+    said = error.get("message") or error.get("detail") if isinstance(error, dict) else error
+    return str(said) if said else body.decode(errors="replace").strip()
+
+
+def _seconds(retry_after: str | None) -> float | None:
+    """Retry-After is a number of seconds or a date."""
+    if retry_after is None:
+        return None
+    if re.fullmatch(r"[0-9]+(\.[0-9]+)?", retry_after.strip()):
+        return float(retry_after)
+    try:
+        return max(parsedate_to_datetime(retry_after).timestamp() - time.time(), 0.0)
+    except (ValueError, OverflowError):
+        return None

@@ -1,21 +1,27 @@
-"""vLLM's server, given token ids so that the prompt is exactly ours."""
+"""vLLM's server: its command, and its dialect, which sends token ids so that the prompt is ours."""
 
 import re
 import threading
 import uuid
+from collections.abc import Mapping
 from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
 
 from laneproof.definitions.lane import Lane
-from laneproof.engines.prompts import Messages, prompt_text
-from laneproof.engines.protocol import Rendered, Request
-from laneproof.engines.servers.dialect import if_known
-from laneproof.engines.servers.endpoint import Endpoint
-from laneproof.engines.servers.events import Wire
-from laneproof.engines.servers.openai_logprobs import own_logprobs
-from laneproof.engines.servers.openai_stream import STREAMING, read_answer
-from laneproof.engines.servers.tokenizing import Tokenized, TokenizingDialect
+from laneproof.engines.dialect import Tokenized, TokenizingDialect, or_none
+from laneproof.engines.endpoint import Endpoint
+from laneproof.engines.events import ServerJson
+from laneproof.engines.openai import STREAMING, own_logprobs, read_answer
+from laneproof.engines.protocol import Messages, Rendered, Request, prompt_text
+from laneproof.engines.server_engine import ServerCommand, option_flags
+from laneproof.engines.worker_engine import (
+    identify_vllm,
+    lane_python,
+    missing_extra,
+    package_folder,
+)
+from laneproof.processes.log import Log
 from laneproof.records.attempt import Prompt
 from laneproof.worker import vllm_settings
 from laneproof.worker.tokens import with_one_bos
@@ -34,27 +40,27 @@ _DRAFT_COUNTERS = re.compile(
 )
 
 
-class _Detokenized(Wire):
+class _Detokenized(ServerJson):
     prompt: str
 
 
-class _Version(Wire):
+class _Version(ServerJson):
     version: str
 
 
-class _ServerInfo(Wire):
+class _ServerInfo(ServerJson):
     vllm_config: dict[str, Any]
 
 
-class _Logprob(Wire):
+class _Logprob(ServerJson):
     logprob: float
 
 
-class _Scored(Wire):
+class _Scored(ServerJson):
     prompt_logprobs: list[dict[int, _Logprob] | None]
 
 
-class _Scores(Wire):
+class _Scores(ServerJson):
     choices: list[_Scored]
 
 
@@ -65,13 +71,13 @@ class VllmDialect(TokenizingDialect):
         self._drafts: tuple[int, int] | None = None
         self._counting = threading.Lock()
 
-    def meet(self) -> EngineInfo:
+    def handshake(self) -> EngineInfo:
         model = self.served_model()
         self._model = model.id
-        self._meet_tokenizer()
-        self.generate(Request(self.render(self.greeting), max_tokens=1))
+        self._learn_tokenizer()
+        self.generate(Request(self.render(self.test_prompt), max_tokens=1))
         self._drafts = self._draft_totals()
-        version = if_known(lambda: self.ask(_Version, "/version").version)
+        version = or_none(lambda: self.ask(_Version, "/version").version)
         info = EngineInfo(
             mode="unknown",
             mode_evidence="the server has no /server_info; start it with VLLM_SERVER_DEV_MODE=1",
@@ -82,7 +88,7 @@ class VllmDialect(TokenizingDialect):
             versions={"vllm": version} if version else {},
             context_length=model.max_model_len,
         )
-        told = if_known(lambda: self.ask(_ServerInfo, "/server_info?config_format=json"))
+        told = or_none(lambda: self.ask(_ServerInfo, "/server_info?config_format=json"))
         if told is None:
             return info
         config = _as_config(told.vllm_config)
@@ -134,7 +140,7 @@ class VllmDialect(TokenizingDialect):
         return replace(
             done,
             text=text,
-            normal_tokens=self._normal_tokens(text),
+            normal_tokens=self._retokenized_length(text),
             draft_tokens=drafted,
             accepted_draft_tokens=accepted,
             logprobs=own_logprobs(reply, done) if request.logprobs else None,
@@ -152,6 +158,10 @@ class VllmDialect(TokenizingDialect):
             )
         ]
 
+    def grammar_backend(self, info: EngineInfo) -> str | None:
+        backend = info.settings.get("structured_outputs_config.backend")
+        return None if backend == "auto" else backend
+
     def _template(self, messages: Messages) -> str:
         body = {"model": self._model, "messages": messages, "add_generation_prompt": True}
         rendered = self.ask(Tokenized, "/tokenize", body | self.template_fields())
@@ -165,7 +175,7 @@ class VllmDialect(TokenizingDialect):
         return self.ask(_Detokenized, "/detokenize", {"model": self._model, "tokens": ids}).prompt
 
     def _draft_totals(self) -> tuple[int, int] | None:
-        reply = if_known(lambda: self.endpoint.send("/metrics"))
+        reply = or_none(lambda: self.endpoint.send("/metrics"))
         counters = _DRAFT_COUNTERS.findall(reply.body) if reply else []
         drafted, accepted = (
             sum(int(float(count)) for kind, count in counters if kind == wanted)
@@ -194,3 +204,20 @@ def _as_config(tables: dict[str, Any]) -> SimpleNamespace:
     return SimpleNamespace(
         **{name: SimpleNamespace(**t) for name, t in tables.items() if isinstance(t, dict)}
     )
+
+
+def vllm_command(lane: Lane, address: list[str], env: Mapping[str, str], log: Log) -> ServerCommand:
+    python, activated = lane_python(lane, env)
+    package = package_folder(python, "vllm", activated)
+    if package is None:
+        raise missing_extra(lane, python, "vllm")
+    # The older entry point goes in vLLM 0.37. Until then it also works where `vllm serve` cannot.
+    entry = (
+        ["vllm.entrypoints.openai.api_server", "--model"]
+        if (package / "entrypoints/openai/api_server.py").exists()
+        else ["vllm.entrypoints.cli.main", "serve"]
+    )
+    options = {"enable_prompt_tokens_details": True, **lane.options}
+    argv = [python, "-m", *entry, str(lane.model), *address]
+    argv += option_flags(vllm_settings.arguments_for(lane.mode, options))
+    return ServerCommand(argv, activated, provenance=lambda: identify_vllm(lane, env, log))

@@ -1,28 +1,37 @@
-"""llama.cpp's server, on its own endpoints, which take token ids and echo nothing."""
+"""llama.cpp's server: its command, and its own endpoints, which take token ids and echo nothing."""
 
 import json
+import os
+import shutil
+from collections.abc import Mapping
 from itertools import takewhile
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import Any
 
 from pydantic import NonNegativeInt
 
-from laneproof.engines.prompts import Messages, prompt_text
-from laneproof.engines.protocol import Rendered, Request
-from laneproof.engines.servers import faults
-from laneproof.engines.servers.dialect import if_known
-from laneproof.engines.servers.endpoint import Reply
-from laneproof.engines.servers.events import (
+from laneproof.definitions.lane import Lane
+from laneproof.engines.dialect import Tokenized, TokenizingDialect, or_none
+from laneproof.engines.endpoint import Reply, cut_short, malformed
+from laneproof.engines.events import (
+    ServerJson,
     Timings,
-    Wire,
     first_token_s,
     holds_nan,
     read_events,
     whole_ids,
 )
-from laneproof.engines.servers.tokenizing import Tokenized, TokenizingDialect
+from laneproof.engines.protocol import Messages, Rendered, Request, prompt_text
+from laneproof.engines.server_engine import (
+    ServerCommand,
+    as_word,
+    option_flags,
+)
+from laneproof.errors import DefinitionError
 from laneproof.grammar.gbnf import regex_to_gbnf
+from laneproof.processes.log import Log
 from laneproof.records.attempt import Prompt
+from laneproof.worker import provenance
 from laneproof.worker.tokens import cut_after_stop, with_one_bos
 from laneproof.worker.wire import Capabilities, Completion, EngineInfo, TokenScore
 
@@ -31,12 +40,12 @@ _GREEDY = {"temperature": 0, "repeat_penalty": 1, "cache_prompt": True}
 _FIRST_STRIDE = 8
 
 
-class _Slot(Wire):
+class _SlotSettings(ServerJson):
     n_ctx: int | None = None
 
 
-class _Props(Wire):
-    default_generation_settings: _Slot = _Slot()
+class _Props(ServerJson):
+    default_generation_settings: _SlotSettings = _SlotSettings()
     total_slots: int | None = None
     model_path: str = ""
     build_info: str | None = None
@@ -44,15 +53,15 @@ class _Props(Wire):
     eos_token: str = ""
 
 
-class _Templated(Wire):
+class _Templated(ServerJson):
     prompt: str
 
 
-class _Detokenized(Wire):
+class _Detokenized(ServerJson):
     content: str
 
 
-class _Candidate(Wire):
+class _Candidate(ServerJson):
     id: int
     logprob: float
 
@@ -64,12 +73,12 @@ class _Choice(_Candidate):
         return {candidate.id: candidate.logprob for candidate in [*self.top_logprobs, self]}
 
 
-class _Decoded(Wire):
+class _Decoded(ServerJson):
     tokens: list[int]
     completion_probabilities: list[_Choice] = []
 
 
-class _Event(Wire):
+class _Event(ServerJson):
     content: str
     stop: bool
     tokens: list[int] = []
@@ -83,10 +92,12 @@ class _Event(Wire):
 
 
 class LlamaDialect(TokenizingDialect):
-    def meet(self) -> EngineInfo:
+    request_options = ("enable_prefix_caching",)
+
+    def handshake(self) -> EngineInfo:
         props = self.ask(_Props, "/props")
-        self._meet_tokenizer()
-        self.generate(Request(self.render(self.greeting), max_tokens=1))
+        self._learn_tokenizer()
+        self.generate(Request(self.render(self.test_prompt), max_tokens=1))
         context_length, wanted = props.default_generation_settings.n_ctx, self.lane.model
         unhonoured = {}
         if self.lane.stop_token_ids:
@@ -103,13 +114,16 @@ class LlamaDialect(TokenizingDialect):
             settings={
                 "n_ctx": context_length,
                 "slots": props.total_slots,
-                "bits_per_weight": if_known(self._bits_per_weight),
+                "bits_per_weight": or_none(self._bits_per_weight),
             },
             unhonoured=unhonoured,
             versions={"llama.cpp": props.build_info} if props.build_info else {},
             special_tokens=sorted({props.bos_token, props.eos_token} - {""}),
             context_length=context_length,
         )
+
+    def grammar_backend(self, info: EngineInfo) -> str:
+        return "gbnf"
 
     def _bits_per_weight(self) -> float | None:
         weights = self.served_model().meta
@@ -126,7 +140,7 @@ class LlamaDialect(TokenizingDialect):
         reply = self.complete("/completion", self._body(request), request)
         events = read_events(reply, _Event).timed
         if not (events and events[-1][1].stop):
-            raise faults.cut_short()
+            raise cut_short()
         last = events[-1][1]
         ids = whole_ids(self._ids([event for _, event in events]), last.tokens_predicted)
         saw_nan = any(holds_nan(event.completion_probabilities) for _, event in events)
@@ -145,7 +159,7 @@ class LlamaDialect(TokenizingDialect):
             elapsed_s=reply.elapsed_s,
             first_token_s=first_token_s(arrivals, last.tokens_predicted or 0),
             prompt_tokens=last.tokens_evaluated,
-            normal_tokens=self._normal_tokens(text),
+            normal_tokens=self._retokenized_length(text),
             cached_tokens=last.timings.cache_n,
             draft_tokens=last.timings.draft_n,
             accepted_draft_tokens=last.timings.draft_n_accepted,
@@ -159,8 +173,8 @@ class LlamaDialect(TokenizingDialect):
         for event in events:
             missing = (event.tokens_predicted or 0) - len(ids) - len(event.tokens)
             text = event.content or events[-1].stopping_word
-            spelled = self._encode(text) if missing > 0 and event.tokens else []
-            ids += spelled if spelled and spelled[missing:] == event.tokens else event.tokens
+            encoded = self._encode(text) if missing > 0 and event.tokens else []
+            ids += encoded if encoded and encoded[missing:] == event.tokens else event.tokens
         return ids
 
     def score(self, prompt_ids: list[int], token_ids: list[int], top_k: int) -> list[TokenScore]:
@@ -183,7 +197,7 @@ class LlamaDialect(TokenizingDialect):
     def _choices(self, context: list[int], count: int, top_k: int) -> list[_Choice]:
         """Greedy steps from `context`, at least one and up to the first that goes unreported."""
         body = {"prompt": context, "n_probs": top_k, "return_tokens": True, **_GREEDY}
-        decoded = if_known(lambda: self.ask(_Decoded, "/completion", body | {"n_predict": count}))
+        decoded = or_none(lambda: self.ask(_Decoded, "/completion", body | {"n_predict": count}))
         steps = (
             zip(decoded.tokens, decoded.completion_probabilities, strict=False) if decoded else ()
         )
@@ -193,7 +207,7 @@ class LlamaDialect(TokenizingDialect):
         body |= {"n_predict": 1, "logit_bias": [[self._letter, 1e6]]}
         if choices := self.ask(_Decoded, "/completion", body).completion_probabilities:
             return choices
-        raise faults.malformed("no log-probabilities", b"")
+        raise malformed("no log-probabilities", b"")
 
     def _body(self, request: Request) -> dict[str, Any]:
         sampling = request.sampling
@@ -227,9 +241,9 @@ class LlamaDialect(TokenizingDialect):
 
     def _with_hidden_tokens(self, streamed: str, ids: list[int]) -> str:
         """The stream shows a special token as nothing, and a leaked one has to be seen."""
-        spelled = self._text_of(tuple(ids))
-        rest = iter(spelled)
-        return spelled if all(char in rest for char in streamed) else streamed
+        decoded = self._text_of(tuple(ids))
+        rest = iter(decoded)
+        return decoded if all(char in rest for char in streamed) else streamed
 
     def _template(self, messages: Messages) -> str:
         body = {"messages": messages, **self.template_fields()}
@@ -245,7 +259,48 @@ class LlamaDialect(TokenizingDialect):
 def _own_logprobs(reply: Reply, ids: list[int] | None) -> list[tuple[float, float]] | None:
     events = read_events(reply, _Decoded).timed
     choices = [choice for _, event in events for choice in event.completion_probabilities]
-    # A token that came from a draft has a made-up probability, and no rivals.
+    # A token that came from a draft has a made-up probability, and no top log-probabilities.
     if [choice.id for choice in choices if choice.top_logprobs] != ids:
         return None
     return [(choice.logprob, max(choice.logprobs().values())) for choice in choices]
+
+
+# The flags of `laneproof run` have vLLM's names. None: llama.cpp has nothing of the kind.
+_LLAMA_NAMES = {
+    "max_model_len": "ctx_size",
+    "max_num_batched_tokens": "batch_size",
+    "max_num_seqs": "parallel",
+    **dict.fromkeys(["dtype", "tensor_parallel_size", "block_size", "enable_chunked_prefill"]),
+}
+
+
+def llama_command(
+    lane: Lane, address: list[str], env: Mapping[str, str], _log: Log
+) -> ServerCommand:
+    program = shutil.which(lane.program or "llama-server", path=env.get("PATH", os.defpath))
+    if program is None:
+        raise DefinitionError(
+            f"lane {lane.name}: there is no program {lane.program or 'llama-server'}; "
+            "install llama.cpp, or give its server's path as the lane's `program`"
+        )
+    model = str(lane.model)
+    local = Path(model).exists()
+    if not local and model.endswith(".gguf"):
+        raise DefinitionError(f"lane {lane.name}: model: there is no file {model}")
+    argv, unhonoured = [program, "--model" if local else "--hf-repo", model, *address], {}
+    for name, value in lane.options.items():
+        if (own := _LLAMA_NAMES.get(name, name)) is None:
+            unhonoured[name] = "llama.cpp has no such option"
+        elif name not in LlamaDialect.request_options:
+            joined = ",".join(map(as_word, value)) if isinstance(value, list) else value
+            argv += option_flags({own: joined})
+    real = Path(program).resolve()
+    libraries = [
+        library
+        for folder in (real.parent, real.parent.parent / "lib")
+        for pattern in ("libllama*", "libggml*")
+        for library in folder.glob(pattern)
+        if not library.is_symlink()
+    ]
+    found = {"build_sha256": provenance.sha256_files(real.parent.parent, [real, *libraries])}
+    return ServerCommand(argv, env, unhonoured, lambda: found)

@@ -1,1 +1,0 @@
-"""Engines behind HTTP: the transport, a server's life, and a dialect for each kind."""

@@ -1,0 +1,39 @@
+"""What a package needs to add an engine. See "Adding an engine" in docs/servers.md."""
+
+from laneproof.definitions.grammar import Grammar
+from laneproof.definitions.lane import Lane
+from laneproof.engines.dialect import Dialect
+from laneproof.engines.events import ServerJson
+from laneproof.engines.launch import EngineSpec
+from laneproof.engines.openai import OpenAiDialect
+from laneproof.engines.protocol import Engine, Rendered, Request, prompt_text
+from laneproof.engines.server_engine import ServerCommand, ServerLauncher, option_flags
+from laneproof.errors import DefinitionError, EngineError, TransientError
+from laneproof.processes.log import Log
+from laneproof.records.attempt import Prompt
+from laneproof.worker.wire import Capabilities, Completion, EngineInfo, TokenScore
+
+__all__ = [
+    "Capabilities",
+    "Completion",
+    "DefinitionError",
+    "Dialect",
+    "Engine",
+    "EngineError",
+    "EngineInfo",
+    "EngineSpec",
+    "Grammar",
+    "Lane",
+    "Log",
+    "OpenAiDialect",
+    "Prompt",
+    "Rendered",
+    "Request",
+    "ServerCommand",
+    "ServerJson",
+    "ServerLauncher",
+    "TokenScore",
+    "TransientError",
+    "option_flags",
+    "prompt_text",
+]
