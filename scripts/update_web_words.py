@@ -1,4 +1,4 @@
-"""Rewrite checks/web_words.json, the names and grammars of HTML and CSS, from the W3C's extracts.
+"""Rewrite checks/web/words.json, the names and grammars of HTML and CSS, from the W3C's extracts.
 
 npm install --prefix DIR @webref/css @webref/elements html-element-attributes
 python scripts/update_web_words.py DIR/node_modules
@@ -12,7 +12,7 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-TARGET = Path(__file__).parents[1] / "harness/laneproof/checks/web_words.json"
+TARGET = Path(__file__).parents[1] / "harness/laneproof/checks/web/words.json"
 PACKAGES = ["@webref/css", "@webref/elements", "html-element-attributes"]
 AUTHORS_NAMES = {"custom-ident", "ident", "ident-token", "declaration-value", "any-value"}
 

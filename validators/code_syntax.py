@@ -8,8 +8,8 @@ from dataclasses import replace
 from itertools import islice
 
 from laneproof import Failure, Output, validator
-from laneproof.checks.css import css_failures
-from laneproof.checks.javascript import parsed
+from laneproof.checks.web.css import css_failures
+from laneproof.checks.web.javascript import parsed
 from laneproof.records.validation import Rejection
 
 _MOST_FAILURES = 5

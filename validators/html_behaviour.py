@@ -8,10 +8,9 @@ from typing import Annotated
 from pydantic import Field
 
 from laneproof import Failure, Output, validator
-from laneproof.checks.arguments import Pattern
-from laneproof.checks.javascript import parsed
-from laneproof.checks.markup import elements, position_of
-from laneproof.checks.page_code import scripts, styles
+from laneproof.checks.validator import Pattern
+from laneproof.checks.web.html import elements, position_of, scripts, styles
+from laneproof.checks.web.javascript import parsed
 from laneproof.grammar import patterns
 from laneproof.printable import quote
 

@@ -7,8 +7,8 @@ from bs4 import Tag
 from pydantic import Field, NonNegativeInt
 
 from laneproof import Failure, Output, validator
-from laneproof.checks.arguments import Pattern, Phrase, Selector
-from laneproof.checks.markup import elements, position_of
+from laneproof.checks.validator import Pattern, Phrase, Selector
+from laneproof.checks.web.html import elements, position_of
 from laneproof.grammar import patterns
 from laneproof.printable import quote
 

@@ -8,14 +8,22 @@ from itertools import islice, pairwise
 from bs4 import Tag
 
 from laneproof import Failure, Output, validator
-from laneproof.checks import web_words as known
-from laneproof.checks.css import css_failures
-from laneproof.checks.html_errors import first_error, has_doctype
-from laneproof.checks.html_tags import RAW_TEXT, WrittenTag, tags
-from laneproof.checks.javascript import parsed
 from laneproof.checks.json_text import parse_strict
-from laneproof.checks.markup import elements, position_of
-from laneproof.checks.page_code import json_blocks, scripts, styles
+from laneproof.checks.web import words as known
+from laneproof.checks.web.css import css_failures
+from laneproof.checks.web.html import (
+    RAW_TEXT,
+    WrittenTag,
+    elements,
+    first_error,
+    has_doctype,
+    json_blocks,
+    position_of,
+    scripts,
+    styles,
+    tags,
+)
+from laneproof.checks.web.javascript import parsed
 from laneproof.printable import quote
 from laneproof.records.validation import Rejection
 

@@ -7,7 +7,7 @@ from typing import Annotated
 from pydantic import Field, NonNegativeInt
 
 from laneproof import Failure, Output, validator
-from laneproof.checks.arguments import Pattern, Phrase
+from laneproof.checks.validator import Pattern, Phrase
 from laneproof.grammar import patterns
 from laneproof.printable import quote
 

@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from laneproof.api import compare, promote, run
-    from laneproof.checks.output import Output
-    from laneproof.checks.validator import validator
+    from laneproof.checks.validator import Output, validator
     from laneproof.errors import LaneproofError
     from laneproof.records.validation import Failure
 
@@ -25,7 +24,7 @@ __all__ = [
 _HOMES = {
     "Failure": "records.validation",
     "LaneproofError": "errors",
-    "Output": "checks.output",
+    "Output": "checks.validator",
     "compare": "api",
     "promote": "api",
     "run": "api",

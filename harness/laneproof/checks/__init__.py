@@ -1,1 +1,4 @@
-"""Judging an output: the checks that always run, and the protocol of a task's validators."""
+"""Checking an output: the checker, and the protocol of a task's validators.
+
+`corruption` holds the checks that always run; `web` parses HTML, CSS and JavaScript for validators.
+"""

@@ -1,15 +1,14 @@
-"""One verdict from all that applies to an output: corruption checks, grammar, validators, pins."""
+"""The checker: one verdict on an output, from corruption checks, grammar, validators and pins."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 
 from laneproof.checks.corruption import corruption
-from laneproof.checks.markup import outline
-from laneproof.checks.output import Output
-from laneproof.checks.pins import pin_failures
-from laneproof.checks.validator import Validator, describe
+from laneproof.checks.validator import Output, Validator, describe
+from laneproof.checks.web.html import outline
 from laneproof.definitions.filling import filled, values_of
-from laneproof.definitions.task import END_OF_THINKING, Case, HashLevel, Task
+from laneproof.definitions.task import HASH_LEVELS, Case, HashLevel, Pin, Task
+from laneproof.definitions.thinking import END_OF_THINKING
 from laneproof.errors import CheckError
 from laneproof.grammar.match import mismatch
 from laneproof.hashing import sha256_json, sha256_text, sha256_tokens
@@ -24,7 +23,7 @@ Check = Callable[[Output], Iterable[Failure]]
 
 
 class Checker:
-    """Runs users' code in this process. `CheckerProcess` is the one that cannot hang."""
+    """Checks one task's outputs. It runs users' code here; `CheckerProcess` cannot hang."""
 
     def __init__(self, task: Task, model: str | None = None) -> None:
         self._task, self._model = task, model
@@ -43,7 +42,7 @@ class Checker:
         output = self._output(sample, case, special_tokens)
         checks: list[tuple[str, Check]] = [
             ("the corruption checks", partial(corruption, settings=self._task.checks)),
-            ("the grammar check", partial(self._delivery, sample)),
+            ("the grammar check", partial(self._generation_failures, sample)),
             *self._bound(case, sample.marker),
         ]
         failures: list[Failure] = []
@@ -67,7 +66,7 @@ class Checker:
             if pin.model in (None, self._model) and pin.case in (None, sample.case)
         ]
         return Validation(
-            failures=_distinct([*failures, *pin_failures(pins, hashes)]),
+            failures=_distinct([*failures, *_pin_failures(pins, hashes)]),
             sha256=sha256_text(output.text),
             chars=len(output.text),
             parsed_sha256=hashes["parsed"],
@@ -104,8 +103,8 @@ class Checker:
             special_tokens=special_tokens,
         )
 
-    def _delivery(self, sample: Sample, output: Output) -> Iterator[Failure]:
-        """What no task can turn off."""
+    def _generation_failures(self, sample: Sample, output: Output) -> Iterator[Failure]:
+        """NaN logits, an unknown finish and a broken grammar, which no task can turn off."""
         end, cut_off = len(output.text), sample.finish_reason == "length"
         if sample.saw_nan:
             yield Failure("nan_logits", "the engine computed NaN", 0, "engine")
@@ -140,3 +139,13 @@ def _distinct(failures: list[Failure]) -> list[Failure]:
     for failure in dict.fromkeys(failures):
         kept.setdefault(failure.code, []).append(failure)
     return [failure for same in kept.values() for failure in same[:_MOST_OF_ONE_CODE]]
+
+
+def _pin_failures(pins: Iterable[Pin], hashes: Mapping[HashLevel, str | None]) -> Iterator[Failure]:
+    for pin in pins:
+        for level in HASH_LEVELS:
+            pinned, actual = getattr(pin, level), hashes[level]
+            if pinned and actual is None:
+                yield Failure("pin_unchecked", f"the {level} hash is pinned, but is not known")
+            elif pinned and actual != pinned:
+                yield Failure("pin_mismatch", f"the {level} hash is {actual}, not {pinned}")

@@ -1,4 +1,4 @@
-"""Judging in a child process, where a validator can hang, print or crash without harm."""
+"""The checker in a child process, where a validator can hang, print or crash without harm."""
 
 import os
 import sys
@@ -53,10 +53,10 @@ class CheckerProcess:
         except RemoteError as error:
             if error.how == "refused":
                 raise DefinitionError(str(error)) from None
-            culprit = self._remote.doing or "the checks"
+            running = self._remote.doing or "the checks"
             if error.how == "hung":
-                raise CheckError(f"{culprit} {error}", code="check_timeout") from None
-            raise CheckError(f"{culprit} {error}", log=self._log.error_lines()) from None
+                raise CheckError(f"{running} {error}", code="check_timeout") from None
+            raise CheckError(f"{running} {error}", log=self._log.telling_lines()) from None
 
     def close(self) -> None:
         self._remote.close()
@@ -68,12 +68,12 @@ class CheckerProcess:
         self.close()
 
 
-class _Bench:
-    """The child's side."""
+class _CheckerServer:
+    """The child's side: each public method answers the call of that name."""
 
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
-        self._judges: dict[str, Checker] = {}
+        self._checkers: dict[str, Checker] = {}
         self._special_tokens: frozenset[str] = frozenset()
 
     def __call__(self, op: str, payload: Any) -> object:
@@ -83,7 +83,7 @@ class _Bench:
         for task in map(Task.model_validate, payload["tasks"]):
             self._announce(f"loading the validators of {task.name}")
             try:
-                self._judges[task.name] = Checker(task, payload["model"])
+                self._checkers[task.name] = Checker(task, payload["model"])
             except DefinitionError as error:
                 raise Refusal(error) from None
 
@@ -93,8 +93,8 @@ class _Bench:
     def check(self, payload: Any) -> object:
         sample = Sample.model_validate(payload)
         try:
-            judge = self._judges[sample.task]
-            return judge.check(sample, self._special_tokens, self._announce).model_dump()
+            checker = self._checkers[sample.task]
+            return checker.check(sample, self._special_tokens, self._announce).model_dump()
         except CheckError as error:
             return {"error": str(error), "code": error.code}
 
@@ -104,4 +104,4 @@ class _Bench:
 
 if __name__ == "__main__":
     harness = Channel.inherited(int(sys.argv[1]))
-    serve(harness, _Bench(harness))
+    serve(harness, _CheckerServer(harness))

@@ -1,24 +1,62 @@
-"""The validator protocol, and loading validators from their source."""
+"""The validator protocol: the `Output` that a validator gets, its arguments, and its loading."""
 
 import inspect
 import linecache
 import sys
 import types
 from collections.abc import Callable, Iterable, Mapping
-from functools import cache
-from typing import Any, TypeVar, get_type_hints
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar, get_type_hints
 
-from pydantic import BaseModel, ConfigDict, create_model
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, create_model
 
-from laneproof.checks.output import Output
+from laneproof.checks.json_text import parse_strict
+from laneproof.checks.web.html import parse_dom
 from laneproof.definitions.base import Source, parse
-from laneproof.definitions.task import ValidatorUse
+from laneproof.definitions.schemas import pattern_problem
+from laneproof.definitions.task import Format, ValidatorUse
 from laneproof.errors import DefinitionError
 from laneproof.records.validation import Failure, Rejection
+
+if TYPE_CHECKING:
+    from bs4 import BeautifulSoup
 
 V = TypeVar("V", bound=Callable[..., Iterable[Failure]])
 
 _MARK = "__laneproof_validator__"
+
+
+@dataclass(frozen=True)
+class Output:
+    """One output, as checks and validators see it."""
+
+    text: str
+    """The answer: the prefill and its continuation, without any reasoning before it."""
+    format: Format = "text"
+    prefill: str = ""
+    """How much of `text` the model did not write."""
+    prompt: str = ""
+    """The system prompt and the user's, as sent."""
+    reasoning: str = ""
+    thinking_open: bool = False
+    """The prompt left a thinking block open, and the model never closed it."""
+    finish_reason: str | None = "stop"
+    case: Mapping[str, Any] = field(default_factory=dict)
+    marker: str | None = None
+    """The marker that this request carried."""
+    special_tokens: frozenset[str] = frozenset()
+    """The model's own. Empty when no tokenizer is at hand."""
+
+    @cached_property
+    def json(self) -> Any:
+        """The strictly parsed value. Where there is none, the output is rejected for that."""
+        return parse_strict(self.text)
+
+    @cached_property
+    def dom(self) -> "BeautifulSoup":
+        """The page for querying, repaired as a browser might. Shared: do not change it."""
+        return parse_dom(self.text)
 
 
 def validator(function: V) -> V:
@@ -31,6 +69,8 @@ def validator(function: V) -> V:
 
 
 class Validator:
+    """A validator function, loaded from its source, whose arguments are checked by type."""
+
     def __init__(self, use: ValidatorUse) -> None:
         self.name = f"validator {use.function} ({use.file.name})"
         self._function: Any = getattr(_module(use.file), use.function, None)
@@ -68,7 +108,7 @@ class Validator:
 
 @cache
 def _module(file: Source) -> types.ModuleType:
-    """From the text that the manifest holds, so that what ran is what is on record."""
+    """From the text that goes into the manifest, so that what ran is what is on record."""
     module = types.ModuleType(f"laneproof_validators_{file.sha256[:16]}")
     sys.modules[module.__name__] = module
     filename = f"<{file.name}>"
@@ -104,3 +144,26 @@ def _parameters(function: Any) -> type[BaseModel]:
         alias_generator=lambda name: name[:-1],
     )
     return create_model("Arguments", __config__=config, **fields)
+
+
+def _usable_pattern(pattern: str) -> str:
+    if problem := pattern_problem(pattern):
+        raise ValueError(problem)
+    return pattern
+
+
+def _usable_selector(selector: str) -> str:
+    import soupsieve
+
+    try:
+        soupsieve.compile(selector)
+    except (soupsieve.SelectorSyntaxError, NotImplementedError, ValueError) as error:
+        raise ValueError(f"not a valid CSS selector: {str(error).splitlines()[0]}") from None
+    return selector
+
+
+# Types for validators' arguments, so that a bad one is refused when its task loads.
+# A phrase cannot be empty, since the empty text is found in every output.
+Phrase = Annotated[str, Field(min_length=1)]
+Pattern = Annotated[Phrase, AfterValidator(_usable_pattern)]
+Selector = Annotated[Phrase, AfterValidator(_usable_selector)]

@@ -1,8 +1,8 @@
 import pytest
 
 from laneproof.checks.corruption import corruption
-from laneproof.checks.output import Output
-from laneproof.definitions.task import CheckSettings
+from laneproof.checks.validator import Output
+from laneproof.definitions.checks import CheckSettings
 
 
 @pytest.fixture(scope="session")

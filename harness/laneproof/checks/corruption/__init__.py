@@ -1,35 +1,27 @@
-"""The checks that run on every output, whatever the task or model."""
+"""The corruption checks, which run on every output, whatever the task or model.
+
+A check is a function from a `Scan` to its `Hit`s, listed in `CHECKS`.
+"""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 
-from laneproof.checks.corruption import (
-    characters,
-    counting,
-    detokenizing,
-    drift,
-    filler,
-    framing,
-    leaks,
-    loops,
-    scripts,
-    stutter,
-    thinking,
-)
-from laneproof.checks.corruption.scan import Finding, Scan
-from laneproof.checks.output import Output
-from laneproof.definitions.task import CheckSettings
+from laneproof.checks.corruption.scan import Hit, Scan
+from laneproof.checks.validator import Output
+from laneproof.definitions.checks import CheckSettings
 from laneproof.records.validation import Failure, FailureClass
+
+from . import characters, framing, leaks, loops, word_loops
 
 _MOST_OF_ONE_CODE = 5
 
 
 @dataclass(frozen=True)
-class Check:
+class CorruptionCheck:
     """The name of `find` is the code of its failures."""
 
-    find: Callable[[Scan], Iterable[Finding]]
+    find: Callable[[Scan], Iterable[Hit]]
     class_: FailureClass = "behaviour"
     reads_reasoning: bool = False
     repetition: bool = False
@@ -41,46 +33,46 @@ class Check:
 
 
 CHECKS = (
-    Check(framing.empty_output),
-    Check(framing.truncated),
-    Check(framing.doubled_prefill),
-    Check(thinking.unclosed_thinking),
-    Check(thinking.stray_thinking_tag),
-    Check(characters.nul_character, "engine", reads_reasoning=True),
-    Check(characters.control_character, reads_reasoning=True),
-    Check(characters.replacement_character, reads_reasoning=True),
-    Check(characters.invalid_character, reads_reasoning=True),
-    Check(scripts.foreign_script, reads_reasoning=True),
-    Check(leaks.foreign_marker, "engine", reads_reasoning=True),
-    Check(leaks.special_token, reads_reasoning=True),
-    Check(detokenizing.undecoded_tokens, "engine", reads_reasoning=True),
-    Check(detokenizing.tokenizer_marker, reads_reasoning=True),
-    Check(detokenizing.mojibake, reads_reasoning=True),
-    Check(filler.whitespace_runaway, reads_reasoning=True, repetition=True),
-    Check(filler.punctuation_filler, reads_reasoning=True, repetition=True),
-    Check(loops.character_loop, reads_reasoning=True, repetition=True),
-    Check(stutter.word_loop, repetition=True),
-    Check(loops.phrase_loop, repetition=True),
-    Check(counting.counting_loop, repetition=True),
-    Check(drift.drifting_loop, repetition=True),
-    Check(stutter.stutter, repetition=True),
+    CorruptionCheck(framing.empty_output),
+    CorruptionCheck(framing.truncated),
+    CorruptionCheck(framing.doubled_prefill),
+    CorruptionCheck(framing.unclosed_thinking),
+    CorruptionCheck(framing.stray_thinking_tag),
+    CorruptionCheck(characters.nul_character, "engine", reads_reasoning=True),
+    CorruptionCheck(characters.control_character, reads_reasoning=True),
+    CorruptionCheck(characters.replacement_character, reads_reasoning=True),
+    CorruptionCheck(characters.invalid_character, reads_reasoning=True),
+    CorruptionCheck(characters.foreign_script, reads_reasoning=True),
+    CorruptionCheck(leaks.foreign_marker, "engine", reads_reasoning=True),
+    CorruptionCheck(leaks.special_token, reads_reasoning=True),
+    CorruptionCheck(leaks.undecoded_tokens, "engine", reads_reasoning=True),
+    CorruptionCheck(leaks.tokenizer_marker, reads_reasoning=True),
+    CorruptionCheck(leaks.mojibake, reads_reasoning=True),
+    CorruptionCheck(loops.whitespace_runaway, reads_reasoning=True, repetition=True),
+    CorruptionCheck(loops.punctuation_filler, reads_reasoning=True, repetition=True),
+    CorruptionCheck(loops.character_loop, reads_reasoning=True, repetition=True),
+    CorruptionCheck(word_loops.word_loop, repetition=True),
+    CorruptionCheck(loops.phrase_loop, repetition=True),
+    CorruptionCheck(loops.counting_loop, repetition=True),
+    CorruptionCheck(word_loops.drifting_loop, repetition=True),
+    CorruptionCheck(word_loops.stutter, repetition=True),
 )
 
 
 def corruption(output: Output, settings: CheckSettings) -> Iterator[Failure]:
     checks = [check for check in CHECKS if check.code not in settings.off]
     answer = Scan.of_answer(output, settings)
-    for check, found in _findings(answer, checks):
+    for check, found in _hits(answer, checks):
         yield Failure(check.code, found.message, answer.position(found.start), check.class_)
     if output.reasoning:
         reasoning = Scan.of_reasoning(output, settings)
-        for check, found in _findings(reasoning, [c for c in checks if c.reads_reasoning]):
+        for check, found in _hits(reasoning, [c for c in checks if c.reads_reasoning]):
             message = f"in the reasoning, at character {found.start}: {found.message}"
             yield Failure(check.code, message, 0, check.class_)
 
 
-def _findings(scan: Scan, checks: list[Check]) -> Iterator[tuple[Check, Finding]]:
-    repetitions: list[Finding] = []
+def _hits(scan: Scan, checks: list[CorruptionCheck]) -> Iterator[tuple[CorruptionCheck, Hit]]:
+    repetitions: list[Hit] = []
     for check in checks:
         own = (found for found in check.find(scan) if not scan.is_copied(found))
         for found in islice(own, _MOST_OF_ONE_CODE):

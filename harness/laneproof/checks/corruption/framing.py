@@ -1,10 +1,13 @@
-"""How an output begins and ends."""
+"""Checks of how an output begins and ends: empty, cut off, started over, or still thinking.
+
+One closed thinking block before the answer is in order; any other thinking tag is not.
+"""
 
 import re
 from collections.abc import Iterator
 
-from laneproof.checks.corruption.scan import Finding, Scan
-from laneproof.checks.corruption.thinking import answer_start
+from laneproof.checks.corruption.scan import Hit, Scan
+from laneproof.definitions.thinking import THINKING_TAG
 from laneproof.printable import quote
 
 _SOMETHING_VISIBLE = re.compile(r"[^\s\u00ad\u200b-\u200f\u2060-\u2064\u2800\u3164\ufeff]")
@@ -19,21 +22,21 @@ _FALSE_START = re.compile(r"\s*+([^\W\d_][^\n]{10,300}?[\w:]) ?\1")
 _FALSE_START_OF_JSON = re.compile(r'\s*+([{\[]\s*+".{1,300}?)\1', re.DOTALL)
 
 
-def empty_output(scan: Scan) -> Iterator[Finding]:
-    start = max(len(scan.prefill), answer_start(scan.text))
+def empty_output(scan: Scan) -> Iterator[Hit]:
+    start = max(len(scan.prefill), _answer_start(scan.text))
     if not _SOMETHING_VISIBLE.search(scan.text, start):
-        yield Finding(0, 0, "no answer was generated")
+        yield Hit(0, 0, "no answer was generated")
 
 
-def truncated(scan: Scan) -> Iterator[Finding]:
+def truncated(scan: Scan) -> Iterator[Hit]:
     if scan.output.finish_reason == "length":
-        yield Finding(len(scan.text), len(scan.text), "the token budget ran out")
+        yield Hit(len(scan.text), len(scan.text), "the token budget ran out")
 
 
-def doubled_prefill(scan: Scan) -> Iterator[Finding]:
+def doubled_prefill(scan: Scan) -> Iterator[Hit]:
     at = _echo(scan) or _second_page(scan) or _false_start(scan.text)
     if at:
-        yield Finding(at, at, f"the output starts over: {quote(scan.after(at))}")
+        yield Hit(at, at, f"the output starts over: {quote(scan.after(at))}")
 
 
 def _echo(scan: Scan) -> int | None:
@@ -73,3 +76,37 @@ def _false_start(text: str) -> int | None:
         return found.end() - len(found[1])
     found = _FALSE_START_OF_JSON.match(text)
     return found.end(1) if found and _depth(text) > 0 else None
+
+
+def _answer_start(text: str) -> int:
+    """Past the thinking block that the text begins with, if it has a closed one."""
+    opening = _opening(text)
+    if not opening:
+        return 0
+    closing = f"{opening[0][0]}/{opening[0][1:]}"
+    at = text.find(closing)
+    return at + len(closing) if at >= 0 else 0
+
+
+def unclosed_thinking(scan: Scan) -> Iterator[Hit]:
+    if scan.output.thinking_open:
+        yield Hit(0, 0, "the prompt opened a thinking block, and the model never closed it")
+    elif (opening := _opening(scan.text)) and not _answer_start(scan.text):
+        yield Hit(opening.start(), opening.start(), f"{quote(opening[0])} is never closed")
+
+
+def stray_thinking_tag(scan: Scan) -> Iterator[Hit]:
+    opening = _opening(scan.text)
+    start = max(len(scan.prefill), opening.end() if opening else 0, _answer_start(scan.text))
+    tags = list(THINKING_TAG.finditer(scan.text, start))
+    # A prompt that names one tag of a pair invites the other.
+    named = {tag.replace("/", "") for tag in THINKING_TAG.findall(scan.given) if tags}
+    named -= {tag.replace("/", "") for tag in THINKING_TAG.findall(scan.prefill)}
+    for tag in tags:
+        if tag[0].replace("/", "") not in named and not scan.is_quoted(*tag.span()):
+            yield Hit(tag.start(), tag.start(), f"a stray {quote(tag[0])} in the answer")
+
+
+def _opening(text: str) -> re.Match[str] | None:
+    tag = THINKING_TAG.match(text, len(text) - len(text.lstrip()))
+    return tag if tag and "/" not in tag[0] else None

@@ -6,7 +6,7 @@ from functools import cache, cached_property, lru_cache
 import tree_sitter_javascript
 from tree_sitter import Language, Node, Parser, Point, Query, QueryCursor
 
-from laneproof.checks.javascript_rules import MAX_DEPTH, SUSPECTS, broken_rules
+from laneproof.checks.web.javascript_rules import MAX_DEPTH, SUSPECTS, broken_rules
 from laneproof.printable import quote
 from laneproof.records.validation import Failure, Rejection
 

@@ -3,7 +3,7 @@
 import json
 from importlib.resources import files
 
-_LINES = json.loads(files(__package__).joinpath("web_words.json").read_text("utf-8"))
+_LINES = json.loads(files(__package__).joinpath("words.json").read_text("utf-8"))
 
 
 def _words(*lines: str) -> frozenset[str]:
