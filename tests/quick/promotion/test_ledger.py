@@ -279,6 +279,15 @@ def test_a_tightened_validator_withdraws_the_promotion(stage, entry):
     assert "not_ready" in found[1].message
 
 
+def test_a_validator_whose_helpers_moved_within_laneproof_has_not_changed(stage, entry):
+    moved = "from laneproof import Failure\nfrom laneproof.checks.validator import (\n validator)"
+    source = VALIDATOR.replace("from laneproof import Failure, validator", moved)
+    stage.workspace.write("validators/shop.py", source)
+    assert problems() == []
+    stage.workspace.write("validators/shop.py", f"from os import sep\n{source}")
+    assert codes(problems()) == ["definition_changed"]
+
+
 def test_a_stricter_corruption_check_withdraws_it_with_no_file_changed(entry, monkeypatch):
     stricter = [Failure("word_loop", "a new kind of loop")]
     monkeypatch.setattr("laneproof.checks.checker.corruption", lambda *_, **__: stricter)
