@@ -19,8 +19,7 @@ from laneproof.checks.corruption import corruption
 from laneproof.checks.corruption.characters import scripts_in
 from laneproof.checks.corruption.scan import decoded
 from laneproof.checks.validator import Output
-from laneproof.definitions.checks import CheckSettings
-from laneproof.definitions.task import Format
+from laneproof.definitions.task import CheckSettings, Format
 from laneproof.records.validation import Failure
 
 FORMATS: dict[str, Format] = {

@@ -7,8 +7,7 @@ from laneproof.checks.corruption import corruption
 from laneproof.checks.validator import Output, Validator, describe
 from laneproof.checks.web.html import outline
 from laneproof.definitions.filling import filled, values_of
-from laneproof.definitions.task import HASH_LEVELS, Case, HashLevel, Pin, Task
-from laneproof.definitions.thinking import END_OF_THINKING
+from laneproof.definitions.task import END_OF_THINKING, HASH_LEVELS, Case, HashLevel, Pin, Task
 from laneproof.errors import CheckError
 from laneproof.grammar.match import mismatch
 from laneproof.hashing import sha256_json, sha256_text, sha256_tokens

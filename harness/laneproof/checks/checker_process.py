@@ -56,7 +56,7 @@ class CheckerProcess:
             running = self._remote.doing or "the checks"
             if error.how == "hung":
                 raise CheckError(f"{running} {error}", code="check_timeout") from None
-            raise CheckError(f"{running} {error}", log=self._log.telling_lines()) from None
+            raise CheckError(f"{running} {error}", log=self._log.error_lines()) from None
 
     def close(self) -> None:
         self._remote.close()

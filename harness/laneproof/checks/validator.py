@@ -14,7 +14,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, create_model
 from laneproof.checks.json_text import parse_strict
 from laneproof.checks.web.html import parse_dom
 from laneproof.definitions.base import Source, parse
-from laneproof.definitions.schemas import pattern_problem
+from laneproof.definitions.grammar import pattern_problem
 from laneproof.definitions.task import Format, ValidatorUse
 from laneproof.errors import DefinitionError
 from laneproof.records.validation import Failure, Rejection

@@ -83,9 +83,6 @@ def _without_own_imports(table: dict[str, Any]) -> dict[str, Any]:
     return table | {"text": re.sub(own_import, "", table["text"])}
 
 
-CACHE_SETTINGS = {f"environment.{name}" for name in CACHE_VARIABLES.values()}
-
-
 def configuration(fingerprint_parts: Mapping[str, Any]) -> str:
     """A fingerprint that leaves out the compile cache, as a reference is given its own."""
     parts = flat(dict(fingerprint_parts))

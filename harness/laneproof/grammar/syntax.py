@@ -8,7 +8,7 @@ meaning of each atom to `regex`, and refuses whatever it does not know.
 from dataclasses import dataclass, replace
 from itertools import takewhile
 
-from laneproof.definitions.schemas import pattern_problem
+from laneproof.definitions.grammar import pattern_problem
 from laneproof.errors import DefinitionError
 from laneproof.grammar.charsets import matched_by
 from laneproof.grammar.lexer import Token, scan

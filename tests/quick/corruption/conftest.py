@@ -2,7 +2,7 @@ import pytest
 
 from laneproof.checks.corruption import corruption
 from laneproof.checks.validator import Output
-from laneproof.definitions.checks import CheckSettings
+from laneproof.definitions.task import CheckSettings
 
 
 @pytest.fixture(scope="session")

@@ -9,7 +9,7 @@ from itertools import islice
 
 from laneproof.checks.corruption.scan import Hit, Scan
 from laneproof.checks.validator import Output
-from laneproof.definitions.checks import CheckSettings
+from laneproof.definitions.task import CheckSettings
 from laneproof.records.validation import Failure, FailureClass
 
 from . import characters, framing, leaks, loops, word_loops

@@ -8,7 +8,7 @@ from functools import cache, lru_cache
 import regex
 
 from laneproof.checks.corruption.scan import Hit, Scan
-from laneproof.definitions.checks import SCRIPTS
+from laneproof.definitions.task import SCRIPTS
 from laneproof.printable import quote
 
 _NUL = re.compile("\0\0*")  # with a literal first, the search is many times faster than with "+"

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 
 from laneproof.checks.corruption.scan import Hit, Scan
-from laneproof.definitions.thinking import THINKING_TAG
+from laneproof.definitions.task import THINKING_TAG
 from laneproof.printable import quote
 
 _SOMETHING_VISIBLE = re.compile(r"[^\s\u00ad\u200b-\u200f\u2060-\u2064\u2800\u3164\ufeff]")

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 from laneproof.checks.corruption.scan import Hit, Scan
-from laneproof.definitions.thinking import THINKING_TAG
+from laneproof.definitions.task import THINKING_TAG
 from laneproof.markers import markers_in
 from laneproof.printable import quote
 

@@ -24,8 +24,7 @@ from laneproof.checks.corruption.repeats import (
     runs_in,
 )
 from laneproof.checks.validator import Output
-from laneproof.definitions.checks import CheckSettings
-from laneproof.definitions.task import Format
+from laneproof.definitions.task import CheckSettings, Format
 
 # How far a check looks around a find. The bound keeps one endless line linear.
 _CONTEXT = 400
