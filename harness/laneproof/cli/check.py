@@ -41,13 +41,14 @@ _EXITS = {"passed": Exit.PASSED, "failed": Exit.FAILED, "inconclusive": Exit.INC
     help="A script that may appear, such as Cyrillic. Repeatable.",
 )
 @click.option("--no-grammar", is_flag=True, help="Do not match the task's grammar.")
+@click.option("--no-prefill", is_flag=True, help="The task's prefill was not used for the files.")
 @options.together(options.suite, options.as_json)
 def check(files: tuple[str, ...], as_json: bool, **flags: Any) -> Exit:
     """Judge each FILE as a model's output, with no engine. - is standard input."""
     if (flags["task"] is None) == (flags["format"] is None):
         raise click.UsageError("give either --task or --format")
-    if flags["format"] and (flags["case"] or flags["model"] or flags["no_grammar"]):
-        raise click.UsageError("--case, --model and --no-grammar go with --task")
+    if flags["format"] and any(flags[key] for key in ("case", "model", "no_grammar", "no_prefill")):
+        raise click.UsageError("--case, --model, --no-grammar and --no-prefill go with --task")
     if files.count("-") > 1:
         raise click.UsageError("standard input can be read only once")
 

@@ -1,5 +1,7 @@
 """A task's cases: inline, or from a CSV, TSV or JSONL file, however it was saved."""
 
+import csv
+import io
 import itertools
 import re
 import unicodedata
@@ -9,7 +11,7 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from laneproof.definitions.files import parse_json, read_text, shown
+from laneproof.definitions.files import MAX_FILE_BYTES, parse_json, read_text, shown
 from laneproof.definitions.filling import RESERVED, Slot, value_of
 from laneproof.definitions.task import Case
 from laneproof.errors import DefinitionError, suggestion
@@ -20,7 +22,7 @@ MAX_TITLE_ROWS = 50
 
 _ID = "id"
 _SEPARATORS = ",;\t"
-_DECLARED_SEPARATOR = re.compile(r'"?sep=(.)"?[,;\t ]*$', re.IGNORECASE | re.MULTILINE)
+_DECLARED_SEPARATOR = re.compile(r'"?sep=([^" \n])"?[,;\t ]*$', re.IGNORECASE | re.MULTILINE)
 
 _WrittenCase = tuple[str, dict[str, Any]]
 """Where a case is written, and its values."""
@@ -164,28 +166,34 @@ class _Table:
         return values
 
     def _rows(self, separator: str) -> Iterator[_Row]:
-        """Not the csv module, which cannot say whether the spaces around a value were quoted."""
-        end = re.escape(separator)
-        cell = re.compile(rf' *+(?:"((?:[^"]++|"")*+)" *+|(?!")([^{end}\n]*+))({end}|\n|\Z)')
-        empty_rows = re.compile(rf"(?:[ {end}]*+\n)++")  # a spreadsheet may export a million
+        """Those that are not empty."""
+        csv.field_size_limit(max(csv.field_size_limit(), MAX_FILE_BYTES))
         declared = _DECLARED_SEPARATOR.match(self.text)
-        at, line = declared.end() if declared else 0, 1
-        while at < len(self.text):
-            if empty := empty_rows.match(self.text, at):
-                at, line = empty.end(), line + empty[0].count("\n")
-            row, start, more = _Row(line, []), at, True
-            while more:
-                if not (found := cell.match(self.text, at)):
-                    raise DefinitionError(
-                        f"{self.place}, line {line}: a quote is not closed where its cell ends; "
-                        'write a quote inside quotes as ""'
-                    )
-                quoted, bare, after = found.groups()
-                row.cells.append(bare.strip() if quoted is None else quoted.replace('""', '"'))
-                at, more = found.end(), after == separator
-            line += self.text.count("\n", start, at)
-            if row.filled:
-                yield row
+        lines = io.StringIO(self.text[declared.end() if declared else 0 :] + "\n").readlines()
+        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+        start = 0
+        for cells in reader:
+            if any(cells):
+                source = "".join(lines[start : reader.line_num])
+                row = _Row(start + 1, [self._trimmed(cell, source, start + 1) for cell in cells])
+                if row.filled:
+                    yield row
+            start = reader.line_num
+
+    def _trimmed(self, cell: str, source: str, line: int) -> str:
+        """Spaces stay only inside quotes. `csv` does not say which cells had any: `source` does.
+
+        Nor does it object to a stray quote, unless it is so strict as to refuse a space after one.
+        """
+        for value in (cell, cell.strip()):
+            if '"' + value.replace('"', '""') + '"' in source:
+                return value
+        if cell in source and "\n" not in cell:
+            return cell.strip()
+        raise DefinitionError(
+            f"{self.place}, line {line}: a quote is not closed where its cell ends; "
+            'write a quote inside quotes as ""'
+        )
 
 
 def _folded(name: str) -> str:

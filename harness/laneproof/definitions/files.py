@@ -1,6 +1,5 @@
-"""The one place that reads what users save, however their editor saved it."""
+"""Reading a user's file as bytes, text, TOML or JSON. An error names the file and the line."""
 
-import codecs
 import json
 import math
 import os
@@ -10,19 +9,15 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, BinaryIO
 
+import webencodings
+
 from laneproof.errors import DefinitionError, suggestion
 from laneproof.printable import quote
 
 MAX_FILE_BYTES = 16 << 20
 MAX_NESTING = 100
 
-# UTF-32's little-endian mark begins with UTF-16's, so it comes first.
-_MARKS = [
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-]
+_LINE_END = re.compile(r"\r{0,2}\n|\r")  # on Windows, Python's csv.writer can end a row in \r\r\n
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _KEY = r"""[ \t]*+(?:[\w-]++|"[^"\n]*+"|'[^'\n]*+')[ \t]*+"""
 _DEEP_KEY = re.compile(rf"(?:^|[\[{{,])(?:{_KEY}\.){{{MAX_NESTING}}}", re.MULTILINE)
@@ -72,38 +67,32 @@ def read_stream(stream: BinaryIO, place: str) -> bytes:
     return data
 
 
-def marked_encoding(data: bytes) -> str | None:
-    """The wide encoding that a byte-order mark announces."""
-    return next((name for mark, name in _MARKS if data.startswith(mark)), None)
-
-
-def read_text(path: Path) -> str:
-    """UTF-8 or UTF-16, without a byte-order mark and with Unix line ends."""
-    data = read_bytes(path)
-    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        raise DefinitionError(f"{shown(path)}: is a workbook or an archive; save it as plain text")
-    encoding = marked_encoding(data) or _unmarked_encoding(data)
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise DefinitionError(
-            f"{shown(path)}, line {line}: byte 0x{data[error.start]:02x} is not "
-            f"{encoding.upper()}; save the file as UTF-8"
-        ) from None
-    # Text that went twice through a Windows conversion ends its lines in \r\r\n.
-    text = re.sub(r"\r\r\n|\r\n?", "\n", text.lstrip("\ufeff"))
-    if "\0" in text:
-        line = text.count("\n", 0, text.index("\0")) + 1
-        raise DefinitionError(f"{shown(path)}, line {line}: holds NUL; save the file as UTF-8")
+def decode(data: bytes, errors: str = "strict") -> str:
+    """UTF-8, or UTF-16 where a byte-order mark says so. The mark is dropped."""
+    text: str = webencodings.decode(data, "utf-8", errors)[0]
     return text
 
 
-def _unmarked_encoding(data: bytes) -> str:
-    start = data[:64]
-    if start[1::2].count(0) > len(start) // 4:
-        return "utf-16-le"
-    return "utf-16-be" if start[::2].count(0) > len(start) // 4 else "utf-8"
+def undecodable(error: UnicodeDecodeError) -> tuple[str, str]:
+    """The text before the byte at fault, and what is wrong with that byte."""
+    before = error.object[: error.start].decode(error.encoding)
+    return before, f"byte 0x{error.object[error.start]:02x} is not {error.encoding.upper()}"
+
+
+def read_text(path: Path) -> str:
+    """With Unix line ends."""
+    try:
+        text = decode(read_bytes(path))
+    except UnicodeDecodeError as error:
+        raise _not_text(path, *undecodable(error)) from None
+    if "\0" in text:
+        raise _not_text(path, text.partition("\0")[0], "holds NUL")
+    return _LINE_END.sub("\n", text)
+
+
+def _not_text(path: Path, before: str, cause: str) -> DefinitionError:
+    line = len(_LINE_END.findall(before)) + 1
+    return DefinitionError(f"{shown(path)}, line {line}: {cause}; save the file as UTF-8 text")
 
 
 def read_line(path: Path) -> str:

@@ -1,1 +1,1 @@
-"""Commands that need no engine: check, recheck, list, and two runs side by side."""
+"""The commands that need no engine: they read saved outputs, stored runs and suites."""

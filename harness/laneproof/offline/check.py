@@ -1,10 +1,14 @@
-"""`check`: files checked as the outputs of a task, with no engine."""
+"""`check`: files checked as the outputs of a task, with no engine.
 
-import codecs
+A file is read by one rule. Its byte-order mark is dropped, and so are its final line end and the
+CRs of CRLF line ends, unless the task's regex or text pin requires them. The task's prefill is put
+before it, unless it is there. All else is the model's.
+"""
+
 import re
 import sys
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, Self
 
@@ -12,13 +16,15 @@ from pydantic import Field
 
 from laneproof.checks.checker_process import CheckerProcess
 from laneproof.definitions.base import parse
-from laneproof.definitions.files import marked_encoding, read_bytes, read_stream
+from laneproof.definitions.files import decode, read_bytes, read_stream, undecodable
 from laneproof.definitions.filling import MARKER, uses
 from laneproof.definitions.lane_file import FLAGS
 from laneproof.definitions.suite import Suite, with_format_validators
 from laneproof.definitions.task import Case, CheckSettings, Format, Task
 from laneproof.definitions.task_file import NONE, TaskFlags, load_task
 from laneproof.errors import CheckError, DefinitionError, suggestion
+from laneproof.grammar import patterns
+from laneproof.hashing import sha256_text
 from laneproof.printable import visible
 from laneproof.records.attempt import GrammarUse, Problem, Prompt, Sample
 from laneproof.records.base import FORMAT_VERSION, Record
@@ -27,117 +33,9 @@ from laneproof.records.validation import Failure, FailureClass
 from laneproof.runner.prompts import prompt_of
 
 STANDARD_INPUT = "-"
-
-
-@dataclass(frozen=True)
-class SavedOutput:
-    name: str
-    text: str
-    """Without the final line end, and with LF where every line ended in CRLF."""
-    verbatim: str
-    crlf: bool
-    damage: list[Failure]
-
-    @classmethod
-    def read(cls, name: str) -> Self:
-        if name == STANDARD_INPUT:
-            return cls.decode(name, read_stream(sys.stdin.buffer, "standard input"))
-        return cls.decode(name, read_bytes(Path(name)))
-
-    @classmethod
-    def decode(cls, name: str, data: bytes) -> Self:
-        # Never guess at unmarked UTF-16: it looks just like a lane that emits NULs.
-        encoding = marked_encoding(data) or "utf-8"
-        data = data.removeprefix(codecs.BOM_UTF8)
-        whole = data.decode(encoding, "replace")
-        text = re.sub(r"\r?\n\Z", "", whole)
-        crlf = "\n" in text and whole.count("\r\n") == whole.count("\n")
-        damage = []
-        try:
-            data.decode(encoding)
-        except UnicodeDecodeError as error:
-            message = f"byte 0x{data[error.start]:02x} is not valid {encoding.upper()}"
-            before = data[: error.start].decode(encoding, "replace")
-            at = len(before) - (before.count("\r\n") if crlf else 0)
-            damage.append(Failure("invalid_encoding", message, at, "engine"))
-        return cls(name, text.replace("\r\n", "\n") if crlf else text, whole, crlf, damage)
-
-    def line_and_column(self, position: int) -> tuple[int, int]:
-        """Both from 1, as editors count."""
-        return self.text.count("\n", 0, position) + 1, position - self.text.rfind("\n", 0, position)
-
+_CONTEXT_CHARS = 36
 
 FileStatus = Literal["passed", "failed", "inconclusive"]
-
-_AGAINST_GRAMMAR = {"outside_grammar", "stopped_early"}
-_UNCHECKED = {"pin_unchecked", "grammar_unchecked"}
-
-
-@dataclass(frozen=True)
-class Reading:
-    """One way to take a file as an output, and what the checks make of that."""
-
-    failures: list[Failure]
-    notes: dict[str, str] = field(default_factory=dict)
-    """Messages by code."""
-
-    @property
-    def codes(self) -> set[str]:
-        return {failure.code for failure in self.failures}
-
-    @property
-    def verdict(self) -> FileStatus:
-        if self.codes - _UNCHECKED:
-            return "failed"
-        return "inconclusive" if self.failures else "passed"
-
-
-def judge_file(checker: CheckerProcess, blank: Sample, saved: SavedOutput) -> Reading:
-    """`blank` is all that is known of the output but its text. Positions are in `saved.text`."""
-    reading = _with_or_without_prefill(checker, blank, saved.text)
-    if reading.verdict == "failed" and saved.verbatim != saved.text:
-        # A run saves outputs as they are, so line ends that the task demands are the model's.
-        exact = _with_or_without_prefill(checker, blank, saved.verbatim)
-        if exact.verdict != "failed" and "grammar_unchecked" not in exact.codes:
-            return Reading([*saved.damage, *exact.failures], exact.notes)
-    notes = {"crlf": "its CRLF line ends were read as LF"} if saved.crlf else {}
-    return Reading([*saved.damage, *reading.failures], notes | reading.notes)
-
-
-def _with_or_without_prefill(checker: CheckerProcess, blank: Sample, text: str) -> Reading:
-    prefill = blank.prompt.prefill
-    if text.startswith(prefill):
-        return Reading(_failures(checker, blank, text.removeprefix(prefill), len(text)))
-
-    continuation = Reading(
-        _failures(checker, blank, text, len(text)),
-        {"prefill_added": "read as a continuation, with the task's prefill before it"},
-    )
-    if blank.grammar and not continuation.codes & _AGAINST_GRAMMAR:
-        return continuation
-
-    unprompted = blank.prompt.model_copy(update={"prefill": ""})
-    alone = blank.model_copy(update={"prompt": unprompted, "grammar": None})
-    whole = Reading(
-        _failures(checker, alone, text, len(text)),
-        {"prefill_missing": "read as a whole answer, which does not begin with the task's prefill"},
-    )
-    if len(continuation.codes - _AGAINST_GRAMMAR) <= len(whole.codes):
-        return continuation
-    if blank.grammar:
-        message = "the grammar covers what follows the prefill; --no-grammar judges without it"
-        return replace(whole, failures=[*whole.failures, Failure("grammar_unchecked", message)])
-    return whole
-
-
-def _failures(checker: CheckerProcess, blank: Sample, text: str, file_chars: int) -> list[Failure]:
-    validation = checker.check(blank.model_copy(update={"text": text}))
-    # What was judged ends where the file does, but may have gained a prefill or lost reasoning.
-    shift = file_chars - validation.chars
-    return [replace(f, position=f.position + shift) for f in validation.failures]
-
-
-_CONTEXT_CHARS = 36
 
 
 @dataclass(frozen=True)
@@ -154,6 +52,7 @@ class CheckRequest:
     finish_reason: str = "stop"
     allow_scripts: Sequence[str] = ()
     no_grammar: bool = False
+    no_prefill: bool = False
 
 
 class FileFailure(Record):
@@ -185,6 +84,52 @@ class CheckResult(Record):
     """A check that raised or hung. Its file, and those after it, are inconclusive."""
 
 
+@dataclass(frozen=True)
+class SavedOutput:
+    """A file's text, less what an editor added."""
+
+    name: str
+    text: str
+    crlf: bool
+    """Whether each LF in `text` stands for a CRLF in the file."""
+    damage: list[Failure]
+
+    @classmethod
+    def of(cls, name: str, data: bytes, task: Task) -> Self:
+        written = decode(data, "replace")
+        text = _without_added_line_ends(written, task)
+        crlf = "\n" in text and not written.startswith(text)
+        damage = []
+        try:
+            decode(data)
+        except UnicodeDecodeError as error:
+            before, cause = undecodable(error)
+            at = len(before) - (before.count("\n") if crlf else 0)
+            damage.append(Failure("invalid_encoding", cause, at, "engine"))
+        return cls(name, text, crlf, damage)
+
+    def line_and_column(self, position: int) -> tuple[int, int]:
+        """Both from 1, as editors count."""
+        return self.text.count("\n", 0, position) + 1, position - self.text.rfind("\n", 0, position)
+
+
+def _without_added_line_ends(written: str, task: Task) -> str:
+    """A run saves an output as it is, so a line end that the task spells out is the model's."""
+    all_crlf = written.count("\r\n") == written.count("\n")
+    unix = written.replace("\r\n", "\n") if all_crlf else written
+    bare = unix if unix == task.prefill else re.sub(r"\r?\n\Z", "", unix)
+    continuations = {text: text.removeprefix(task.prefill) for text in (bare, unix, written)}
+    pinned = {pin.text for pin in task.pins}
+    for text, continuation in continuations.items():
+        if sha256_text(task.prefill + continuation) in pinned:
+            return text
+    if task.grammar and task.grammar.kind == "regex":
+        for text, continuation in continuations.items():
+            if patterns.find(task.grammar.text, continuation, whole=True):
+                return text
+    return bare
+
+
 def check(files: Sequence[str], request: CheckRequest) -> CheckResult:
     task = _task(request)
     blank = _sample(task, request)
@@ -193,20 +138,16 @@ def check(files: Sequence[str], request: CheckRequest) -> CheckResult:
     verdicts: list[FileStatus] = []
     problem = None
     with CheckerProcess([task], request.model) as checker:
-        for saved in map(SavedOutput.read, files):
+        for name in files:
             try:
-                reading = judge_file(checker, blank, saved)
+                saved = SavedOutput.of(name, _read(name), task)
+                found = _failures(checker, blank, saved)
             except CheckError as error:
-                named = CheckError(f"{saved.name}: {error}", code=error.code, log=error.log)
-                problem = Problem.of(named)
+                problem = Problem.of(CheckError(f"{name}: {error}", code=error.code, log=error.log))
                 break
-            verdicts.append(reading.verdict)
-            in_order = sorted(reading.failures, key=lambda failure: failure.position)
-            failures += (_located(failure, saved) for failure in in_order)
-            notes += (
-                Note(code=code, message=f"{visible(saved.name)}: {message}")
-                for code, message in reading.notes.items()
-            )
+            verdicts.append(_status(found))
+            failures += (_located(failure, saved) for failure in found)
+            notes += _about_the_file(saved, task)
     verdicts += ["inconclusive"] * (len(files) - len(verdicts))
     status: FileStatus = "passed" if set(verdicts) == {"passed"} else "inconclusive"
     if "failed" in verdicts and not problem:
@@ -224,13 +165,38 @@ def check(files: Sequence[str], request: CheckRequest) -> CheckResult:
     )
 
 
+def _read(name: str) -> bytes:
+    if name == STANDARD_INPUT:
+        return read_stream(sys.stdin.buffer, "standard input")
+    return read_bytes(Path(name))
+
+
+def _failures(checker: CheckerProcess, blank: Sample, saved: SavedOutput) -> list[Failure]:
+    """In order, with their positions in `saved.text`."""
+    continuation = saved.text.removeprefix(blank.prompt.prefill)
+    validation = checker.check(blank.model_copy(update={"text": continuation}))
+    # What was checked ends where the file does, but may have gained a prefill or lost reasoning.
+    shift = len(saved.text) - validation.chars
+    found = [replace(f, position=f.position + shift) for f in validation.failures]
+    return sorted([*saved.damage, *found], key=lambda failure: failure.position)
+
+
+def _status(failures: list[Failure]) -> FileStatus:
+    if any(failure.code != "pin_unchecked" for failure in failures):
+        return "failed"
+    return "inconclusive" if failures else "passed"
+
+
 def _task(request: CheckRequest) -> Task:
     """Cut down to the one case that the files answer."""
     if request.task is None:
         validators = with_format_validators(request.format, [])
         task = Task(name=request.format, format=request.format, prompt=" ", validators=validators)
     else:
-        flags = TaskFlags(grammar=NONE) if request.no_grammar else None
+        flags = TaskFlags(
+            grammar=NONE if request.no_grammar else None,
+            prefill=NONE if request.no_prefill else None,
+        )
         task = load_task(Suite.at(request.suite), request.task, flags)
     checks = task.checks.model_dump(exclude_unset=True)
     checks["allow_scripts"] = [*task.checks.allow_scripts, *request.allow_scripts]
@@ -288,6 +254,18 @@ def _located(failure: Failure, saved: SavedOutput) -> FileFailure:
             saved.text[at : at + _CONTEXT_CHARS].partition("\n")[0],
         ),
     )
+
+
+def _about_the_file(saved: SavedOutput, task: Task) -> Iterator[Note]:
+    name = visible(saved.name)
+    if saved.crlf:
+        yield Note(code="crlf", message=f"{name}: its CRLF line ends were read as LF")
+    if not saved.text.startswith(task.prefill):
+        yield Note(
+            code="prefill_added",
+            message=f"{name}: read as a continuation, with the task's prefill before it; "
+            "for a whole answer with another opening, give --no-prefill",
+        )
 
 
 def _about_pins(task: Task, model: str | None) -> Iterator[Note]:

@@ -2,6 +2,7 @@ import hashlib
 
 import pytest
 
+from laneproof.definitions.task import Task
 from laneproof.errors import DefinitionError
 from laneproof.offline.check import CheckRequest, SavedOutput, check
 
@@ -9,6 +10,12 @@ LETTER = 'prompt = "Write."\nprefill_text = "Dear Ada,\\n"\ngrammar = "body"\n'
 WORDS = """prompt = "Say {{word}}."
 cases = [{id = "a", word = "apple"}, {id = "b", word = "pear"}]
 validators = [{use = "text_equals", value = "{{word}}"}]
+"""
+ENDS = """from laneproof import Failure, validator
+
+@validator
+def ends_its_line(output):
+    return [] if output.text.endswith("\\n") else [Failure("unended", "no line end")]
 """
 MOODY = """import time
 from laneproof import validator
@@ -53,7 +60,7 @@ def places(result, code):
     ],
 )
 def test_only_what_an_editor_adds_is_taken_from_a_file(data, text):
-    saved = SavedOutput.decode("f", data)
+    saved = SavedOutput.of("f", data, Task(name="t", prompt="Go."))
     assert (saved.text, saved.damage) == (text, [])
 
 
@@ -84,13 +91,24 @@ def test_a_file_is_held_to_the_grammar_with_or_without_its_prefill(judged, works
     assert judged({"off": files["off"]}, LETTER, no_grammar=True).passed
 
 
-def test_an_answer_with_another_opening_passes_only_without_the_grammar(judged, workspace):
+def test_a_file_without_the_prefill_is_a_continuation_unless_a_flag_says_otherwise(
+    judged, workspace
+):
     workspace.write("grammars/g.regex", r"[0-9]\}")
     toml = """prompt = "Go."\nformat = "json"\nprefill_text = '{"a": '\ngrammar = "g"\n"""
     files = {"other": '{"b": 1}', "rest": "1}", "broken": '{"b": }'}
-    expected = {"other": "inconclusive", "rest": "passed", "broken": "failed"}
-    assert statuses(judged(files, toml)) == expected
-    assert statuses(judged(files, toml, no_grammar=True)) == expected | {"other": "passed"}
+    failed = dict.fromkeys(files, "failed")
+    result = judged(files, toml)
+    assert statuses(result) == failed | {"rest": "passed"}
+    assert "give --no-prefill" in result.notes[0].message
+    assert statuses(judged(files, toml, no_grammar=True)) == failed | {"rest": "passed"}
+    whole = judged(files, toml, no_grammar=True, no_prefill=True)
+    assert statuses(whole) == failed | {"other": "passed"}
+
+
+def test_a_file_that_holds_only_the_prefill_is_an_empty_output(judged):
+    result = judged({"f": "Dear Ada,\n"}, 'prompt = "Write."\nprefill_text = "Dear Ada,\\n"')
+    assert [failure.code for failure in result.failures] == ["empty_output"]
 
 
 def test_a_file_saved_on_windows_gets_the_same_verdict_at_its_own_positions(judged, workspace):
@@ -111,6 +129,25 @@ def test_a_line_end_that_the_grammar_demands_is_the_models(judged, workspace, pa
     files = {"with": text, "without": "\n".join(text.split())}
     result = judged(files, 'prompt = "Go."\ngrammar = "g"')
     assert statuses(result) == {"with": "passed", "without": "failed"}
+
+
+def test_a_final_line_end_that_the_grammar_demands_survives_windows(judged, workspace):
+    workspace.write("grammars/g.regex", r"a\nb\n")
+    assert judged({"f": "a\r\nb\r\n"}, 'prompt = "Go."\ngrammar = "g"').passed
+
+
+def test_a_final_line_end_that_a_pin_covers_is_the_models(judged):
+    digest = hashlib.sha256(b"yes\n").hexdigest()
+    files = {"with": "yes\n", "without": "yes"}
+    result = judged(files, f'prompt = "Agree."\npins = [{{text = "{digest}"}}]')
+    assert statuses(result) == {"with": "passed", "without": "failed"}
+
+
+def test_validators_see_one_reading_of_a_file(judged, workspace):
+    workspace.write("validators/ends.py", ENDS)
+    files = {"one": "yes\n", "two": "yes\n\n"}
+    result = judged(files, 'prompt = "Agree."\nvalidators = [{use = "ends_its_line"}]')
+    assert statuses(result) == {"one": "failed", "two": "passed"}
 
 
 def test_a_file_is_held_to_the_case_that_is_named(judged):

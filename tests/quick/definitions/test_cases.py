@@ -33,7 +33,7 @@ SAVED = {
     "cr": CLEAN.replace("\n", "\r"),
     "no final line end": CLEAN.rstrip(),
     "utf-16": CLEAN.encode("utf-16"),
-    "utf-16 unmarked": CLEAN.encode("utf-16-le"),
+    "csv.writer on Windows": CLEAN.replace("\n", "\r\r\n"),
     "unicode text from Excel": TABS.replace("\n", "\r\n").encode("utf-16"),
     "blank lines": "\n" + CLEAN.replace("\n", "\n \n,,\n"),
     "semicolons": SEMICOLONS,
@@ -68,6 +68,11 @@ def test_a_column_is_found_under_its_spelling_in_prose(load):
     assert values(task) == [("1", {"unit_price": "007"})]
 
 
+def test_a_cell_may_hold_a_long_document_or_a_bare_quote(load):
+    task = load(*table(f'city,people\n{"a" * 200_000},1\n5" of rain ,2\n'))
+    assert [case.values["city"] for case in task.cases] == ["a" * 200_000, '5" of rain']
+
+
 @given(
     rows=st.lists(st.tuples(*[st.text('xé ",;\t\n', min_size=1)] * 2), min_size=1, max_size=4),
     separator=st.sampled_from(",;\t"),
@@ -90,6 +95,9 @@ def test_whatever_the_csv_module_quotes_comes_back_exactly(tmp_path_factory, row
         ('city,people\n"Old\nBern",1\nChur\n', "line 4: 1 cell under"),
         ("sep=;\ncity;people\nChur\n", "line 3: 1 cell under"),
         ('city,people\n"Bern,1\nChur,2\n', "line 2: a quote is not closed"),
+        ('city,people\nChur,2\n1,"Bern', "line 3: a quote is not closed"),
+        ('city,people\n"Bern,1\n"Chur",2\n', "line 2: a quote is not closed"),
+        ('city,people\n"Old" Bern,1\n', "line 2: a quote is not closed"),
         ("city,people,City\nBern,1,Chur\n", 'line 1: two columns are named "city"'),
         ("T\ncity,peple\nBern,1\n", "line 2: the header has no column for {{people}} (did you m"),
         ("Bern,1\nChur,2\n", "line 1: the header has no column for {{city}}; it reads"),
@@ -101,6 +109,10 @@ def test_whatever_the_csv_module_quotes_comes_back_exactly(tmp_path_factory, row
         ("id,city,people\n,Bern,1\n", 'line 2: "id" should be some text'),
         ("city,people,marker\nBern,1,x\n", 'line 2: laneproof fills "marker" itself'),
         (CLEAN.encode("cp1252"), "line 3: byte 0xfc is not UTF-8; save the file as UTF-8"),
+        (CLEAN.encode("utf-16")[:-1], "line 3: byte 0x0a is not UTF-16-LE; save the file as"),
+        ("city,people\n".encode("utf-16-le"), "line 1: holds NUL; save the file as UTF-8"),
+        (CLEAN.encode("utf-32"), "line 1: holds NUL; save the file as UTF-8"),
+        (b"PK\x03\x04\x14\x00", "line 1: holds NUL; save the file as UTF-8 text"),
     ],
 )
 def test_a_mistake_in_a_table_is_reported_with_its_file_and_line(refusal, content, message):
@@ -112,7 +124,6 @@ def test_a_mistake_in_a_table_is_reported_with_its_file_and_line(refusal, conten
     [
         ("c.csv", "", "holds no cases"),
         ("c.csv", "city,people\n", "holds no cases"),
-        ("c.csv", b"PK\x03\x04\x14\x00", "is a workbook or an archive"),
         ("c.xlsx", "", "save a table of cases as .csv, .tsv or .jsonl"),
     ],
 )

@@ -15,11 +15,12 @@ def counts(output, *, least: int):
 USE = '[[validators]]\nuse = "counts"\n'
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be"])
 @pytest.mark.parametrize("line_end", ["\n", "\r\n"])
 def test_every_file_of_a_task_reads_the_same_however_it_was_saved(load, encoding, line_end):
     def saved(text):
-        return text.replace("\n", line_end).encode(encoding)
+        mark = "\ufeff" if encoding == "utf-16-be" else ""  # the one codec that writes none itself
+        return (mark + text.replace("\n", line_end)).encode(encoding)
 
     toml = f'\nprompt = """\nUn\ncafé"""\nprefill = "p"\ngrammar = "g"\n\n{USE}least = 1\n'
     files = {"tasks/prefills/p.txt": "<p>\nDéjà \n", "grammars/g.regex": " é+\n"}
