@@ -7,12 +7,13 @@ import shlex
 import shutil
 import sys
 import tomllib
+from pathlib import Path
 
 import pytest
 
 from laneproof.definitions.suite import BUILT_IN
 from laneproof.engines.fingerprint import configuration
-from support import scripted_server
+from support import played, scripted_server
 
 SECTION = (BUILT_IN / "docs/servers.md").read_text().partition("## Adding an engine")[2]
 EXAMPLE = dict(re.findall(r"(?s)```\w+\n# (\S+)\n(.*?)```", SECTION))
@@ -115,3 +116,43 @@ def test_an_entry_point_that_cannot_be_used_is_named(workspace, engine, source, 
     refused = workspace.laneproof("doctor", "mine")
     assert refused.status == 2
     assert message in " ".join(refused.stderr.split())
+
+
+PLAYED = """
+import itertools
+from collections import defaultdict
+from types import SimpleNamespace
+
+from laneproof.plugin import EngineSpec
+from support.played import PlayedEngine
+
+clock = itertools.count(1_800_000_000, 10)
+stage = SimpleNamespace(launches=[], requests=0, quirks=defaultdict(dict), clock=clock)
+SPEC = EngineSpec(
+    launcher=lambda lane, env, log: PlayedEngine(lane, stage),
+    cache_variable="PLAYED_CACHE",
+    project="played.cpp",
+)
+"""
+
+
+def test_a_promotion_verifies_and_exports_without_its_plug_in(workspace):
+    install(workspace, "in-process", {"played": "in_process:SPEC"}, PLAYED)
+    (workspace.folder / "site/support").symlink_to(Path(played.__file__).parent)
+    workspace.write("tasks/status.toml", played.TASK)
+    workspace.write("grammars/status.regex", r"[A-Z][a-z ]{2,30}\.")
+    workspace.write("validators/shop.py", played.VALIDATOR)
+    workspace.write("policy.toml", "repeat = 4\nprobes = { requests = 10, long = [] }")
+    for lane, mode in (("fast", "graph"), ("plain", "eager")):
+        workspace.write(f"lanes/{lane}.toml", f'engine = "played"\nmodel = "o/m"\nmode = "{mode}"')
+    flags = "--reference plain --task status --policy policy.toml --run-dir promotion"
+    promoted = workspace.laneproof("promote", "fast", *flags.split())
+    assert promoted.status == 0, promoted.stdout + promoted.stderr
+
+    uninstall(workspace)
+    verified = workspace.laneproof("status", "--verify")
+    assert verified.status == 0, verified.stdout + verified.stderr
+    assert "fast" in verified.stdout
+    assert workspace.laneproof("report", "promotion").status == 0
+    payload = workspace.laneproof("export", "promotion", "--format", "localmaxxing")
+    assert payload.json["engineName"] == "played.cpp"
