@@ -12,7 +12,7 @@ from laneproof import Failure, Output, validator
 from laneproof.checks.json_text import JsonPath, position_of, shown_path
 from laneproof.definitions.grammar import schema_problem
 from laneproof.errors import CheckError
-from laneproof.grammar.schema import FORMATS, schema_errors, subschemas
+from laneproof.grammar.match import FORMATS, schema_errors, subschemas
 
 _MOST_FAILURES = 5
 _STEP = re.compile(r'(?:^|\.)([^.\[\]]+)|\[([0-9]+|"(?:[^"\\]|\\.)*")\]')

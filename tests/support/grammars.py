@@ -4,8 +4,8 @@ import json
 from pathlib import Path
 
 from laneproof.definitions.grammar import Grammar
-from laneproof.grammar.lint.findings import Settings
-from laneproof.grammar.lint.linter import lint
+from laneproof.grammar.lint import lint
+from laneproof.grammar.lint.findings import LintSettings
 
 CASES = {
     case["id"]: {"context": {}, **case}
@@ -21,7 +21,7 @@ def grammar(source):
 
 
 def linted(source, backends=None, **settings):
-    return lint(grammar(source), Settings(**settings), backends)
+    return lint(grammar(source), LintSettings(**settings), backends)
 
 
 def flaws(source, backends=None, **settings):

@@ -13,8 +13,8 @@ import laneproof
 from laneproof import api
 from laneproof.bisect.records import Bisection
 from laneproof.cli.main import cli
-from laneproof.grammar.diff.patch import DiffResult
-from laneproof.grammar.examples import ExamplesResult
+from laneproof.grammar.commands import ExamplesResult
+from laneproof.grammar.diff import DiffResult
 from laneproof.grammar.lint.findings import LintResult
 from laneproof.offline.catalogue import SuiteEntry
 from laneproof.offline.check import CheckResult

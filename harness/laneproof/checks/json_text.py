@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from laneproof.grammar.schema import MAX_DEPTH
+from laneproof.grammar.match import MAX_DEPTH
 from laneproof.printable import quote
 from laneproof.records.validation import Failure, Rejection
 

@@ -1,1 +1,1 @@
-"""What a grammar accepts."""
+"""Regex and JSON Schema grammars: matching outputs, lint, diff, and translation to GBNF."""

@@ -1,15 +1,20 @@
-"""The grammar commands by name and flag, and the lint that precedes a run."""
+"""The grammar commands (lint, diff and test) by name and flag, and the lint that precedes a run."""
 
 import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
+
+from pydantic import computed_field
 
 from laneproof.definitions.base import Definition
+from laneproof.definitions.files import shown
 from laneproof.definitions.grammar import (
     EXAMPLES_SUFFIX,
+    Examples,
+    Grammar,
     examples_path,
     load_examples,
     load_grammar,
@@ -18,14 +23,22 @@ from laneproof.definitions.suite import Suite
 from laneproof.definitions.task import Task
 from laneproof.definitions.task_file import TaskFlags, load_task
 from laneproof.errors import DefinitionError
-from laneproof.grammar.lint.findings import Backends, Finding, LintResult, Settings, Whitespace
-from laneproof.grammar.lint.linter import lint
-from laneproof.grammar.spelling import Count
-from laneproof.grammar.token_counts import token_counter
+from laneproof.grammar.costs import TokenCounter, token_counter
+from laneproof.grammar.lint import lint
+from laneproof.grammar.lint.findings import (
+    Backends,
+    LintFinding,
+    LintResult,
+    LintSettings,
+    Whitespace,
+)
+from laneproof.records.base import Record
 
-if TYPE_CHECKING:  # both bring in jsonschema, which the lint of a regex does without
-    from laneproof.grammar.diff.patch import DiffResult
-    from laneproof.grammar.examples import ExamplesResult
+if TYPE_CHECKING:  # it brings in jsonschema, which the lint of a regex does without
+    from laneproof.grammar.diff import DiffResult
+
+_TIME_LIMIT_S = 1.0
+_MOST_SHOWN = 5
 
 
 class LintFlags(Definition):
@@ -35,9 +48,31 @@ class LintFlags(Definition):
     tokenizer: str | None = None
     whitespace: Whitespace | None = None
 
-    def settings(self, task_budget: int | None) -> Settings:
+    def settings(self, task_budget: int | None) -> LintSettings:
         count = token_counter(self.tokenizer) if self.tokenizer else None
-        return Settings(self.max_tokens or task_budget, count, self.whitespace)
+        return LintSettings(self.max_tokens or task_budget, count, self.whitespace)
+
+
+class WrongExample(Record):
+    expected: Literal["accept", "reject"]
+    number: int
+    example: str
+    message: str
+
+
+class TestedGrammar(Record):
+    grammar: str
+    examples: int
+    failures: list[WrongExample]
+
+
+class ExamplesResult(Record):
+    grammars: list[TestedGrammar]
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def passed(self) -> bool:
+        return not any(tested.failures for tested in self.grammars)
 
 
 def lint_named(reference: str | None, flags: LintFlags, backends: Backends | None) -> LintResult:
@@ -56,7 +91,7 @@ def lint_named(reference: str | None, flags: LintFlags, backends: Backends | Non
 
 
 def diff_named(old: str, new: str, flags: LintFlags, runs: Sequence[Path]) -> "DiffResult":
-    from laneproof.grammar.diff.patch import diff
+    from laneproof.grammar.diff import diff
 
     suite = Suite.at(flags.suite)
     paths = [_find(suite, old), _find(suite, new)]
@@ -74,34 +109,11 @@ def diff_named(old: str, new: str, flags: LintFlags, runs: Sequence[Path]) -> "D
     return diff(grammars[0], grammars[1], flags.settings(budget), runs, [*dict.fromkeys(known)])
 
 
-def try_named(references: Sequence[str], folder: str | None) -> "ExamplesResult":
+def try_named(references: Sequence[str], folder: str | None) -> ExamplesResult:
     """Each reference is a grammar, or the examples beside one."""
-    from laneproof.grammar.examples import try_examples
-
     suite = Suite.at(folder)
-    return try_examples(_find(suite, _grammar_of(reference)) for reference in references)
-
-
-def _grammar_of(reference: str) -> str:
-    if not reference.endswith(EXAMPLES_SUFFIX):
-        return reference
-    beside = [reference.removesuffix(EXAMPLES_SUFFIX) + suffix for suffix in (".regex", ".json")]
-    return next((name for name in beside if Path(name).exists()), beside[0])
-
-
-def _find(suite: Suite, reference: str) -> Path:
-    """A file of any name is passed on, so that the error is about its suffix."""
-    is_file = "." in reference and Path(reference).is_file()
-    return Path(reference).absolute() if is_file else suite.find("grammar", reference)
-
-
-def _is_a_task(suite: Suite, reference: str) -> bool:
-    is_name = reference in suite.names("task") and reference not in suite.names("grammar")
-    return is_name or reference.lower().endswith(".toml")
-
-
-_TIME_LIMIT_S = 1.0
-_MOST_SHOWN = 5
+    paths = (_find(suite, _grammar_of(reference)) for reference in references)
+    return ExamplesResult(grammars=[*map(_tested, dict.fromkeys(paths))])
 
 
 def grammar_warnings(tasks: Sequence[Task], model: str | None) -> Iterator[str]:
@@ -122,19 +134,60 @@ def grammar_warnings(tasks: Sequence[Task], model: str | None) -> Iterator[str]:
             yield f"The run goes on. `laneproof grammar lint` gives {more}witnesses and advice."
 
 
-def _findings(task: Task, model: str | None) -> list[Finding]:
+def _grammar_of(reference: str) -> str:
+    if not reference.endswith(EXAMPLES_SUFFIX):
+        return reference
+    beside = [reference.removesuffix(EXAMPLES_SUFFIX) + suffix for suffix in (".regex", ".json")]
+    return next((name for name in beside if Path(name).exists()), beside[0])
+
+
+def _find(suite: Suite, reference: str) -> Path:
+    """A file of any name is passed on, so that the error is about its suffix."""
+    is_file = "." in reference and Path(reference).is_file()
+    return Path(reference).absolute() if is_file else suite.find("grammar", reference)
+
+
+def _is_a_task(suite: Suite, reference: str) -> bool:
+    is_name = reference in suite.names("task") and reference not in suite.names("grammar")
+    return is_name or reference.lower().endswith(".toml")
+
+
+def _findings(task: Task, model: str | None) -> list[LintFinding]:
     assert task.grammar is not None
-    settings = Settings(max_tokens=task.max_tokens, time_limit_s=_TIME_LIMIT_S)
+    settings = LintSettings(max_tokens=task.max_tokens, time_limit_s=_TIME_LIMIT_S)
     findings = lint(task.grammar, settings, waivers=task.waivers).findings
     # What fits at a token a byte fits any tokenizer, and loading one takes time.
     is_tight = any(f.is_flaw and f.code in ("over_budget", "cannot_finish") for f in findings)
     if is_tight and model and (count := _counter_at_hand(model)):
         findings = lint(task.grammar, replace(settings, count=count), waivers=task.waivers).findings
-    return [finding for finding in findings if finding.is_flaw or finding.is_doubt]
+    return [finding for finding in findings if finding.is_flaw or finding.is_unsettled]
 
 
 @cache
-def _counter_at_hand(model: str) -> Count | None:
+def _counter_at_hand(model: str) -> TokenCounter | None:
     with contextlib.suppress(DefinitionError):
         return token_counter(model, download=False)
     return None
+
+
+def _tested(path: Path) -> TestedGrammar:
+    grammar = load_grammar(path)
+    examples = load_examples(examples_path(path), grammar)
+    total = len(examples.accept) + len(examples.reject)
+    return TestedGrammar(
+        grammar=shown(path), examples=total, failures=[*_wrong_examples(grammar, examples)]
+    )
+
+
+def _wrong_examples(grammar: Grammar, examples: Examples) -> Iterator[WrongExample]:
+    from laneproof.grammar.match import mismatch
+
+    for number, text in enumerate(examples.accept, 1):
+        if wrong := mismatch(grammar, examples.whole(text)):
+            yield WrongExample(
+                expected="accept", number=number, example=text, message=wrong.message
+            )
+    for number, text in enumerate(examples.reject, 1):
+        if not mismatch(grammar, examples.whole(text)):
+            message = "the grammar accepts it"
+            yield WrongExample(expected="reject", number=number, example=text, message=message)

@@ -16,7 +16,7 @@ def find(
     """Search, or match the `whole` text. With `partial`, text that could still match does too."""
     method = regex.fullmatch if whole else regex.search
     # For a literal that every match must hold, `regex` builds a search table in up to cubic time,
-    # and heeds no timeout meanwhile. Beside an alternative that never matches, there is none.
+    # and ignores the timeout meanwhile. An alternative that never matches prevents that.
     guarded = f"{pattern}|(?!)" if len(pattern) > _LONG_PATTERN else pattern
     try:
         return method(guarded, text, partial=partial, timeout=TIME_LIMIT_S)

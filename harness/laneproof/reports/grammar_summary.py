@@ -5,14 +5,13 @@ from typing import TYPE_CHECKING
 
 from rich.console import Console
 
-from laneproof.grammar.lint.findings import Finding, LintResult
+from laneproof.grammar.lint.findings import LintFinding, LintResult
 from laneproof.printable import plural, quote, visible
 from laneproof.reports.console import line
 
 if TYPE_CHECKING:
-    from laneproof.grammar.diff.patch import DiffResult
-    from laneproof.grammar.diff.replay import Replay
-    from laneproof.grammar.examples import ExamplesResult
+    from laneproof.grammar.commands import ExamplesResult
+    from laneproof.grammar.diff import DiffResult, Replay
 
 _STYLES = {"passed": "bold green", "failed": "bold red", "inconclusive": "bold yellow"}
 _COLOURS = {"error": "red", "warning": "yellow", "note": "dim"}
@@ -32,7 +31,7 @@ def show_lint(out: Console, result: LintResult) -> None:
     counts = {
         "error": sum(finding.severity == "error" for finding in result.findings),
         "warning": sum(finding.severity == "warning" for finding in result.findings),
-        "open question": sum(finding.is_doubt for finding in result.findings),
+        "open question": sum(finding.is_unsettled for finding in result.findings),
     }
     tally = ", ".join(plural(count, noun) for noun, count in counts.items() if count)
     budget = f" at {plural(result.max_tokens, 'token')}" if result.max_tokens else ""
@@ -78,13 +77,13 @@ def _fact(out: Console, label: str, text: str, style: str = "dim") -> None:
     out.print(line((f"  {label:<11}", style), visible(text)))
 
 
-def _name(finding: Finding) -> str:
+def _name(finding: LintFinding) -> str:
     return f"{finding.code} at {finding.path}" if finding.path else finding.code
 
 
-def _findings(out: Console, findings: Sequence[Finding], label: str | None = None) -> None:
+def _findings(out: Console, findings: Sequence[LintFinding], label: str | None = None) -> None:
     """Those with the same remedy stand together, and it is given once."""
-    groups: dict[tuple[object, ...], list[Finding]] = {}
+    groups: dict[tuple[object, ...], list[LintFinding]] = {}
     for each in findings:
         groups.setdefault((each.code, each.backend, each.advice, each.waived), []).append(each)
     for group in groups.values():

@@ -4,15 +4,15 @@ import jsonschema
 import pytest
 
 from laneproof.errors import DefinitionError
-from laneproof.grammar.diff.patch import diff
-from laneproof.grammar.lint.findings import Settings
+from laneproof.grammar.diff import diff
+from laneproof.grammar.lint.findings import LintSettings
 from support.grammars import closed, grammar
 
 FLAG, DIGIT = {"type": "boolean"}, {"type": "integer", "minimum": 0, "maximum": 9}
 
 
 def diffed(old, new, **settings):
-    return diff(grammar(old), grammar(new), Settings(**settings))
+    return diff(grammar(old), grammar(new), LintSettings(**settings))
 
 
 def text(**keywords):

@@ -11,7 +11,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from laneproof.errors import DefinitionError
-from laneproof.grammar import gbnf_repeats
+from laneproof.grammar import gbnf
 from laneproof.grammar.gbnf import regex_to_gbnf
 from laneproof.grammar.syntax import parse
 from support.gbnf import DONE, Gbnf
@@ -130,7 +130,7 @@ def test_counts_beyond_the_limit_of_llama_cpp_keep_their_bounds(least, most):
 
 
 def test_counts_are_exact_through_several_levels_of_blocks(monkeypatch):
-    monkeypatch.setattr(gbnf_repeats, "MAX_COUNT", 3)
+    monkeypatch.setattr(gbnf, "MAX_COUNT", 3)
     for least, most in combinations_with_replacement(range(32), 2):
         grammar = Gbnf(regex_to_gbnf.__wrapped__(f"a{{{least},{most}}}"))
         assert lengths_accepted(grammar, 35) == [*range(least, most + 1)]

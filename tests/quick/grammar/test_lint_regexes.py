@@ -6,7 +6,7 @@ import pytest
 
 from laneproof.definitions.suite import BUILT_IN
 from laneproof.errors import DefinitionError
-from laneproof.grammar.token_counts import token_counter
+from laneproof.grammar.costs import token_counter
 from support.grammars import flaws, linted
 
 REGEX1, REGEX2, REGEX3 = (

@@ -8,9 +8,9 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from jsonschema import Draft202012Validator
 
-from laneproof.grammar.automata.automaton import Automaton
-from laneproof.grammar.diff.languages import surplus
-from laneproof.grammar.shapes.strings import searching
+from laneproof.grammar.automaton import Automaton
+from laneproof.grammar.difference import difference
+from laneproof.grammar.shapes.scalars import searching
 from laneproof.grammar.syntax import parse
 from support import random_schemas
 from support.gbnf_patterns import QUANTIFIERS, joined, patterns
@@ -78,7 +78,7 @@ def test_a_regex_that_can_overrun_its_budget_is_never_passed(pattern, budget):
 @given(SMALL, SMALL, st.booleans())
 def test_a_regex_diff_is_exact(old, other, widen):
     new = f"{old}|{other}" if widen else other
-    removed = surplus(grammar(old), grammar(new))
+    removed = difference(grammar(old), grammar(new))
     assert removed.exists == bool(removed.witnesses)
     assert all(
         re.fullmatch(old, text) and not re.fullmatch(new, text) for text in removed.witnesses
@@ -105,7 +105,7 @@ def test_a_schema_diff_claims_only_what_is_true(part, other, how):
         other = part | other
     changed = {how: [part, other]} if how.endswith("Of") else other
     old, new = map(random_schemas.whole, (part, changed))
-    removed = surplus(grammar(old), grammar(new))
+    removed = difference(grammar(old), grammar(new))
     for value in map(json.loads, removed.witnesses):
         assert Draft202012Validator(old).is_valid(value)
         assert not Draft202012Validator(new).is_valid(value)

@@ -8,7 +8,7 @@ import pytest
 
 from laneproof.definitions.suite import BUILT_IN, Suite, validators_in
 from laneproof.definitions.task_file import load_task
-from laneproof.grammar.schema import subschemas
+from laneproof.grammar.match import subschemas
 from laneproof.runner.prompts import prompt_of
 
 SUITE = Suite((BUILT_IN,))

@@ -4,7 +4,7 @@ import pytest
 
 from laneproof.errors import CheckError, DefinitionError
 from laneproof.grammar import patterns
-from laneproof.grammar.schema import schema_errors
+from laneproof.grammar.match import schema_errors
 
 
 @pytest.mark.parametrize(

@@ -1,20 +1,34 @@
-"""Whether real back ends take a grammar, and mean by it what laneproof's judge means."""
+"""Whether real back ends compile a grammar, and accept the same outputs as laneproof does."""
 
+import contextlib
+import json
 import os
 import re
 import shutil
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing
+from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
+from typing import Any
+
+from jsonschema.exceptions import ValidationError, best_match
 
 from laneproof import worker
 from laneproof.definitions.grammar import Grammar
-from laneproof.errors import DefinitionError, suggestion
+from laneproof.errors import CheckError, DefinitionError, suggestion
+from laneproof.grammar.costs import count_bytes
 from laneproof.grammar.gbnf import regex_to_gbnf
-from laneproof.grammar.lint.findings import Backends, Code, Finding
-from laneproof.grammar.lint.hazards import hazards, untried_hazards
-from laneproof.grammar.lint.samples import Sample, samples_of
+from laneproof.grammar.limits import TIME_LIMIT_S, OutOfTime, time_limit
+from laneproof.grammar.lint.findings import Backends, Code, LintFinding
+from laneproof.grammar.lint.regexes import automaton_for, full_match
+from laneproof.grammar.match import subschemas
+from laneproof.grammar.shapes.document import SchemaDocument
+from laneproof.grammar.shapes.sites import SiteWalk, edge_cases
+from laneproof.grammar.shapes.values import ValueMaker
+from laneproof.grammar.syntax import scan
+from laneproof.grammar.walks import costliest, loops, near_misses
 from laneproof.processes.log import Log
 from laneproof.processes.remote import Remote, RemoteError
 
@@ -32,20 +46,49 @@ _FAILURES: dict[str, tuple[Code, str]] = {
 }
 _LOG_PREFIX = re.compile(r"\[[\d:]+\] \S+: ")
 
+MAX_SAMPLES = 1000
 
-def portability(grammar: Grammar, backends: Backends) -> Iterator[Finding]:
+_CONDITIONS: dict[object, str] = {"then": "if", "else": "if"}
+
+_NOWHERE = {
+    *("uniqueItems", "contains", "not", "if", "dependentRequired", "dependentSchemas"),
+    *("dependencies", "propertyNames", "unevaluatedProperties", "unevaluatedItems"),
+}
+_RANGE = {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"}
+_PROPERTY_COUNTS = {"minProperties", "maxProperties"}
+_UNENFORCED = {
+    "llguidance": _NOWHERE,
+    "xgrammar": _NOWHERE | {"multipleOf"},
+    "outlines-core": _NOWHERE | _RANGE | _PROPERTY_COUNTS | {"multipleOf", "patternProperties"},
+    "llama.cpp": _NOWHERE | _PROPERTY_COUNTS | {"multipleOf", "patternProperties"},
+}
+_LLAMA_MAX_COUNT = 2000
+
+_Hazard = tuple[str, str]
+"""What is at risk, and what to write instead."""
+
+
+@dataclass(frozen=True)
+class BackendSample:
+    text: str
+    broken: str | None = None
+    """The rule that forbids it, if one does."""
+    path: str | None = None
+
+
+def portability(grammar: Grammar, backends: Backends) -> Iterator[LintFinding]:
     names, python = _resolved(backends.names), shutil.which(backends.python or sys.executable)
     if python is None:
         raise DefinitionError(f"--python: there is no program {backends.python}")
-    samples = samples_of(grammar)
+    samples = _samples_of(grammar)
     for name in names:
         if name == "llama.cpp":
             found = [*_as_gbnf(grammar)]
         else:
             found = [*_tried(name, grammar, samples, python, backends.deadline_s)]
         if any(finding.code == "unchecked" for finding in found):
-            found += hazards(name, grammar)
-        yield from (finding.but(backend=name) for finding in found)
+            found += _hazards(name, grammar)
+        yield from (finding.updated(backend=name) for finding in found)
 
 
 def _resolved(names: Sequence[str]) -> list[str]:
@@ -56,9 +99,9 @@ def _resolved(names: Sequence[str]) -> list[str]:
     return [name for name in _NAMES if name in known or "all" in known]
 
 
-def _as_gbnf(grammar: Grammar) -> Iterator[Finding]:
+def _as_gbnf(grammar: Grammar) -> Iterator[LintFinding]:
     if grammar.kind != "regex":
-        yield Finding.note(
+        yield LintFinding.note(
             "unchecked",
             "llama.cpp translates a schema itself, inside its server",
             advice="a run on a llama-server lane checks it",
@@ -67,21 +110,21 @@ def _as_gbnf(grammar: Grammar) -> Iterator[Finding]:
     try:
         regex_to_gbnf(grammar.text)
     except DefinitionError as error:
-        yield Finding(code="backend_refuses", severity="error", message=str(error))
+        yield LintFinding(code="backend_refuses", severity="error", message=str(error))
     else:
-        yield Finding.note("backend_agrees", "the pattern has an exact translation to GBNF")
+        yield LintFinding.note("backend_agrees", "the pattern has an exact translation to GBNF")
 
 
 def _tried(
-    name: str, grammar: Grammar, samples: list[Sample], python: str, deadline_s: float
-) -> Iterator[Finding]:
+    name: str, grammar: Grammar, samples: list[BackendSample], python: str, deadline_s: float
+) -> Iterator[LintFinding]:
     with closing(Remote([python, "-u", str(_BOOT)], os.environ, Log())) as remote:
         try:
             package = {"package": name.replace("-", "_")}
             label = f"{name} {remote.call('load_grammar_backend', package, _IMPORT_DEADLINE_S)}"
         except RemoteError as error:
             advice = "point --python at an environment that has it"
-            yield Finding.note("unchecked", f"{name} was not tried: {error}", advice=advice)
+            yield LintFinding.note("unchecked", f"{name} was not tried: {error}", advice=advice)
             return
         texts = [sample.text for sample in samples]
         trial = {"kind": grammar.kind, "grammar": grammar.text, "texts": texts}
@@ -90,7 +133,7 @@ def _tried(
         except RemoteError as error:
             code, failed = _FAILURES[error.how]
             reason = " ".join(_LOG_PREFIX.sub("", str(error)).split())[:300]
-            yield Finding(
+            yield LintFinding(
                 code=code,
                 severity="error",
                 message=f"{label} {failed} {reason}",
@@ -98,15 +141,15 @@ def _tried(
             )
             return
     yield from _disagreements(label, grammar, [*zip(samples, answers, strict=True)])
-    yield from untried_hazards(name, grammar, {sample.broken for sample in samples})
+    yield from _untried_hazards(name, grammar, {sample.broken for sample in samples})
 
 
 def _disagreements(
-    label: str, grammar: Grammar, answers: list[tuple[Sample, bool]]
-) -> Iterator[Finding]:
+    label: str, grammar: Grammar, answers: list[tuple[BackendSample, bool]]
+) -> Iterator[LintFinding]:
     let_in = {(s.broken, s.path): s for s, allowed in reversed(answers) if allowed and s.broken}
     for sample in reversed(let_in.values()):
-        yield Finding(
+        yield LintFinding(
             code="backend_ignores",
             message=f"{label} does not enforce {sample.broken}",
             advice="a run blames such an output on the engine; say the same with an enum or "
@@ -118,7 +161,7 @@ def _disagreements(
     if kept_out := [sample for sample, allowed in valid if not allowed]:
         # Every back end writes only some of a schema's values: keys in order, few extras.
         is_usual = grammar.kind != "regex" and len(kept_out) < len(valid)
-        yield Finding(
+        yield LintFinding(
             code="backend_rejects",
             severity="note" if is_usual else "warning",
             message=f"{label} rejects {len(kept_out)} of {len(valid)} valid samples",
@@ -127,6 +170,132 @@ def _disagreements(
             path=kept_out[0].path,
         )
     elif not valid:
-        yield Finding.note("unproven", f"{label} compiles it, but no sample could be made")
+        yield LintFinding.note("unproven", f"{label} compiles it, but no sample could be made")
     elif not let_in:
-        yield Finding.note("backend_agrees", f"{label} agrees on all {len(answers)} samples")
+        yield LintFinding.note("backend_agrees", f"{label} agrees on all {len(answers)} samples")
+
+
+_CONDITIONS |= {name: name for name in ("dependencies", "dependentSchemas", "propertyNames")}
+
+
+def _samples_of(grammar: Grammar) -> list[BackendSample]:
+    """The plainest valid one first. None at all for a grammar that cannot be analysed."""
+    make = _of_regex if grammar.kind == "regex" else _of_schema
+    samples: dict[str, BackendSample] = {}
+    stops = (DefinitionError, CheckError, OutOfTime, RecursionError)
+    with contextlib.suppress(*stops), time_limit(TIME_LIMIT_S):
+        for sample in make(grammar.text):
+            samples.setdefault(sample.text, sample)
+            if len(samples) == MAX_SAMPLES:
+                break
+    return [*samples.values()]
+
+
+def _of_regex(pattern: str) -> Iterator[BackendSample]:
+    automaton = automaton_for(pattern)
+    texts = [*islice(near_misses(automaton), MAX_SAMPLES)]
+    if not any(loops(automaton)):
+        longest = costliest(automaton, count_bytes)
+        texts[1:1] = [longest, longest + longest[-1:]]
+    for text in texts:
+        if (accepted := full_match(pattern, text)) is not None:
+            yield BackendSample(text, None if accepted else "the pattern")
+
+
+def _of_schema(text: str) -> Iterator[BackendSample]:
+    document = SchemaDocument(text)
+    values = ValueMaker(document)
+    if smallest := values.smallest((document.root,)):
+        yield BackendSample(smallest.text)
+    for site in SiteWalk(values):
+        for output in edge_cases(values, site):
+            if error := document.first_error(output):
+                yield BackendSample(output, _rule(error), error.json_path)
+            elif document.accepts(output):
+                yield BackendSample(output, path=site.path)
+
+
+def _rule(error: ValidationError) -> str:
+    """The keyword that brought the broken one into play, if there is one."""
+    error = best_match([error]) or error
+    outer = (_CONDITIONS[step] for step in error.absolute_schema_path if step in _CONDITIONS)
+    return next(outer, str(error.validator or "false"))
+
+
+def _hazards(backend: str, grammar: Grammar) -> Iterator[LintFinding]:
+    """What versions of a back end are known to trip on, for when it cannot be tried."""
+    if grammar.kind == "regex":
+        found = [*_in_regex(backend, grammar.text)]
+    else:
+        found = [
+            h for part in subschemas(json.loads(grammar.text)) for h in _in_part(backend, part)
+        ]
+    return _hazard_findings(backend, found)
+
+
+def _untried_hazards(
+    backend: str, grammar: Grammar, tried: Collection[object]
+) -> Iterator[LintFinding]:
+    """Agreement on the samples says nothing of a keyword that none of them broke."""
+    # llguidance refuses what it does not enforce.
+    is_silent = grammar.kind != "regex" and backend != "llguidance"
+    parts = subschemas(json.loads(grammar.text)) if is_silent else ()
+    untried = _NOWHERE.difference(tried)
+    return _hazard_findings(
+        backend, [hazard for part in parts for hazard in _keywords(part, untried)]
+    )
+
+
+def _hazard_findings(backend: str, found: list[_Hazard]) -> Iterator[LintFinding]:
+    for what, advice in dict.fromkeys(found):
+        message = f"versions of {backend} are known to refuse or ignore {what}"
+        yield LintFinding(code="backend_hazard", message=message, advice=advice)
+
+
+def _keywords(part: dict[str, Any], risky: set[str]) -> Iterator[_Hazard]:
+    for keyword in sorted(risky & part.keys()):
+        if part[keyword] is not False or keyword != "uniqueItems":
+            yield keyword, "list the allowed values in an enum, or leave the rule to a validator"
+
+
+def _in_regex(backend: str, pattern: str) -> Iterator[_Hazard]:
+    for token in scan(pattern, frozenset):
+        if backend == "outlines-core" and token.kind in ("start", "end"):
+            yield "anchors", "drop them, since the whole output is matched anyway"
+        elif backend == "xgrammar" and token.kind == "flags":
+            yield "inline flags", "spell out what the flag means, as in [Aa]"
+        elif backend == "xgrammar" and token.is_named_class:
+            yield "named classes", "list the characters, as in [A-Z]"
+        elif backend == "xgrammar" and token.text.startswith("[^") and not token.text.isascii():
+            yield "a negated class beyond ASCII", "list the characters that are allowed"
+
+
+def _in_part(backend: str, part: dict[str, Any]) -> Iterator[_Hazard]:
+    yield from _keywords(part, _UNENFORCED[backend])
+    if backend == "llguidance":
+        return
+    if {"pattern", "format"} & part.keys() and {"minLength", "maxLength"} & part.keys():
+        yield "a length beside a pattern or format", "put the bound in a pattern, as {1,8}"
+    required = part.get("required")
+    if isinstance(required, list) and {*required} - {*part.get("properties", ())}:
+        yield "a required key that properties leaves out", "list it under properties"
+    if backend == "llama.cpp":
+        yield from _for_llama(part)
+    elif backend == "xgrammar":
+        yield from _in_regex(backend, part.get("pattern", ""))
+
+
+def _for_llama(part: dict[str, Any]) -> Iterator[_Hazard]:
+    if (pattern := part.get("pattern")) is not None:
+        if not (pattern.startswith("^") and pattern.endswith("$")):
+            yield "a pattern without ^ and $", "anchor it, and spell out what may stand around it"
+        escapes = set(re.findall(r"\\(.)", pattern))
+        if escapes & {*"dDwWsS"}:
+            yield r"\d, \w and \s in a pattern", "list the characters, as in [0-9]"
+        if escapes & {*"/-"}:
+            yield r"\/ and \- in a pattern", "drop the backslash"
+    if part.get("type") == "number" and _RANGE & part.keys():
+        yield "the range of a number that is no integer", "use an integer"
+    for keyword in ("minLength", "maxLength", "minItems", "maxItems"):
+        if part.get(keyword, 0) >= _LLAMA_MAX_COUNT:
+            yield f"a {keyword} of {_LLAMA_MAX_COUNT:,} or more", "lower it"

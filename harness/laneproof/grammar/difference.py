@@ -1,31 +1,112 @@
-"""Proving that one schema accepts all that another does. No proof is not a disproof."""
+"""The outputs that one grammar accepts and another does not, or a proof that there are none."""
 
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from itertools import combinations, islice
 
-from laneproof.errors import DefinitionError
-from laneproof.grammar.automata.difference import only_in
-from laneproof.grammar.automata.walks import VARIETY
-from laneproof.grammar.limits import check_time
-from laneproof.grammar.shapes.document import Part, Place
-from laneproof.grammar.shapes.json_text import dumps
-from laneproof.grammar.shapes.largest import most_items
-from laneproof.grammar.shapes.numbers import Bound, Numbers
-from laneproof.grammar.shapes.shape import KEYWORDS, Shape
-from laneproof.grammar.shapes.strings import searching
-from laneproof.grammar.shapes.values import MAX_DEPTH, Values, is_impossible
+from laneproof.definitions.grammar import Grammar
+from laneproof.errors import CheckError, DefinitionError
+from laneproof.grammar.limits import TIME_LIMIT_S, OutOfTime, TooComplex, check_time, time_limit
+from laneproof.grammar.lint.regexes import automaton_for, full_match
+from laneproof.grammar.shapes.document import KEYWORDS, Place, SchemaDocument, Shape, Subschema
+from laneproof.grammar.shapes.scalars import (
+    Bound,
+    NumberRange,
+    automaton_of,
+    dumps,
+    searching,
+    string_of,
+)
+from laneproof.grammar.shapes.sites import Site, SiteWalk, edge_cases
+from laneproof.grammar.shapes.values import MAX_DEPTH, ValueMaker, is_impossible, most_items
+from laneproof.grammar.walks import MIN_LISTED, only_in
+
+MAX_WITNESSES = 8
 
 _EXACT = {"type", "$ref", "allOf", "anyOf", "oneOf"}.union(*KEYWORDS.values())
 _MOST_TOLD_APART = 20
 
 
-class Inclusion:
-    def __init__(self, inner: Values, outer: Values) -> None:
+@dataclass
+class LanguageDifference:
+    """What one grammar accepts beyond another."""
+
+    exists: bool | None = None
+    """None if that could be neither shown nor ruled out."""
+    witnesses: list[str] = field(default_factory=list)
+
+
+def difference(ours: Grammar, theirs: Grammar, known: Sequence[str] = ()) -> LanguageDifference:
+    """`known` outputs are tried first: people's examples read better than made ones."""
+    if ours.text == theirs.text:
+        return LanguageDifference(exists=False)
+    try:
+        with time_limit(TIME_LIMIT_S):
+            if ours.kind == "regex":
+                return _of_regexes(ours.text, theirs.text, known)
+            return _of_schemas(ours.text, theirs.text)
+    except OutOfTime as error:
+        raise TooComplex(f"{ours.name} against {theirs.name}: {error}") from None
+
+
+def _of_regexes(ours: str, theirs: str, known: Sequence[str]) -> LanguageDifference:
+    def shows_it(text: str) -> bool:
+        return bool(full_match(ours, text)) and full_match(theirs, text) is False
+
+    examples = [*islice(filter(shows_it, known), MAX_WITNESSES // 2)]
+    try:
+        made = only_in(automaton_for(ours), automaton_for(theirs), MAX_WITNESSES)
+    except DefinitionError:  # lint says what could not be read
+        return LanguageDifference(exists=True if examples else None, witnesses=examples)
+    verified = dict.fromkeys([*examples, *filter(shows_it, made)])
+    return LanguageDifference(exists=bool(made), witnesses=[*verified])
+
+
+def _of_schemas(our_text: str, their_text: str) -> LanguageDifference:
+    ours, theirs = ValueMaker(SchemaDocument(our_text)), ValueMaker(SchemaDocument(their_text))
+    by_error: dict[tuple[str, str], str] = {}
+    with contextlib.suppress(OutOfTime, TooComplex, CheckError, RecursionError):
+        if _Inclusion(ours, theirs).proven():
+            return LanguageDifference(exists=False)
+        for text in _candidates(ours, theirs):
+            if (error := theirs.document.first_error(text)) and ours.document.accepts(text):
+                by_error.setdefault((error.json_path, str(error.validator)), text)
+                if len(by_error) == MAX_WITNESSES:
+                    break
+    return LanguageDifference(exists=True if by_error else None, witnesses=[*by_error.values()])
+
+
+def _candidates(ours: ValueMaker, theirs: ValueMaker) -> Iterator[str]:
+    """Around the limits of both: a limit that only theirs has is unknown to ours."""
+    their_sites: dict[str, list[Site]] = {}
+    for site in SiteWalk(theirs):
+        their_sites.setdefault(site.path, []).append(site)
+    for site in SiteWalk(ours):
+        yield from edge_cases(ours, site)
+        for twin in their_sites.get(site.path, ()):
+            yield from edge_cases(theirs, twin, within=site)
+            if site.shape.type == twin.shape.type == "string":
+                yield from _between_strings(site, twin)
+
+
+def _between_strings(ours: Site, theirs: Site) -> Iterator[str]:
+    with contextlib.suppress(DefinitionError):
+        for text in only_in(automaton_of(ours.shape), automaton_of(theirs.shape), 2):
+            if output := ours.around(string_of(text)):
+                yield output.text
+
+
+class _Inclusion:
+    """A proof that one schema accepts all that another does. No proof is not a disproof."""
+
+    def __init__(self, inner: ValueMaker, outer: ValueMaker) -> None:
         self._inner, self._outer = inner, outer
         self._assumed: list[tuple[Place, Place]] = []
 
     def proven(self) -> bool:
         inner, outer = self._inner.document, self._outer.document
-        if inner.draft is outer.draft and inner.meaning == outer.meaning:
+        if inner.draft is outer.draft and inner.canonical == outer.canonical:
             return True
         try:
             return self._within((inner.root,), (outer.root,))
@@ -44,7 +125,7 @@ class Inclusion:
         self._assumed.pop()
         return covered
 
-    def _is_implied(self, part: Part, ours: Place) -> bool:
+    def _is_implied(self, part: Subschema, ours: Place) -> bool:
         text, alike = dumps(part.keywords), self._inner.document.draft is self._outer.document.draft
         is_local = alike and 'ref"' not in text.lower()
         return not part.keywords or (is_local and any(dumps(p.keywords) == text for p in ours))
@@ -58,7 +139,9 @@ class Inclusion:
 
     def _has_few_values(self, shape: Shape) -> bool:
         is_listable = shape.type in ("integer", "string") and not shape.all("format")
-        return is_listable and len([*islice(self._inner.candidates(shape), VARIETY)]) < VARIETY
+        return (
+            is_listable and len([*islice(self._inner.candidates(shape), MIN_LISTED)]) < MIN_LISTED
+        )
 
     def _is_exact(self, shape: Shape) -> bool:
         in_draft_3 = "extends" in shape.document.draft.VALIDATORS
@@ -66,7 +149,7 @@ class Inclusion:
             part.keywords.keys() <= _EXACT and self._never_overlaps(part) for part in shape.parts
         )
 
-    def _never_overlaps(self, part: Part) -> bool:
+    def _never_overlaps(self, part: Subschema) -> bool:
         """Then its `oneOf` is an `anyOf`, as in a union with a tag."""
         options = [self._outer.document.inner(part, c) for c in part.keywords.get("oneOf", ())]
         return len(options) <= _MOST_TOLD_APART and all(
@@ -83,7 +166,7 @@ class Inclusion:
                 return self._arrays_fit(ours, theirs)
             case "object":
                 return self._objects_fit(ours, theirs)
-        return _numbers_fit(Numbers.of(ours), Numbers.of(theirs))
+        return _numbers_fit(NumberRange.of(ours), NumberRange.of(theirs))
 
     def _arrays_fit(self, ours: Shape, theirs: Shape) -> bool:
         most = most_items(self._inner, ours)
@@ -123,7 +206,7 @@ def _strings_fit(ours: Shape, theirs: Shape) -> bool:
     return not only_in(inner, outer, 1)
 
 
-def _numbers_fit(ours: Numbers, theirs: Numbers) -> bool:
+def _numbers_fit(ours: NumberRange, theirs: NumberRange) -> bool:
     def is_tighter(our: Bound | None, their: Bound | None) -> bool:
         return their is None or (our is not None and our >= their)
 

@@ -1,7 +1,7 @@
-"""Ways through an automaton: to a goal, round a loop, along every match, at the greatest cost."""
+"""Searching an automaton: for matches, loops, near misses, and texts that another one rejects."""
 
 import heapq
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
@@ -10,15 +10,22 @@ from itertools import count as counter
 from itertools import islice
 from typing import TypeVar
 
-from laneproof.grammar.automata.alphabet import Symbol
-from laneproof.grammar.automata.automaton import Automaton
+from laneproof.grammar.automaton import Alphabet, Automaton, CharKind, Symbol
+from laneproof.grammar.costs import TokenCounter, count_bytes
 from laneproof.grammar.limits import check_time
-from laneproof.grammar.spelling import Count, count_bytes
 
 N = TypeVar("N", bound=Hashable)
 
-VARIETY = 64
+MIN_LISTED = 64
 """`matches` gives every match, or at least this many."""
+
+_Pair = tuple[int, int, CharKind | None]
+"""A state of each, and the kind of the character that led there."""
+
+# Finer kinds would only give more witnesses of the same thing.
+_COARSE = {CharKind.DIGIT: CharKind.OTHER, CharKind.DELIMITER: CharKind.MARK}
+
+_ODD_CHARS = "aZ0 \n\0é一仓٤"
 
 
 def explore(start: N, moves: Callable[[N], Iterable[tuple[str, N]]]) -> Iterator[tuple[N, str]]:
@@ -63,7 +70,7 @@ def matches(automaton: Automaton) -> Iterator[str]:
 
 
 def _some_chars(symbol: Symbol) -> Iterable[str]:
-    return symbol.char if symbol.size == 1 else islice(symbol.chars(), VARIETY)
+    return symbol.char if symbol.size == 1 else islice(symbol.chars(), MIN_LISTED)
 
 
 @dataclass(frozen=True)
@@ -119,8 +126,10 @@ def _components(automaton: Automaton) -> dict[int, set[int]]:
     return components
 
 
-def costliest(automaton: Automaton, count: Count, written: Callable[[str], str] = str) -> str:
-    """The match with the greatest `Spelling.cost` once `written` out. There must be no loop."""
+def costliest(
+    automaton: Automaton, count: TokenCounter, written: Callable[[str], str] = str
+) -> str:
+    """The match with the greatest `CostedText.cost` once `written` out. There must be no loop."""
 
     @cache
     def forced_run(state: int) -> tuple[int, str, int]:
@@ -158,3 +167,68 @@ def costliest(automaton: Automaton, count: Count, written: Callable[[str], str] 
         _, text, at = best[at]
         pieces.append(text)
     return "".join(pieces)
+
+
+def only_in(ours: Automaton, theirs: Automaton, most: int) -> list[str]:
+    """Empty exactly when `theirs` accepts all that `ours` does."""
+    return [] if ours.is_empty else [*dict.fromkeys(islice(_divergences(ours, theirs), most))]
+
+
+def _divergences(ours: Automaton, theirs: Automaton) -> Iterator[str]:
+    """One match for each way of leaving `theirs`: with what character, and after what kind."""
+    both = Alphabet(symbol.ranges for one in (ours, theirs) for symbol in one.alphabet.symbols)
+    letters = [
+        (symbol, ours.alphabet.symbol_of(symbol.char), theirs.alphabet.symbol_of(symbol.char))
+        for symbol in both.symbols
+    ]
+
+    def moves(pair: _Pair) -> Iterator[tuple[str, _Pair]]:
+        our_edges, their_edges = ours.edges[pair[0]], theirs.edges[pair[1]]
+        for symbol, our, their in letters:
+            if our in our_edges and their in their_edges:
+                yield symbol.char, (our_edges[our], their_edges[their], _kind(symbol))
+
+    ways: set[Hashable] = set()
+    start: _Pair = (0, 0, None)
+    for (here, there, last), text in explore(start, moves):
+        if here in ours.accepting and there not in theirs.accepting and last not in ways:
+            ways.add(last)
+            yield text
+        edges, widths = ours.edges[here], Counter[int]()
+        for our, target in edges.items():
+            widths[target] += our.size
+        for symbol, our, their in letters:
+            if our in edges and their not in theirs.edges[there]:
+                in_class = _kind(symbol) is CharKind.OTHER and widths[edges[our]] > 1
+                way = (last, None if in_class else symbol)
+                if way not in ways:
+                    ways.add(way)
+                    yield _in_context(ours, text + symbol.char, last, _kind(symbol))
+
+
+def _kind(symbol: Symbol) -> CharKind:
+    return _COARSE.get(symbol.kind, symbol.kind)
+
+
+def _in_context(ours: Automaton, prefix: str, last: CharKind | None, kind: CharKind) -> str:
+    """A mark after a letter is shown inside a word, and any other as a row of marks."""
+    more = "" if kind is CharKind.OTHER else "s" if last is CharKind.OTHER else prefix[-1] * 2
+    return ours.completed(prefix if ours.after(prefix + more) is None else prefix + more)
+
+
+def near_misses(automaton: Automaton) -> Iterator[str]:
+    """For each different set of next characters, a match with every kind of character there."""
+    shortest = automaton.completed("")
+    yield from (shortest, shortest[:-1], shortest + shortest[-1:])
+    chars = dict.fromkeys([*_ODD_CHARS, *(symbol.char for symbol in automaton.alphabet.symbols)])
+    places: dict[object, tuple[int, str]] = {}
+    for state, prefix in prefixes(automaton):
+        key = (frozenset(automaton.edges[state]), state in automaton.accepting)
+        places.setdefault(None if state in automaton.forced else key, (state, prefix))
+    for char in chars:
+        for state, prefix in places.values():
+            if automaton.after(char, state) is not None:
+                yield automaton.completed(prefix + char)
+            else:
+                rest = automaton.completed(prefix)[len(prefix) :]
+                yield from (prefix + char + rest[1:], prefix + char + rest)

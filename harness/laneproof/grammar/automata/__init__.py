@@ -1,1 +1,0 @@
-"""Regular languages as automata over code points, with the Unicode classes of `regex`."""

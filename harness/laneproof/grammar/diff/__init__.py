@@ -1,1 +1,0 @@
-"""What a patch to a grammar changes: its language, its findings, and the outputs of past runs."""
