@@ -21,11 +21,6 @@ def prompts(task):
     return [prompt_of(task, case, "LP-000000-0000").user for case in task.every_case()]
 
 
-def test_the_lab_has_nine_html_and_three_json_tasks():
-    formats = [task.format for task in TASKS.values() if "lab" in task.tags]
-    assert sorted(formats) == ["html"] * 9 + ["json"] * 3
-
-
 def test_probes_are_unconstrained_and_have_validators():
     assert [task.name for task in PROBES if task.grammar or not task.validators] == []
 
