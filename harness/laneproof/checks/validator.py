@@ -2,6 +2,7 @@
 
 import inspect
 import linecache
+import re
 import sys
 import types
 from collections.abc import Callable, Iterable, Mapping
@@ -15,7 +16,7 @@ from laneproof.checks.json_text import parse_strict
 from laneproof.checks.web.html import parse_dom
 from laneproof.definitions.base import Source, parse
 from laneproof.definitions.grammar import pattern_problem
-from laneproof.definitions.task import Format, ValidatorUse
+from laneproof.definitions.task import Format, Task, ValidatorUse
 from laneproof.errors import DefinitionError
 from laneproof.records.validation import Failure, Rejection
 
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 V = TypeVar("V", bound=Callable[..., Iterable[Failure]])
 
 _MARK = "__laneproof_validator__"
+_OWN_IMPORT = re.compile(r"(?m)^from laneproof\b[\w.]* import (?:[\w, ]+|\([\w,\s]+\))\r?\n")
 
 
 @dataclass(frozen=True)
@@ -118,6 +120,15 @@ def _module(file: Source) -> types.ModuleType:
     except (Exception, SystemExit) as error:
         raise DefinitionError(f"{file.name}: cannot be loaded: {describe(error)}") from None
     return module
+
+
+def without_own_imports(task: Task) -> Task:
+    """For comparing, not for running: a validator is the same if only laneproof's helpers moved."""
+    validators = []
+    for use in task.validators:
+        file = Source(name=use.file.name, text=_OWN_IMPORT.sub("", use.file.text))
+        validators.append(use.model_copy(update={"file": file}))
+    return task.model_copy(update={"validators": validators})
 
 
 def describe(error: BaseException) -> str:

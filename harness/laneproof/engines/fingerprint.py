@@ -67,20 +67,11 @@ def differences(old: Any, new: Any, path: str = "") -> Iterator[str]:
             )
             yield from differences(before, after, f"{path}[{label or number}]")
     elif isinstance(old, dict) and isinstance(new, dict):
-        old, new = _without_own_imports(old), _without_own_imports(new)
         for key in dict.fromkeys([*old, *new]):
             if key != "sha256" or "text" not in old:
                 yield from differences(old.get(key), new.get(key), f"{path}.{key}".lstrip("."))
     elif old != new:
         yield path
-
-
-def _without_own_imports(table: dict[str, Any]) -> dict[str, Any]:
-    """A validator has not changed when only the helpers that it takes from laneproof have moved."""
-    if not (str(table.get("name")).endswith(".py") and isinstance(table.get("text"), str)):
-        return table
-    own_import = r"(?m)^from laneproof\b[\w.]* import (?:[\w, ]+|\([\w,\s]+\))\r?\n"
-    return table | {"text": re.sub(own_import, "", table["text"])}
 
 
 def configuration(fingerprint_parts: Mapping[str, Any]) -> str:

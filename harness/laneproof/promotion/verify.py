@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from laneproof.checks.checker_process import CheckerProcess
+from laneproof.checks.validator import without_own_imports
 from laneproof.definitions.derived import origin
 from laneproof.definitions.files import read_bytes, shown
 from laneproof.definitions.suite import BUILT_IN, Suite
@@ -99,7 +100,8 @@ class _Today:
         for name in campaign.promoted_for:
             task = load_task(suite, self._moved(campaign.task_references[name]))
             idle = {"description", "tags"}
-            then, now = (each.model_dump(exclude=idle) for each in (campaign.tasks[name], task))
+            both = map(without_own_imports, (campaign.tasks[name], task))
+            then, now = (each.model_dump(exclude=idle) for each in both)
             yield from _changed(f"task {name}", then, now)
         if isinstance(file := campaign.request.get("policy"), str):
             policies = campaign.policy, read_policy(Path(self._moved(file)))
