@@ -1,9 +1,11 @@
-"""Every name that a program can be written against, by the place at which it is found.
+"""The commands, flags, Python names and JSON keys that a release's manual shows, each by its place.
 
-Before a release, add today's to the record:  .venv/bin/python tests/support/surface.py
+Before a release, bring the record up to date:  .venv/bin/python tests/support/surface.py
+That adds what the manual now shows, and drops only what the changelog gives an upgrade step for.
 """
 
 import inspect
+import re
 from collections import defaultdict
 from pathlib import Path
 
@@ -27,7 +29,9 @@ from laneproof.records.preflight import Examination
 from laneproof.reports.json_schemas import MODELS, schema_of
 from laneproof.sweep.records import Sweep
 
-RECORD = Path(__file__).parents[1] / "formats/surface.txt"
+ROOT = Path(__file__).parents[2]
+RECORD = ROOT / "tests/formats/surface.txt"
+CHANGELOG = ROOT / "CHANGELOG.md"
 DOCUMENTS = MODELS | {
     "attempt": Attempt,
     "bisect": Bisection,
@@ -54,7 +58,7 @@ def today():
             yield from members(getattr(module, name), f"{module.__name__}.{name}")
     for name, model in DOCUMENTS.items():
         schema = schema_of(model)
-        yield from keys(schema, f"keys of {name}", schema.get("$defs", {}))
+        yield from keys(schema, name, schema.get("$defs", {}))
 
 
 def flags(command, place):
@@ -95,8 +99,39 @@ def released():
     return {(place, name) for place, names in lines for name in names.split()}
 
 
+def documented(names, root=ROOT):
+    """Those that the manual writes as code, with the keys above them. `--help` shows any flag."""
+    pages = [root / "README.md", *(root / "docs").rglob("*.md")]
+    text = "".join(page.read_text() for page in pages if page.name != "architecture.md")
+    words = set(re.findall(r"[\w-]+", " ".join(re.findall(r"(?s)```.*?```|`[^`]+`", text))))
+    return {
+        (place, name)
+        for place, name in names
+        if name.startswith("-") or words.issuperset([*place.split(".")[1:], name.partition("@")[0]])
+    }
+
+
+def retired(names, changelog):
+    """Those at or under a name that the newest entry of the changelog removes.
+
+    Its step is written so:  - Removed `NAME` from `PLACE`: what to do instead.
+    """
+    steps = changelog.split("\n## ")[1].partition("### Upgrading")[2].replace("\n  ", " ")
+    removed = re.findall(r"(?m)^- Removed `([^`]+)` from `([^`]+)`: \S", steps)
+    paths = [_path(place, name) for name, place in removed]
+    return {pair for pair in names if any(_path(*pair)[: len(path)] == path for path in paths)}
+
+
+def _path(place, name):
+    return [*re.split(r"[ .]", place), name.partition("@")[0]]
+
+
+def record(names):
+    by_place = defaultdict(list)
+    for place, name in sorted(names):
+        by_place[place].append(name)
+    RECORD.write_text("".join(f"{place}: {' '.join(own)}\n" for place, own in by_place.items()))
+
+
 if __name__ == "__main__":
-    names = defaultdict(list)
-    for place, name in sorted({*released(), *today()}):
-        names[place].append(name)
-    RECORD.write_text("".join(f"{place}: {' '.join(own)}\n" for place, own in names.items()))
+    record(released() - retired(released(), CHANGELOG.read_text()) | documented(today()))

@@ -1,1 +1,1 @@
-"""Tasks, lanes and suites: what users write, and the frozen values that it resolves to."""
+"""Tasks, lanes, grammars and suites: the files that users write, read into frozen values."""

@@ -147,7 +147,7 @@ def check(files: Sequence[str], request: CheckRequest) -> CheckResult:
                 break
             verdicts.append(_status(found))
             failures += (_located(failure, saved) for failure in found)
-            notes += _about_the_file(saved, task)
+            notes += _about_the_file(saved, task, failed=verdicts[-1] == "failed")
     verdicts += ["inconclusive"] * (len(files) - len(verdicts))
     status: FileStatus = "passed" if set(verdicts) == {"passed"} else "inconclusive"
     if "failed" in verdicts and not problem:
@@ -256,10 +256,13 @@ def _located(failure: Failure, saved: SavedOutput) -> FileFailure:
     )
 
 
-def _about_the_file(saved: SavedOutput, task: Task) -> Iterator[Note]:
+def _about_the_file(saved: SavedOutput, task: Task, *, failed: bool) -> Iterator[Note]:
     name = visible(saved.name)
     if saved.crlf:
         yield Note(code="crlf", message=f"{name}: its CRLF line ends were read as LF")
+    elif failed and "\r" in saved.text:
+        message = "its CRs were taken for the model's; if an editor wrote them, save it with LF"
+        yield Note(code="mixed_line_ends", message=f"{name}: {message}")
     if not saved.text.startswith(task.prefill):
         yield Note(
             code="prefill_added",

@@ -38,17 +38,19 @@ from laneproof.records.validation import Failure, Validation
 from laneproof.runner.observer import Observer
 
 CHECK_FIELDS = ("format", "validators", "checks", "check_deadline_s", "pins")
-"""The parts of a task that are today's. All the rest went into generation, and is the run's."""
+"""Taken from the current task file. The other fields went into generation, and stay the run's."""
 
 _FILE_FLAGS = ("prefill", "grammar")
 
 
 @dataclass(frozen=True)
 class CurrentTask:
+    """A stored task with the checks, validators and pins that its file has now."""
+
     task: Task
     path: Path
     changed_inputs: list[str]
-    """The parts of today's file that would put another question to a model."""
+    """The parts of the current file that would give the model another input."""
 
 
 def current_tasks(manifest: Manifest, suite: str | None, given: Sequence[str]) -> list[CurrentTask]:
@@ -160,7 +162,7 @@ class Changes(Record):
 def _revise(
     manifest: Manifest, current: Manifest, pairs: Iterable[tuple[Attempt, Attempt]], run_dir: str
 ) -> tuple[Result, Changes]:
-    """Each pair is an attempt as it was stored and as it is judged `today`."""
+    """Each pair is an attempt as it was stored and as it is checked now."""
     old_rows, new_rows, changed = [], [], []
     for old, new in pairs:
         old_rows.append(Row.of(old))
@@ -182,7 +184,7 @@ def _revise(
 
 
 def _with_soak_completed(manifest: Manifest, rows: list[Row]) -> Manifest:
-    """A soak run that lasted its time owes none, even if its last retry is now left out."""
+    """A soak run that lasted its time has none remaining, even if its last retry is now left out."""
     plan = manifest.definitions.plan
     if plan.duration_s is None or time_left_s(plan, rows):
         return manifest
@@ -202,7 +204,7 @@ def _changed_attempt(old: Attempt, new: Attempt) -> ChangedAttempt:
 
 
 def _under_current_verdicts(rows: list[Row], cap: int) -> tuple[list[Row], list[Row]]:
-    """The attempts that today's verdicts would have led to, and the retries that they would not."""
+    """The attempts that the new verdicts would have led to, and the retries that they would not."""
     counted, surplus = [], []
     used: Counter[Repeat] = Counter()
     for row in rows:
@@ -252,7 +254,7 @@ class Recheck(Result):
     rechecked_at: str
     laneproof_version: str
     judged_by: dict[str, dict[str, JsonValue]]
-    """For each task: today's file, and its validators (by hash), check settings and pins."""
+    """For each task: its current file, and its validators (by hash), check settings and pins."""
     saved_as: str | None
 
 
@@ -290,7 +292,7 @@ def recheck(
 
 
 def _current_manifest(manifest: Manifest, tasks: list[Task]) -> Manifest:
-    """The error of a check no longer stands once its attempt has been judged."""
+    """A check's error is cleared, since its attempt is checked again."""
     launches = list(manifest.launches)
     if launches and launches[-1].error and launches[-1].error.source == "check":
         launches[-1] = launches[-1].model_copy(update={"error": None})

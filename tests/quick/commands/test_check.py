@@ -118,6 +118,13 @@ def test_a_file_saved_on_windows_gets_the_same_verdict_at_its_own_positions(judg
     assert places(result, "outside_grammar") == [("off", 14, 2, 4)]
 
 
+def test_mixed_line_ends_are_evidence_and_a_note_says_so(judged, workspace):
+    workspace.write("grammars/g.regex", r"a\nb\nc")
+    result = judged({"mixed": "a\r\nb\nc\n"}, 'prompt = "Go."\ngrammar = "g"')
+    assert places(result, "outside_grammar") == [("mixed", 1, 1, 2)]
+    assert [note.code for note in result.notes] == ["mixed_line_ends"]
+
+
 def test_positions_are_the_files_own_when_a_prefill_was_put_before_it(judged, workspace):
     workspace.write("grammars/body.regex", ".+")
     assert places(judged({"rest": "ab\0"}, LETTER), "nul_character") == [("rest", 2, 1, 3)]
