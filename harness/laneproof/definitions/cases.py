@@ -22,6 +22,7 @@ MAX_TITLE_ROWS = 50
 
 _ID = "id"
 _SEPARATORS = ",;\t"
+_GROUPED_DIGITS = re.compile(r"-?[1-9][0-9]{0,2}\.[0-9]{3}")
 _DECLARED_SEPARATOR = re.compile(r'"?sep=([^" \n])"?[,;\t ]*$', re.IGNORECASE | re.MULTILINE)
 
 _WrittenCase = tuple[str, dict[str, Any]]
@@ -40,7 +41,9 @@ def read_cases(path: Path, slots: Sequence[Slot]) -> list[Case]:
         entries = _json_lines(read_text(path), place)
     elif suffix in (".csv", ".tsv"):
         separators = "\t" + _SEPARATORS if suffix == ".tsv" else _SEPARATORS
-        entries = _Table(read_text(path), place, {slot[1] for slot in slots}).entries(separators)
+        needed = {slot[1] for slot in slots}
+        parsed = {slot[1] for slot in slots if slot[2] == "json"}
+        entries = _Table(read_text(path), place, needed, parsed).entries(separators)
     else:
         raise DefinitionError(f"{place}: save a table of cases as .csv, .tsv or .jsonl")
     if cases := _cases(entries, slots):
@@ -93,6 +96,8 @@ class _Table:
     text: str
     place: str
     needed: set[str]
+    parsed: set[str]
+    """The columns that a slot reads as JSON."""
 
     def entries(self, separators: str) -> Iterator[_WrittenCase]:
         if declared := _DECLARED_SEPARATOR.match(self.text):
@@ -104,7 +109,10 @@ class _Table:
         for row in self._rows(separator):
             here = f"{self.place}, line {row.line}"
             if row.line > header.line:
-                yield here, self._values(names, row, here)
+                values = self._values(names, row, here)
+                if separator == ";":  # as spreadsheets save where 1.350 is 1350
+                    self._refuse_grouped_digits(values, here)
+                yield here, values
             elif row.line == header.line - 1 and row.filled >= header.filled:
                 raise DefinitionError(
                     f"{here}: looks like a case, but stands above the header; move it down or, "
@@ -164,6 +172,14 @@ class _Table:
         if empty := [name for name in self.needed if not values[name]]:
             raise DefinitionError(f"{here}: {{{{{min(empty)}}}}} has no value; its cell is empty")
         return values
+
+    def _refuse_grouped_digits(self, values: dict[str, Any], here: str) -> None:
+        for cell in (values[name].strip() for name in sorted(self.parsed)):
+            if _GROUPED_DIGITS.fullmatch(cell):
+                raise DefinitionError(
+                    f"{here}: between semicolons, the point in {cell} may mark thousands; "
+                    f"write {cell.replace('.', '')} or, for a decimal, {cell}0"
+                )
 
     def _rows(self, separator: str) -> Iterator[_Row]:
         """Those that are not empty."""

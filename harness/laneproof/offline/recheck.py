@@ -184,7 +184,7 @@ def _revise(
 
 
 def _with_soak_completed(manifest: Manifest, rows: list[Row]) -> Manifest:
-    """A soak run that lasted its time has none remaining, even if its last retry is now left out."""
+    """A soak run that lasted its time is complete, even if its last retry is now left out."""
     plan = manifest.definitions.plan
     if plan.duration_s is None or time_left_s(plan, rows):
         return manifest

@@ -73,6 +73,13 @@ def test_a_cell_may_hold_a_long_document_or_a_bare_quote(load):
     assert [case.values["city"] for case in task.cases] == ["a" * 200_000, '5" of rain']
 
 
+@pytest.mark.parametrize("row", ["Bern,1.350", "Bern;0.350", "Bern;1.3500", "1.350;1.35"])
+def test_a_point_that_cannot_mark_thousands_is_accepted(load, row):
+    separator = "," if "," in row else ";"
+    task = load(*table(f"city{separator}people\n{row}\n"))
+    assert list(task.cases[0].values.values()) == row.split(separator)
+
+
 @given(
     rows=st.lists(st.tuples(*[st.text('xé ",;\t\n', min_size=1)] * 2), min_size=1, max_size=4),
     separator=st.sampled_from(",;\t"),
@@ -103,6 +110,7 @@ def test_whatever_the_csv_module_quotes_comes_back_exactly(tmp_path_factory, row
         ("Bern,1\nChur,2\n", "line 1: the header has no column for {{city}}; it reads"),
         ("city,people\nBern,1\n,3\n", "line 3: {{city}} has no value"),
         ("city;people\nBern;1,5\n", "line 2: {{people|json}}: not valid JSON"),
+        ("city;people\nBern;1.350\n", "line 2: between semicolons, the point in 1.350 may mark"),
         ("Bern,1\ncity,people\nChur,2\n", "line 1: looks like a case, but stands above the header"),
         ("city,people\nBern,1\ncity,people\n", "line 3: repeats the header"),
         ("id,city,people\na,Bern,1\na,Chur,2\n", 'line 3: the id "a" is already used'),
