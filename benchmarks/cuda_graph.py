@@ -18,8 +18,8 @@ from laneproof.definitions.request import RunRequest
 from laneproof.definitions.suite import Suite
 from laneproof.definitions.task_file import load_task
 from laneproof.fidelity.compare import compare
-from laneproof.reports.console import console
-from laneproof.reports.fidelity_summary import show_fidelity
+from laneproof.reports.audit import audit_report
+from laneproof.reports.formats import terminal
 from laneproof.runner.run import run
 
 SKELETON = load_task(Suite.at(), "skeleton_status_html")
@@ -71,7 +71,7 @@ class Bench:
         candidate, reference = self.request("graph", dtype, **lane), self.request("eager", dtype)
         probes = [str(self.folder / "prose.toml")]
         found = compare(candidate, reference, probes, folder=self.new_folder())
-        show_fidelity(console(), found)
+        terminal.show(audit_report(found))
         return (
             found.fidelity if found.candidate.runtime.resolved_mode == "graph" else "not replayed"
         )

@@ -17,6 +17,7 @@ from laneproof.promotion.plan import PromotionRequest, prepare
 from laneproof.promotion.policy import Policy
 from laneproof.promotion.records import Promotion
 from laneproof.records.result import Result
+from laneproof.reports.folders import leave_report
 from laneproof.runner import run as running
 from laneproof.runner.observer import Observer
 
@@ -81,7 +82,8 @@ def run(
         task_flags=task_changes,
         plan={**(plan or {}), **counts},
     )
-    return _returned(RunResult, running.run(request, _path(run_dir), observer))
+    result = running.run(request, _path(run_dir), observer)
+    return _returned(RunResult, result, result.run_dir, observer)
 
 
 def compare(
@@ -110,7 +112,7 @@ def compare(
     limits = parse(Strictness, {"exact": exact, **(strictness or {})}, "strictness")
     chosen = None if probes is None else _names(probes)
     found = comparing.compare(ours, theirs, chosen, limits, _path(run_dir), observer)
-    return _returned(Comparison, found)
+    return _returned(Comparison, found, found.saved_as and Path(found.saved_as).parent, observer)
 
 
 def promote(
@@ -134,9 +136,8 @@ def promote(
     if isinstance(policy, Mapping):
         more["policy"] = parse(Policy, more["policy"], "policy")
     request = parse(PromotionRequest, {"candidate": ours, "reference": theirs, **more}, _PLACE)
-    return _returned(
-        PromotionResult, run_promotion(prepare(request, _path(run_dir)), observer, override)
-    )
+    promotion = run_promotion(prepare(request, _path(run_dir)), observer, override)
+    return _returned(PromotionResult, promotion, promotion.run_dir, observer)
 
 
 def _request(lane: Name, changes: Table | None, suite: Name | None, **rest: object) -> RunRequest:
@@ -167,8 +168,18 @@ def _path(name: Name | None) -> Path | None:
 V = TypeVar("V", RunResult, Comparison, PromotionResult)
 
 
-def _returned(kind: type[V], result: Result | Fidelity | Promotion) -> V:
+def _returned(
+    kind: type[V],
+    result: Result | Fidelity | Promotion,
+    folder: Name | None,
+    observer: Observer | None,
+) -> V:
     """By now the engine is stopped and the evidence is stored, so Ctrl-C can go on its way."""
+    try:
+        if folder:
+            leave_report(Path(folder))
+    except Exception as error:  # which may not change the verdict
+        (observer or Observer()).say(f"no report was written: {error}")
     if result.interrupted:
         raise KeyboardInterrupt
     return kind(**dict(result))

@@ -5,8 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from laneproof.reports.content.folders import report_of
-from laneproof.reports.saving import save
+from laneproof.reports.folders import report_of, save
 from support.evidence import Run
 from support.played import Stage
 from support.stored import (

@@ -7,7 +7,7 @@ import jsonschema
 import pytest
 
 import laneproof
-from laneproof.cli.schema import NAMES
+from laneproof.cli.suite import SCHEMAS
 from laneproof.definitions.suite import BUILT_IN
 from laneproof.reports.json_schemas import MODELS, schema_text
 from support.played import Stage
@@ -19,7 +19,7 @@ def checker(name):
     return jsonschema.Draft202012Validator(json.loads((PUBLISHED / f"{name}.json").read_text()))
 
 
-@pytest.mark.parametrize("name", sorted({*MODELS, *NAMES}))
+@pytest.mark.parametrize("name", sorted({*MODELS, *SCHEMAS}))
 def test_each_is_what_the_code_gives_today(name):
     assert (PUBLISHED / f"{name}.json").read_text() == schema_text(name), "run make schemas"
     jsonschema.Draft202012Validator.check_schema(checker(name).schema)

@@ -18,8 +18,7 @@ from laneproof.promotion.status import status
 from laneproof.records.base import FORMAT_VERSION
 from laneproof.records.scores import output_key
 from laneproof.records.store import StoredRun
-from laneproof.reports.content.folders import report_of
-from laneproof.reports.saving import rendered
+from laneproof.reports.folders import rendered, report_of
 from support.workspace import Workspace
 
 WRITTEN_IN = "/tmp/example/suite"
@@ -115,7 +114,9 @@ def test_a_finished_campaign_gives_its_result_again_with_no_launch(
     assert [len(run.manifest().launches) for run in runs_in(suite)] == launches
 
 
-@pytest.mark.parametrize(("folder", "verdict"), [("sweep", "best"), ("comparison", "corrupted")])
+@pytest.mark.parametrize(
+    ("folder", "verdict"), [("sweep", "best"), ("comparison", "corrupted"), ("bisection", "guilty")]
+)
 def test_a_campaign_still_gets_its_report(suite, folder, verdict):
     assert report_of(suite / folder).verdict.word == verdict
 
@@ -145,4 +146,4 @@ def test_a_newer_format_gets_a_clear_message(suite, file, opening):
 
 def test_the_example_run_opens_and_its_audit_refuses_it():
     report = report_of(BUILT_IN / "runs/example")
-    assert (report.verdict.word, report.checks[0].outcome.word) == ("corrupted", "passed")
+    assert (report.verdict.word, report.criteria[0].outcome.word) == ("corrupted", "passed")

@@ -1,24 +1,30 @@
-"""`laneproof compare`."""
+"""The commands that set one lane against another: `compare`, `audit` and `bisect`."""
 
 import sys
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from laneproof.cli import options
-from laneproof.cli.exits import Exit
-from laneproof.cli.fidelity_options import STRICTNESS_OPTIONS, conclude, take_strictness
-from laneproof.cli.lane_options import (
+from laneproof.cli.options import (
     CANDIDATES_OWN,
+    COUNT,
     LANE_OPTIONS,
     REFERENCE_MODE,
+    STRICTNESS_OPTIONS,
     reference_request,
     request_from,
+    setting,
+    take_strictness,
 )
-from laneproof.cli.options import COUNT, setting
+from laneproof.cli.output import Exit, conclude, working
 
-_EXAMPLES = """\b
+if TYPE_CHECKING:
+    from laneproof.fidelity.records import Fidelity
+
+
+_COMPARE_EXAMPLES = """\b
 Examples:
   laneproof compare minimax-b70-graph minimax-b70-eager --task skeleton_status_html
   laneproof compare mine mine --mode graph --reference-mode eager
@@ -26,9 +32,8 @@ Examples:
   laneproof compare runs/graph runs/eager
 """
 
-WHAT_TO_ASK = options.together(
-    setting("--task", "tasks", "A task's name or file. Repeatable.", multiple=True, metavar="TASK"),
-    setting("--tag", "tags", "Every task with this tag. Repeatable.", multiple=True, metavar="TAG"),
+_WHAT_TO_ASK = options.together(
+    options.tasks,
     setting(
         "--repeat",
         "plan.repeat",
@@ -42,31 +47,16 @@ WHAT_TO_ASK = options.together(
         metavar="TASK",
         help="A task to add, once a case, or none.  [default: those tagged fidelity]",
     ),
-    setting("--concurrency", "plan.concurrency", "Requests in flight.  [default: 1]", type=COUNT),
-    setting("--cold", "plan.cold", "Keep every request out of the prefix cache.", is_flag=True),
-    setting("--max-tokens", "task_flags.max_tokens", "The budget of every request.", type=COUNT),
-    setting("--pad-to-tokens", "task_flags.pad_to_tokens", "Pad every prompt so.", type=COUNT),
-    setting(
-        "--prompt-format",
-        "task_flags.prompt_format",
-        "Through the model's chat template, or as written.",
-        type=click.Choice(["chat", "raw"]),
-    ),
+    options.load,
+    options.prompts,
 )
-_OWN = options.together(
-    REFERENCE_MODE,
-    click.option(
-        "--run-dir", type=Path, metavar="DIR", help="For both runs.  [default: runs/<id>]"
-    ),
-)
+_SHARED = options.together(options.suite, options.as_json, STRICTNESS_OPTIONS, LANE_OPTIONS)
 
 
-@click.command(epilog=_EXAMPLES, short_help="Does one lane compute what another does?")
+@click.command(epilog=_COMPARE_EXAMPLES, short_help="Does one lane compute what another does?")
 @click.argument("candidate")
 @click.argument("reference")
-@options.together(
-    WHAT_TO_ASK, _OWN, options.suite, options.as_json, STRICTNESS_OPTIONS, LANE_OPTIONS
-)
+@options.together(_WHAT_TO_ASK, REFERENCE_MODE, options.run_dir, _SHARED)
 def compare(
     candidate: str,
     reference: str,
@@ -81,14 +71,13 @@ def compare(
     --mode, --patch and --cache-root apply to the candidate, and a lane's other flags to both.
     """
     from laneproof.fidelity import compare as campaign
-    from laneproof.reports.progress import ProgressDisplay
 
     strictness, command = take_strictness(flags), ["laneproof", *sys.argv[1:]]
     theirs = reference_request(flags, reference_mode)
     stored = {_is_a_run(candidate), _is_a_run(reference)}
     if stored == {True, False}:
         raise click.UsageError("give two lanes or two runs; for a run and a lane, use audit")
-    with ProgressDisplay() as progress:
+    with working() as progress:
         rest = strictness, run_dir, progress, command
         if True in stored:
             asks = probes or theirs.given().keys() - {"suite", "lane_flags"}
@@ -99,12 +88,12 @@ def compare(
             found = campaign.compare_runs(Path(candidate), Path(reference), theirs, *rest)
         else:
             ours = request_from(**flags, lane=candidate)
-            chosen = chosen_probes(probes)
+            chosen = _chosen_probes(probes)
             found = campaign.compare(ours, theirs.with_changes({"lane": reference}), chosen, *rest)
-    return conclude(found, as_json)
+    return _conclude(found, as_json)
 
 
-def chosen_probes(probes: tuple[str, ...]) -> list[str] | None:
+def _chosen_probes(probes: tuple[str, ...]) -> list[str] | None:
     return [probe for probe in probes if probe != "none"] if probes else None
 
 
@@ -112,3 +101,99 @@ def _is_a_run(argument: str) -> bool:
     """A folder in a path is one, damaged or not. A bare word may also be a lane's name."""
     folder = Path(argument)
     return (folder / "manifest.json").exists() or ("/" in argument and folder.is_dir())
+
+
+def _conclude(found: "Fidelity", as_json: bool) -> Exit:
+    from laneproof.reports.audit import audit_report
+
+    folder = Path(found.saved_as).parent if found.saved_as else None
+    return conclude(found, audit_report(found), as_json, folder)
+
+
+_AUDIT_EXAMPLES = """\b
+Examples:
+  laneproof audit runs/20261225T120000Z-minimax-b70-graph-1f09c2 --reference minimax-b70-eager
+  laneproof audit runs/mine --reference vllm-server --base-url http://127.0.0.1:8000
+"""
+
+
+@click.command(
+    epilog=_AUDIT_EXAMPLES, short_help="Have a trusted lane score every token of a stored run."
+)
+@click.argument("run", type=Path)
+@click.option("--reference", "lane", required=True, metavar="LANE", help="The lane that you trust.")
+@click.option("--run-dir", type=Path, metavar="DIR", help="For the scores.  [default: in RUN]")
+@_SHARED
+def audit(run: Path, run_dir: Path | None, as_json: bool, **flags: Any) -> Exit:
+    """Have a reference score every token of a stored RUN, and tell noise from corruption.
+
+    Flags of a lane apply to the reference.
+    """
+    from laneproof.fidelity import audit as auditing
+
+    strictness = take_strictness(flags)
+    reference, command = request_from(**flags), ["laneproof", *sys.argv[1:]]
+    with working() as progress:
+        found = auditing.audit(run, reference, strictness, run_dir, progress, command)
+    return _conclude(found, as_json)
+
+
+_BISECT_EXAMPLES = """\b
+Examples:
+  laneproof bisect minimax-b70-eager minimax-b70-graph --dry-run
+  laneproof bisect plain tuned --task css_component --out lanes/tuned-clean.toml
+  laneproof bisect --resume runs/20261225T120000Z-bisect-tuned-1f09c2
+"""
+
+
+@click.command(epilog=_BISECT_EXAMPLES, short_help="Find the settings that corrupt a lane.")
+@click.argument("good", required=False)
+@click.argument("bad", required=False)
+@_WHAT_TO_ASK
+@click.option(
+    "--max-requests",
+    type=COUNT,
+    help="To a mix, for a rare fault; BAD gets half as many.  [default: 512]",
+)
+@click.option("--out", metavar="FILE", help="Also write the reverted lane here.")
+@options.together(options.folder, options.dry_run, _SHARED)
+def bisect(
+    good: str | None,
+    bad: str | None,
+    probes: tuple[str, ...],
+    max_requests: int | None,
+    out: str | None,
+    run_dir: Path | None,
+    resume: Path | None,
+    dry_run: bool,
+    as_json: bool,
+    **flags: Any,
+) -> Exit:
+    """Find the settings in which BAD differs from GOOD that corrupt its output.
+
+    GOOD is the reference. A lane's flags apply to both.
+    """
+    from laneproof.bisect import driver
+    from laneproof.bisect.lanes import BisectRequest
+    from laneproof.reports.bisection import bisection_report
+
+    strictness, command = take_strictness(flags), ["laneproof", *sys.argv[1:]]
+    if strictness.exact:
+        raise click.UsageError("--exact would blame harmless rounding; tighten a --limit instead")
+    run = request_from(**flags)
+    given = options.nested({"good": good, "bad": bad, "max_requests": max_requests, "out": out})
+    given |= {"probes": _chosen_probes(probes)} if probes else {}
+    given |= {"strictness": strictness} if strictness != type(strictness)() else {}
+    options.check_folder(run_dir, resume)
+    if resume and dry_run:
+        raise click.UsageError("--resume goes on with the search; drop --dry-run")
+    if not (resume or bad):
+        raise click.UsageError("name two lanes, GOOD and BAD, or a folder with --resume")
+    with working() as progress:
+        if resume:
+            found = driver.resume(resume, given, run, progress, command)
+        elif dry_run:
+            found = driver.plan(BisectRequest(run=run, **given))
+        else:
+            found = driver.bisect(BisectRequest(run=run, **given), run_dir, progress, command)
+    return conclude(found, bisection_report(found), as_json, found.run_dir)

@@ -1,20 +1,12 @@
-"""`laneproof grammar`."""
+"""`laneproof grammar`, and its commands."""
 
-from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any
 
 import click
 
 from laneproof.cli import options
-from laneproof.cli.exits import Exit
-
-if TYPE_CHECKING:
-    from rich.console import Console
-
-    from laneproof.records.base import Record
-
-R = TypeVar("R", bound="Record")
+from laneproof.cli.output import Exit, conclude
 
 _EXAMPLES = [
     "lint --task skeleton_status_html",
@@ -23,7 +15,6 @@ _EXAMPLES = [
     "test regex3 grammars/mine.regex",
     "runs runs/before runs/after",
 ]
-_EXITS = {"passed": Exit.PASSED, "failed": Exit.FAILED, "refused": Exit.FAILED}
 
 _LINT_OPTIONS = options.together(
     click.option("--task", metavar="TASK", help="Take the budget from this task."),
@@ -90,11 +81,11 @@ def lint(
 
     from laneproof.grammar.commands import LintFlags, lint_named
     from laneproof.grammar.lint.findings import Backends
-    from laneproof.reports.grammar_summary import show_lint
+    from laneproof.reports.grammar import lint_report
 
     tried = Backends(backends, python, backend_deadline) if backends else None
     result = lint_named(file, LintFlags(**flags), tried)
-    return _conclude(result, result.status, show_lint, as_json)
+    return conclude(result, lint_report(result), as_json)
 
 
 @grammar.command(
@@ -116,10 +107,10 @@ def diff(old: str, new: str, runs: tuple[Path, ...], as_json: bool, **flags: Any
     Exits 1 on a new finding or a good output lost, and 3 if the answer is unknown.
     """
     from laneproof.grammar.commands import LintFlags, diff_named
-    from laneproof.reports.grammar_summary import show_diff
+    from laneproof.reports.grammar import diff_report
 
     result = diff_named(old, new, LintFlags(**flags), runs)
-    return _conclude(result, result.status, show_diff, as_json)
+    return conclude(result, diff_report(result), as_json)
 
 
 @grammar.command(epilog=_examples("test"), short_help="Hold grammars to the examples beside them.")
@@ -128,10 +119,10 @@ def diff(old: str, new: str, runs: tuple[Path, ...], as_json: bool, **flags: Any
 def test(files: tuple[str, ...], suite: str | None, as_json: bool) -> Exit:
     """Try each grammar FILE on the accept and reject lists in its NAME.examples.toml."""
     from laneproof.grammar.commands import try_named
-    from laneproof.reports.grammar_summary import show_examples
+    from laneproof.reports.grammar import examples_report
 
     result = try_named(files, suite)
-    return _conclude(result, "passed" if result.passed else "failed", show_examples, as_json)
+    return conclude(result, examples_report(result), as_json)
 
 
 @grammar.command(epilog=_examples("runs"), short_help="Set two stored runs side by side.")
@@ -141,17 +132,7 @@ def test(files: tuple[str, ...], suite: str | None, as_json: bool) -> Exit:
 def runs(old: Path, new: Path, as_json: bool) -> Exit:
     """Show pass rates, seconds an output and hashes of two runs. Exits as NEW_RUN did."""
     from laneproof.offline.side_by_side import side_by_side
-    from laneproof.reports.side_by_side import show_side_by_side
+    from laneproof.reports.grammar import side_by_side_report
 
     result = side_by_side(old, new)
-    return _conclude(result, result.status, show_side_by_side, as_json)
-
-
-def _conclude(result: R, status: str, show: Callable[["Console", R], None], as_json: bool) -> Exit:
-    from laneproof.reports.console import console
-
-    if as_json:
-        options.echo_json(result)
-    else:
-        show(console(), result)
-    return _EXITS.get(status, Exit.INCONCLUSIVE)
+    return conclude(result, side_by_side_report(result), as_json)

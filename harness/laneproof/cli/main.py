@@ -1,34 +1,33 @@
-"""The `laneproof` command."""
+"""The `laneproof` command: its help, shell completion, and what it does with an error."""
 
 import io
-import json
 import signal
 import sys
 import traceback
-from typing import NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
+from click.shell_completion import CompletionItem
 
 import laneproof
-from laneproof.cli.audit import audit
-from laneproof.cli.bisect import bisect
-from laneproof.cli.check import check
-from laneproof.cli.compare import compare
-from laneproof.cli.completion import add_completion
-from laneproof.cli.doctor import doctor
-from laneproof.cli.exits import FOR_ERRORS, Exit
-from laneproof.cli.export import export
+from laneproof.cli.campaigns import promote, status, sweep
+from laneproof.cli.compare import audit, bisect, compare
 from laneproof.cli.grammar import grammar
-from laneproof.cli.init import init
-from laneproof.cli.list import list_
-from laneproof.cli.promote import promote
-from laneproof.cli.recheck import recheck
-from laneproof.cli.report import report
-from laneproof.cli.run import run
-from laneproof.cli.schema import schema
-from laneproof.cli.status import status
-from laneproof.cli.sweep import sweep
+from laneproof.cli.offline import check, export, recheck, report
+from laneproof.cli.output import EXITS, Exit, echo_json
+from laneproof.cli.run import doctor, run
+from laneproof.cli.suite import init, list_, schema
 from laneproof.errors import LaneproofError
+
+if TYPE_CHECKING:
+    from laneproof.definitions.suite import FileKind
+
+_KINDS: dict[str, "FileKind"] = {
+    **dict.fromkeys(["LANE", "CANDIDATE", "REFERENCE", "GOOD", "BAD"], "lane"),
+    **dict.fromkeys(["GRAMMAR", "OLD", "NEW"], "grammar"),
+    "TASK": "task",
+}
+_PATHS = {"DIR", "FILE", "FOLDER", "PATH", "RUN", "OLD_RUN", "NEW_RUN", "MODEL"}
 
 _SECTIONS: dict[str, list[click.Command]] = {
     "Judge a lane": [run, compare, audit, promote, status, doctor],
@@ -70,7 +69,42 @@ def cli() -> None:
     a lane that you trust agrees with every token."""
 
 
-add_completion(cli)
+class _Completing(click.types.StringParamType):
+    def __init__(self, inner: "click.ParamType[Any]", kind: "FileKind | None") -> None:
+        self.name, self._inner, self._kind = inner.name, inner, kind
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        return self._inner.convert(value, param, ctx)
+
+    def shell_complete(
+        self, ctx: click.Context, param: click.Parameter, incomplete: str
+    ) -> list[CompletionItem]:
+        names = _names(self._kind, ctx.params.get("suite")) if self._kind else []
+        found = [CompletionItem(name) for name in names if name.startswith(incomplete)]
+        return found or [CompletionItem(incomplete, type="file")]
+
+
+def _names(kind: "FileKind", suite: str | None) -> list[str]:
+    from laneproof.definitions.suite import Suite
+    from laneproof.errors import DefinitionError
+
+    try:
+        return sorted(Suite.at(suite).names(kind))
+    except DefinitionError:
+        return []
+
+
+def _add_completion(command: click.Command) -> None:
+    """For names in the suite and for paths, by what each parameter is called."""
+    for param in command.params:
+        called = (param.metavar or param.human_readable_name).strip("[].")
+        if called in _KINDS or called in _PATHS:
+            param.type = _Completing(param.type, _KINDS.get(called))
+    for inner in command.commands.values() if isinstance(command, click.Group) else ():
+        _add_completion(inner)
+
+
+_add_completion(cli)
 
 
 def main() -> NoReturn:
@@ -88,11 +122,11 @@ def main() -> NoReturn:
         _fail(Exit.INTERRUPTED, code="interrupted", message="interrupted")
     except LaneproofError as error:
         from laneproof.records.attempt import Problem
-        from laneproof.reports.console import console, show_problem
+        from laneproof.reports.formats.terminal import show_problem
 
         problem = Problem.of(error)
-        show_problem(console(stderr=True), problem)
-        _fail(FOR_ERRORS[error.source], **problem.model_dump())
+        show_problem(problem)
+        _fail(EXITS[error.source], **problem.model_dump())
     except Exception as error:
         # Python's own status would be 1, which says that the lane was judged and did not pass.
         traceback.print_exc()
@@ -103,6 +137,5 @@ def _fail(status: Exit, **error: object) -> NoReturn:
     if "--json" in sys.argv:
         from laneproof.records.base import FORMAT_VERSION
 
-        document = {"format_version": FORMAT_VERSION, "passed": False, "error": error}
-        click.echo(json.dumps(document, indent=2))
+        echo_json({"format_version": FORMAT_VERSION, "passed": False, "error": error})
     sys.exit(status)

@@ -1,4 +1,4 @@
-"""Options that several commands share, and where in a request each one's value goes."""
+"""The flags that several commands share, and where in a request each one's value goes."""
 
 import json
 from collections.abc import Callable, Mapping
@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 if TYPE_CHECKING:
-    from pydantic import BaseModel
+    from laneproof.definitions.request import RunRequest
+    from laneproof.fidelity.records import Strictness
+
 
 C = TypeVar("C", bound=Callable[..., Any])
 
@@ -62,11 +64,6 @@ def option_value(text: str) -> object:
         return text
 
 
-def echo_json(document: "BaseModel") -> None:
-    """What `--json` prints: in ASCII, so that no model's text can act on a terminal."""
-    click.echo(document.model_dump_json(indent=2, ensure_ascii=True))
-
-
 COUNT = click.IntRange(min=1)
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
@@ -79,3 +76,157 @@ its_ledger = click.option(
 suite = setting(
     "--suite", "suite", "Your suite's folder.  [default: $LANEPROOF_SUITE, or .]", metavar="DIR"
 )
+tasks = together(
+    setting("--task", "tasks", "A task's name or file. Repeatable.", multiple=True, metavar="TASK"),
+    setting("--tag", "tags", "Every task with this tag. Repeatable.", multiple=True, metavar="TAG"),
+)
+load = together(
+    setting("--concurrency", "plan.concurrency", "Requests in flight.  [default: 1]", type=COUNT),
+    setting("--cold", "plan.cold", "Keep every request out of the prefix cache.", is_flag=True),
+)
+prompts = together(
+    setting("--max-tokens", "task_flags.max_tokens", "The budget of one attempt.", type=COUNT),
+    setting(
+        "--pad-to-tokens", "task_flags.pad_to_tokens", "Pad prompts to this length.", type=COUNT
+    ),
+    setting(
+        "--prompt-format",
+        "task_flags.prompt_format",
+        "Through the model's chat template, or as written.",
+        type=click.Choice(["chat", "raw"]),
+    ),
+)
+run_dir = click.option(
+    "--run-dir", type=Path, metavar="DIR", help="For the evidence.  [default: runs/<id>]"
+)
+folder = together(
+    run_dir, click.option("--resume", type=Path, metavar="DIR", help="Complete what began there.")
+)
+dry_run = click.option("--dry-run", is_flag=True, help="Print the plan, and start nothing.")
+
+
+def check_folder(run_dir: Path | None, resume: Path | None) -> None:
+    if resume and run_dir and resume.resolve() != run_dir.resolve():
+        raise click.UsageError("--resume goes on in its own folder; drop --run-dir")
+
+
+if TYPE_CHECKING:
+    from laneproof.definitions.request import RunRequest
+
+
+def _engine_option(name: str, text: str, **details: Any) -> Any:
+    return setting(f"--{name.replace('_', '-')}", f"lane_flags.options.{name}", text, **details)
+
+
+def _deadline(name: str, what: str, default: int) -> Any:
+    text = f"Seconds allowed for {what}.  [default: {default}]"
+    return setting(f"--{name}-timeout", f"lane_flags.deadlines.{name}_s", text, type=float)
+
+
+MODES = click.Choice(["graph", "cudagraph_none", "eager"])
+
+LANE_OPTIONS = together(
+    setting(
+        "--engine",
+        "lane_flags.engine",
+        "embedded, vllm, vllm-server, llama-server, openai, or a plug-in's.",
+        metavar="ENGINE",
+    ),
+    setting("--model", "lane_flags.model", "A hub name or a path.", metavar="MODEL"),
+    setting(
+        "--mode",
+        "lane_flags.mode",
+        "Compiled and replayed, only compiled, or neither.",
+        type=MODES,
+    ),
+    setting("--base-url", "lane_flags.base_url", "Attach to the server there.", metavar="URL"),
+    setting("--python", "lane_flags.python", "The Python that has the engine.", metavar="PATH"),
+    setting(
+        "--patch",
+        "lane_flags.patch",
+        "Called with the embedded engine's model.",
+        metavar="FILE:FUNCTION",
+    ),
+    setting("--cache-root", "lane_flags.cache_root", "Where compiled code is kept.", metavar="DIR"),
+    _engine_option("dtype", "Such as float16.", metavar="DTYPE"),
+    _engine_option("tensor_parallel_size", "Devices to split each layer over.", type=COUNT),
+    _engine_option("max_model_len", "The context length.", type=COUNT),
+    _engine_option("max_num_batched_tokens", "Tokens in one engine step.", type=COUNT),
+    _engine_option("max_num_seqs", "Requests in one engine step.", type=COUNT),
+    _engine_option("block_size", "Tokens in a block of the KV cache.", type=COUNT),
+    setting(
+        "--enable-prefix-caching/--disable-prefix-caching",
+        "lane_flags.options.enable_prefix_caching",
+        "Reuse the KV cache of a repeated prompt.",
+    ),
+    setting(
+        "--enable-chunked-prefill/--disable-chunked-prefill",
+        "lane_flags.options.enable_chunked_prefill",
+        "Process long prompts in pieces.",
+    ),
+    click.option(
+        "--option",
+        "extra_options",
+        multiple=True,
+        metavar="KEY=VALUE",
+        help="Any other engine option. KEY may be dotted, VALUE may be JSON. Repeatable.",
+    ),
+    _deadline("startup", "the engine to start", 1800),
+    _deadline("grammar", "a grammar to compile", 120),
+    _deadline("attempt", "one generation", 600),
+    _deadline("stall", "silence in a server's stream", 60),
+)
+
+
+REFERENCE_MODE = click.option("--reference-mode", type=MODES, help="The reference's mode.")
+CANDIDATES_OWN = ("lane_flags__mode", "lane_flags__patch", "lane_flags__cache_root")
+
+
+def reference_request(flags: dict[str, Any], mode: str | None) -> "RunRequest":
+    """Where a command has two lanes, the flags that are not the candidate's own apply to both."""
+    shared = {name: value for name, value in flags.items() if name not in CANDIDATES_OWN}
+    return request_from(**shared, lane_flags__mode=mode)
+
+
+def request_from(extra_options: tuple[str, ...], **settings: Any) -> "RunRequest":
+    from laneproof.definitions.request import RunRequest
+
+    tables = nested(settings)
+    for key, value in (pair("--option", text) for text in extra_options):
+        path = ["lane_flags", "options", *key.replace("-", "_").split(".")]
+        place(tables, path, option_value(value))
+    return RunRequest().with_changes(tables)
+
+
+STRICTNESS_OPTIONS = together(
+    click.option("--exact", is_flag=True, help="Pass only identical tokens."),
+    click.option(
+        "--precision",
+        type=click.Choice(["float32", "float16", "bfloat16", "8bit"]),
+        help="Whose noise floor applies.  [default: the coarser lane's]",
+    ),
+    click.option(
+        "--limit",
+        "limits",
+        multiple=True,
+        metavar="SIGNAL=NATS",
+        help="Replace a limit: margin, mean_margin, difference, mean_difference or self_gap.",
+    ),
+    click.option(
+        "--min-free-tokens",
+        type=COUNT,
+        help="With fewer, the verdict is inconclusive.  [default: 32]",
+    ),
+)
+
+
+def take_strictness(flags: dict[str, object]) -> "Strictness":
+    """Removes its own from `flags`."""
+    from laneproof.definitions.base import parse
+    from laneproof.definitions.lane_file import FLAGS
+    from laneproof.fidelity.records import Strictness
+
+    given = nested({name: flags.pop(name) for name in Strictness.model_fields})
+    pairs = (pair("--limit", text) for text in given.get("limits", ()))
+    given["limits"] = {name: option_value(value) for name, value in pairs}
+    return parse(Strictness, given, FLAGS)

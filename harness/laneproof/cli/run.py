@@ -1,4 +1,4 @@
-"""`laneproof run`."""
+"""The commands for one lane: `run` and `doctor`."""
 
 import re
 import sys
@@ -8,16 +8,14 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from laneproof.cli import options
-from laneproof.cli.announcing import announce
-from laneproof.cli.exits import FOR_ERRORS, Exit
-from laneproof.cli.lane_options import LANE_OPTIONS, request_from
-from laneproof.cli.options import COUNT, setting
+from laneproof.cli.options import COUNT, LANE_OPTIONS, request_from, setting
+from laneproof.cli.output import Exit, conclude, working
 
 if TYPE_CHECKING:
     from laneproof.definitions.request import RunRequest
-    from laneproof.records.result import Result
 
-_EXAMPLES = """\b
+
+_RUN_EXAMPLES = """\b
 Examples:
   laneproof run --task port_json --repeat 5
   laneproof run --lane minimax-b70-graph --task skeleton_status_html --retry-until-pass 5
@@ -37,8 +35,7 @@ def _seconds(text: str) -> float:
 
 
 _WHAT_TO_RUN = options.together(
-    setting("--task", "tasks", "A task's name or file. Repeatable.", multiple=True, metavar="TASK"),
-    setting("--tag", "tags", "Every task with this tag. Repeatable.", multiple=True, metavar="TAG"),
+    options.tasks,
     setting("--lane", "lane", "A lane's name or file.  [default: $LANEPROOF_LANE]", metavar="LANE"),
     options.suite,
     setting("--repeat", "plan.repeat", "Outputs wanted of each task.  [default: 30]", type=COUNT),
@@ -66,14 +63,13 @@ _WHAT_TO_RUN = options.together(
         "More tries after a server's fault.  [default: 3]",
         type=click.IntRange(min=0),
     ),
-    setting("--concurrency", "plan.concurrency", "Requests in flight.  [default: 1]", type=COUNT),
+    options.load,
     setting(
         "--logprobs",
         "plan.logprobs",
         "Afterwards gather the lane's own log-probabilities, for an audit.",
         is_flag=True,
     ),
-    setting("--cold", "plan.cold", "Keep every request out of the prefix cache.", is_flag=True),
     setting(
         "--duration",
         "plan.duration_s",
@@ -83,12 +79,7 @@ _WHAT_TO_RUN = options.together(
     ),
 )
 _PROMPT = options.together(
-    setting(
-        "--prompt-format",
-        "task_flags.prompt_format",
-        "Through the model's chat template, or as written.",
-        type=click.Choice(["chat", "raw"]),
-    ),
+    options.prompts,
     setting("--system-prompt", "task_flags.system_prompt", "Replaces the task's own."),
     setting(
         "--assistant-prefill",
@@ -102,9 +93,6 @@ _PROMPT = options.together(
         "Leave open a thinking block that the template opened.",
         is_flag=True,
     ),
-    setting(
-        "--pad-to-tokens", "task_flags.pad_to_tokens", "Pad prompts to this length.", type=COUNT
-    ),
     setting("--grammar", "task_flags.grammar", "Replaces the task's own.", metavar="GRAMMAR"),
     click.option("--no-grammar", is_flag=True, help="Generate without the task's grammar."),
     click.option(
@@ -114,7 +102,6 @@ _PROMPT = options.together(
         is_flag=True,
         help="Use the task's grammar, as is the default.",
     ),
-    setting("--max-tokens", "task_flags.max_tokens", "The budget of one attempt.", type=COUNT),
     _sampling("temperature", "0 is greedy.", float),
     _sampling("top_p", "Sample among the tokens that hold this much probability.", float),
     _sampling("top_k", "Sample among this many tokens.", int),
@@ -130,34 +117,33 @@ _PROMPT = options.together(
     ),
 )
 _WHERE = options.together(
-    click.option("--run-dir", metavar="DIR", help="The run's folder.  [default: runs/<id>]"),
-    click.option("--resume", metavar="DIR", help="Complete the run in this folder."),
+    options.folder,
     setting("--out", "out", "Also write the result here.", metavar="FILE"),
     setting("--sites-dir", "sites_dir", "Also write the outputs here.", metavar="DIR"),
     options.as_json,
 )
 
 
-@click.command(epilog=_EXAMPLES, short_help="Repeat tasks on a lane, and report what it delivered.")
+@click.command(
+    epilog=_RUN_EXAMPLES, short_help="Repeat tasks on a lane, and report what it delivered."
+)
 @options.together(_WHAT_TO_RUN, _WHERE, LANE_OPTIONS, _PROMPT)
-def run(run_dir: str | None, resume: str | None, as_json: bool, **flags: Any) -> Exit:
+def run(run_dir: Path | None, resume: Path | None, as_json: bool, **flags: Any) -> Exit:
     """Run tasks on a lane, retrying rejects, and report what it delivered and how fast.
 
     Flags override the lane's file and the tasks' files.
     """
-    from laneproof.reports.progress import ProgressDisplay
+    from laneproof.reports.run import run_report
     from laneproof.runner import run as running
 
-    if resume and run_dir and Path(resume).resolve() != Path(run_dir).resolve():
-        raise click.UsageError("a resumed run stays in its own folder; drop --run-dir")
+    options.check_folder(run_dir, resume)
     request = _request(**flags)
-    with ProgressDisplay() as progress:
+    with working() as progress:
         if resume:
-            result = running.resume(Path(resume), request, progress)
+            result = running.resume(resume, request, progress)
         else:
-            folder = Path(run_dir) if run_dir else None
-            result = running.run(request, folder, progress, ["laneproof", *sys.argv[1:]])
-    return conclude(result, as_json)
+            result = running.run(request, run_dir, progress, ["laneproof", *sys.argv[1:]])
+    return conclude(result, run_report(result), as_json, result.run_dir)
 
 
 def _request(
@@ -176,12 +162,22 @@ def _request(
     return request.with_changes({"task_flags": {"grammar": NONE}})
 
 
-def conclude(result: "Result", as_json: bool) -> Exit:
-    from laneproof.reports.run_summary import show_result
+_DOCTOR_EXAMPLES = """\b
+Examples:
+  laneproof doctor small-embedded
+  laneproof doctor llama-server --base-url http://127.0.0.1:8080
+"""
 
-    announce(result, show_result, as_json, result.error, result.run_dir)
-    if result.error:
-        return FOR_ERRORS[result.error.source]
-    if result.status == "incomplete":
-        return Exit.INTERRUPTED if result.interrupted else Exit.INCONCLUSIVE
-    return Exit.PASSED if result.passed else Exit.FAILED
+
+@click.command(epilog=_DOCTOR_EXAMPLES, short_help="Prove that an engine does what it is asked.")
+@click.argument("lane")
+@options.together(options.suite, options.as_json, LANE_OPTIONS)
+def doctor(as_json: bool, **flags: Any) -> Exit:
+    """Prove by requests that LANE enforces grammars, continues prefills and counts tokens."""
+    from laneproof.reports.suite import doctor_report
+    from laneproof.runner.doctor import examine
+
+    request = request_from(**flags)
+    with working() as progress:
+        found = examine(request, progress)
+    return conclude(found, doctor_report(found), as_json)

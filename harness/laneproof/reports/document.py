@@ -1,17 +1,32 @@
 """What a report says, apart from its format. Every string in it is untrusted, and is plain text."""
 
+import shlex
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Literal, Self
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
 
-from laneproof.reports.console import Fact
+from laneproof.definitions.files import shown
+from laneproof.errors import ErrorSource
+from laneproof.records.attempt import Problem
 
 Tone = Literal["good", "bad", "unsure", "plain"]
+Ending = Tone | ErrorSource | Literal["interrupted"]
 Style = Literal["plain", "given", "gap", "removed", "added", "fault", "faint", "clear", "strong"]
 Mark = Literal["accepted", "rejected", "suspect", "error", "unmeasured"]
 Records = Iterable[Mapping[str, str | float | None]]
 VERDICT_COLUMN = "laneproof_verdict"
 """A record that has no verdict of its own gets the report's."""
+
+
+_TONES: dict[str, Tone] = {
+    **dict.fromkeys(["passed", "proven", "identical", "faithful", "promoted", "verified"], "good"),
+    **dict.fromkeys(["best", "better", "neutral", "worse", "clean", "created"], "good"),
+    **dict.fromkeys(["failed", "refused", "drifted", "corrupted", "not identical"], "bad"),
+    **dict.fromkeys(["withdrawn", "damaged", "not verified", "broken", "error", "lost"], "bad"),
+    **dict.fromkeys(["none", "undelivered", "guilty", "faulty"], "bad"),
+    **dict.fromkeys(["plan", "note", "override", "reference", "unchanged", "not reached"], "plain"),
+}
 
 
 @dataclass(frozen=True)
@@ -20,15 +35,36 @@ class Badge:
     tone: Tone
 
 
+def badge(status: str, word: str | None = None) -> Badge:
+    """A status in its tone, perhaps under another `word`. One that is not listed is no pass."""
+    return Badge(word or status, _TONES.get(status, "unsure"))
+
+
+NO_VERDICT = Badge("", "plain")
+"""That of a mere listing."""
+
+Fact = tuple[str | Badge, str]
+"""A label and a line. An empty label continues the fact above."""
+
+
 @dataclass(frozen=True)
 class Facts:
     facts: Sequence[Fact]
 
 
 @dataclass(frozen=True)
+class TableRow:
+    cells: Sequence[str | Badge]
+    beneath: Sequence[Fact | str] = ()
+    """Facts and sentences about the row."""
+
+
+@dataclass(frozen=True)
 class Table:
     head: Sequence[str]
-    rows: Sequence[Sequence[str | Badge]]
+    rows: Sequence[TableRow]
+    needs_head: bool = True
+    """If not, the terminal leaves the head out."""
 
 
 @dataclass(frozen=True)
@@ -87,23 +123,27 @@ class Passage:
 
 
 @dataclass(frozen=True)
-class Command:
+class ShellCommand:
     words: Sequence[str]
 
 
-Block = Facts | Table | Bars | Strip | Passage | Command
+Block = Facts | Table | Bars | Strip | Passage | ShellCommand
 
 
 @dataclass(frozen=True)
 class Section:
+    """One with no blocks is not shown."""
+
     title: str
     blocks: Sequence[Block]
     lead: str = ""
+    heading: Badge | None = None
+    """Sets it apart from the verdict. Only then does the terminal show its title."""
 
 
 @dataclass(frozen=True)
-class Check:
-    """One of the findings that the verdict rests on."""
+class Criterion:
+    """A task, audit, requirement or cell that the verdict rests on: a test case for JUnit."""
 
     name: str
     outcome: Badge
@@ -115,20 +155,47 @@ class Report:
     kind: str
     subject: str
     verdict: Badge
-    reasons: Sequence[str]
-    sections: Sequence[Section]
-    records: Callable[[], Records]
-    """The rows of a spreadsheet. They are many, and are read only when asked for."""
-    figures: Sequence[Fact] = ()
-    checks: Sequence[Check] = ()
-    notes: Sequence[str] = ()
+    reasons: Sequence[str] = ()
+    headline: str | None = None
+    """In the terminal, stands for the subject and the reasons."""
     caveat: str | None = None
     """A limit on the verdict, which no format may leave out."""
+    figures: Sequence[tuple[str, str]] = ()
+    criteria: Sequence[Criterion] = ()
+    notes: Sequence[str] = ()
+    summary: Sequence[Section] = ()
+    """The short part, which every format shows."""
+    details: Sequence[Section] = ()
+    """Only for files."""
+    places: Sequence[Fact] = ()
+    """Where the evidence is and how to go on, which is only for the terminal."""
+    records: Callable[[], Records] = tuple
+    """The rows of a spreadsheet. They are many, and are read only when asked for."""
+    interrupted: bool = False
+    error: Problem | None = None
+    ending: Ending | None = None
+    """What decides the exit status, where the verdict alone would give another."""
 
     @property
     def passed(self) -> bool:
         return self.verdict.tone == "good"
 
-    def tidied(self) -> Self:
-        """Without the sections that have nothing to show."""
-        return replace(self, sections=[section for section in self.sections if section.blocks])
+    def sections(self) -> list[Section]:
+        """For a file. One that is in both parts stands among the details."""
+        brief = [section for section in self.summary if section not in self.details]
+        return [section for section in [*brief, *self.details] if section.blocks]
+
+
+def facts_section(facts: Iterable[Fact], title: str = "") -> Section:
+    found = [*facts]
+    return Section(title, [Facts(found)] if found else [])
+
+
+def table_section(head: Sequence[str], rows: Iterable[TableRow], title: str = "") -> Section:
+    """Of rows that can be read without their head."""
+    found = [*rows]
+    return Section(title, [Table(head, found, needs_head=False)] if found else [])
+
+
+def shell_path(path: str | Path) -> str:
+    return shlex.quote(shown(Path(path)))

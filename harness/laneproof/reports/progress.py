@@ -7,7 +7,7 @@ from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeEl
 
 from laneproof.printable import visible
 from laneproof.records.attempt import Attempt
-from laneproof.reports.console import console, line
+from laneproof.reports.formats.terminal import console, line
 from laneproof.runner.observer import Observer
 
 _PLAIN_INTERVAL_S = 15
@@ -42,7 +42,7 @@ class ProgressDisplay(Observer):
 
     def say(self, message: str) -> None:
         self._last_plain = time.monotonic()
-        self._console.print(line((message, "dim")))
+        self._console.print(line((message, "dim"), keep="\n"))
 
     def doing(self, activity: str) -> None:
         self._bar.update(self._job, description=visible(activity))

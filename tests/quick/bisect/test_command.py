@@ -36,6 +36,9 @@ def test_one_setting_among_16_is_found_in_8_starts_though_another_changes_roundi
     assert (done.status, done.stdout.splitlines()[0]) == (0, "GUILTY  env.K09"), done.stderr
     assert "every c[u" in done.stdout
     assert "clean   all but env.K09" in done.stdout
+    assert (
+        "<title>GUILTY: tuned against plain" in (workspace.folder / "found/report.html").read_text()
+    )
     assert starts(workspace) == workspace.read_json("found/bisection.json")["launches"] == 8
     assert 'extends = "tuned"' in (workspace.folder / "lanes/mended.toml").read_text()
     left = workspace.laneproof("bisect", "mended", "tuned", "--dry-run", "--json")

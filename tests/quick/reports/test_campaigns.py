@@ -1,7 +1,8 @@
-"""Reports and exports of promotions and sweeps."""
+"""Reports and exports of promotions, sweeps and bisections."""
 
 import csv
 import io
+import json
 import shutil
 from pathlib import Path
 from xml.etree import ElementTree
@@ -9,8 +10,9 @@ from xml.etree import ElementTree
 import pytest
 from bs4 import BeautifulSoup
 
-from laneproof.reports.content.folders import report_of
-from laneproof.reports.saving import rendered
+import laneproof
+from laneproof.definitions.suite import BUILT_IN
+from laneproof.reports.folders import rendered, report_of
 from support.played import Stage
 from support.stored import store_sweep
 
@@ -107,3 +109,37 @@ def test_a_sweep_puts_a_fast_corrupted_cell_below_the_clean_ones(stage):
     assert rows["quick"]["setting.options.tok_s"] == "150"
     assert (rows["rash"]["rank"], rows["huge"]["blocked"]) == ("", "out_of_memory")
     assert (outcomes(report)["rash"], outcomes(report)["huge"]) == ("failure", "error")
+
+
+def test_the_python_functions_leave_a_page_as_the_commands_do(stage):
+    folders = [
+        laneproof.run("fast", "status", repeat=1).run_dir,
+        Path(laneproof.compare("fast", "plain", probes="fidelity_short").saved_as).parent,
+        stage.briefly().run_dir,
+    ]
+    pages = [BeautifulSoup(Path(each, "report.html").read_text(), "lxml") for each in folders]
+    verdicts = [page.select_one(".verdict").get_text() for page in pages]
+    assert verdicts == ["passed", "identical", "promoted"]
+
+
+@pytest.fixture
+def bisection(tmp_path):
+    return shutil.copytree(BUILT_IN / "tests/formats/v1/bisection", tmp_path / "moved")
+
+
+def test_a_bisection_shows_its_setting_and_the_tokens_of_the_bad_lane(bisection):
+    report = report_of(bisection)
+    page = BeautifulSoup(rendered(report, "html"), "lxml")
+    assert (report.reasons, report.passed) == (["env.FUSED_SAMPLER"], False)
+    assert {token.get_text() for token in page.select(".strong")} == {"q"}
+    assert "Fidelity" in [title.get_text() for title in page.select("h2")]
+    assert outcomes(report) == {"verdict": "failure"}
+
+
+def test_a_bisection_that_was_cut_off_is_inconclusive(bisection):
+    path = bisection / "bisection.json"
+    begun = {"status": "planned", "causes": [], "trials": [], "sensitivity": None}
+    path.write_text(json.dumps(json.loads(path.read_text()) | begun))
+    report = report_of(bisection)
+    assert report.verdict.word == "inconclusive"
+    assert "cut off" in rendered(report, "markdown")

@@ -3,8 +3,7 @@
 import pytest
 
 from laneproof.errors import DefinitionError
-from laneproof.reports.content.folders import report_of
-from laneproof.reports.saving import save
+from laneproof.reports.folders import report_of, save
 from support.evidence import Run
 from support.stored import ESCAPES, store_run
 

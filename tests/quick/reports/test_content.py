@@ -9,8 +9,7 @@ from bs4 import BeautifulSoup
 from laneproof.errors import DefinitionError
 from laneproof.records.attempt import Problem
 from laneproof.records.validation import Failure
-from laneproof.reports.content.folders import report_of
-from laneproof.reports.saving import rendered
+from laneproof.reports.folders import rendered, report_of
 from support.evidence import TEXT, Run
 from support.stored import store_audit, store_comparison, store_run
 

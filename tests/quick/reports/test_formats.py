@@ -3,6 +3,7 @@
 import csv
 import io
 import os
+import re
 import subprocess
 from xml.etree import ElementTree
 
@@ -12,11 +13,22 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from laneproof.reports.content.folders import report_of
-from laneproof.reports.document import Badge, Check, Facts, Passage, Piece, Report, Section
+from laneproof.reports.document import (
+    Badge,
+    Criterion,
+    Facts,
+    Passage,
+    Piece,
+    Report,
+    Section,
+    Table,
+    TableRow,
+    badge,
+)
+from laneproof.reports.folders import rendered, report_of
+from laneproof.reports.formats import terminal
 from laneproof.reports.formats.preview import inert_page
 from laneproof.reports.formats.text import shell_line
-from laneproof.reports.saving import rendered
 from support.evidence import Run
 from support.stored import UNSEEN, hostile_outputs, hostile_page, store_audit, store_run
 
@@ -31,15 +43,16 @@ ANY_TEXT = st.lists(st.sampled_from(FRAGMENTS), max_size=12).map("".join)
 
 def saying(text, tone="bad", caveat=None):
     """A report with `text` in every place that takes any."""
-    blocks = [Facts([(text, text)]), Passage(text, [Piece(text)], [text])]
+    table = Table([text, text], [TableRow([text, Badge("word", tone)], [text, (text, text)])])
+    blocks = [Facts([(text, text)]), table, Passage(text, [Piece(text)], [text])]
     return Report(
         kind="run",
         subject=text,
         verdict=Badge("word", tone),
         reasons=[text],
-        checks=[Check(text, Badge("word", tone), text)],
+        criteria=[Criterion(text, Badge("word", tone), text)],
         notes=[text],
-        sections=[Section("Title", blocks, text)],
+        summary=[Section("Title", blocks, text)],
         records=lambda: [{"text": text, "count": -3, "rate": 1.5, "unknown": None}],
         caveat=caveat,
     )
@@ -89,6 +102,30 @@ def test_text_adds_no_markup_link_or_mention_to_markdown(text):
     kinds, prose = parsed(f"a {text}" if text.isspace() or not text else text)
     assert kinds == parsed("plain")[0]
     assert not any(sign in prose for sign in ("@", "#", "://", "www.", "$", "<"))
+
+
+@pytest.mark.parametrize("text", ["a\nPASSED  b", "a\rb", "\x1b[2J\x9b\u202e", "[bold]a[/]"])
+def test_text_adds_no_line_or_escape_to_the_terminal(capsys, text):
+    def shown(said):
+        terminal.show(saying(said, caveat=said))
+        return capsys.readouterr().out.split("\n")
+
+    lines = shown(text)
+    assert len(lines) == len(shown("plain"))
+    assert all(line.isprintable() for line in lines)
+    assert ascii(text)[1:-1] in lines[0]
+
+
+def test_the_terminal_leaves_details_to_the_files(capsys):
+    short, long = (Section(word, [Facts([("fact", word)])]) for word in ("short", "long"))
+    report = Report("run", "lane", badge("passed"), summary=[short], details=[long, short])
+    terminal.show(report)
+    assert capsys.readouterr().out == "PASSED  lane\n  fact       short\n"
+    assert re.findall("### (.*)", rendered(report, "markdown")) == ["long", "short"]
+
+
+def test_a_status_that_nobody_listed_is_no_pass():
+    assert not Report("run", "lane", badge("novel")).passed
 
 
 @given(ANY_TEXT)

@@ -9,9 +9,8 @@ import pytest
 
 from laneproof.definitions.request import RunRequest
 from laneproof.errors import DefinitionError
-from laneproof.reports.content.folders import report_of
-from laneproof.reports.saving import rendered
-from laneproof.reports.sweep_summary import headline, remarks
+from laneproof.reports.folders import rendered, report_of
+from laneproof.reports.sweep import remarks, sweep_report
 from laneproof.sweep.driver import PreparedSweep
 from laneproof.sweep.result import sweep_result
 from support.played import PlayedEngine, Stage, codes, said
@@ -91,7 +90,7 @@ def test_the_judges_own_lane_is_taken_on_trust(top):
     result = swept(top, same={}, slow={"tok_s": 50})
 
     assert by_name(result, "on_trust") == {"same": True, "slow": False}
-    assert headline(result)[2].endswith("taken on trust")
+    assert sweep_report(result).headline.endswith("taken on trust")
     assert "rank 1, on trust" in rendered(report_of(OUT), "html")
 
 

@@ -1,1 +1,1 @@
-"""A report as HTML, Markdown, JUnit XML or CSV. In each, whatever it quotes stays text."""
+"""A report in the terminal, HTML, Markdown, JUnit XML or CSV. In each, quoted text stays text."""

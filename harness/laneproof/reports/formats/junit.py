@@ -3,7 +3,7 @@
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
-from laneproof.reports.document import Check, Report
+from laneproof.reports.document import Criterion, Report
 from laneproof.reports.formats import markdown
 from laneproof.reports.formats.text import one_line, spelled
 
@@ -13,19 +13,19 @@ _ELEMENTS = {"good": None, "bad": "failure", "unsure": "error", "plain": "error"
 
 def render(report: Report) -> str:
     name = f"verdict ({report.caveat})" if report.caveat else "verdict"
-    checks = [Check(name, report.verdict, "\n".join(report.reasons)), *report.checks]
-    outcomes = [_ELEMENTS[check.outcome.tone] for check in checks]
+    criteria = [Criterion(name, report.verdict, "\n".join(report.reasons)), *report.criteria]
+    outcomes = [_ELEMENTS[criterion.outcome.tone] for criterion in criteria]
     counts = {
-        "tests": str(len(checks)),
+        "tests": str(len(criteria)),
         "failures": str(outcomes.count("failure")),
         "errors": str(outcomes.count("error")),
     }
     suite_name = one_line(f"{report.kind} {report.subject}")
     root = Element("testsuites", {"name": "laneproof", **counts})
     suite = SubElement(root, "testsuite", {"name": suite_name, **counts, "skipped": "0"})
-    for check, outcome in zip(checks, outcomes, strict=True):
-        case = SubElement(suite, "testcase", classname=suite_name, name=one_line(check.name))
-        word, said = one_line(check.outcome.word), spelled(check.message)
+    for criterion, outcome in zip(criteria, outcomes, strict=True):
+        case = SubElement(suite, "testcase", classname=suite_name, name=one_line(criterion.name))
+        word, said = one_line(criterion.outcome.word), spelled(criterion.message)
         if outcome:
             first_line = said.partition("\n")[0]
             SubElement(case, outcome, type=word, message=f"{word}: {first_line}").text = said

@@ -8,11 +8,12 @@ from laneproof.reports.document import (
     Badge,
     Bars,
     Block,
-    Command,
+    Fact,
     Facts,
     Passage,
     Piece,
     Report,
+    ShellCommand,
     Strip,
     Table,
 )
@@ -40,11 +41,9 @@ def _paragraphs(report: Report) -> Iterator[str]:
         yield f"> **{_prose(report.caveat)}**"
     yield "\n".join(f"- {_prose(reason)}" for reason in report.reasons)
     yield " · ".join(f"**{_prose(value)}** {_prose(label)}" for label, value in report.figures)
-    checks: list[list[str | Badge]] = [[c.outcome, c.name, c.message] for c in report.checks]
-    yield _table(Table(["Outcome", "Check", "Evidence"], checks))
     yield "\n".join(f"- Note: {_prose(note)}" for note in report.notes)
-    for section in report.sections:
-        yield f"### {_prose(section.title)}"
+    for section in report.sections():
+        yield f"### {_prose(title)}" if (title := section.title) else ""
         yield _prose(section.lead)
         yield from map(_block, section.blocks)
 
@@ -52,7 +51,7 @@ def _paragraphs(report: Report) -> Iterator[str]:
 def _block(block: Block) -> str:
     match block:
         case Facts(facts):
-            labelled = ((f"**{_prose(label)}**: " if label else "", said) for label, said in facts)
+            labelled = ((f"**{_prose(_word(by))}**: " if by else "", said) for by, said in facts)
             return "\n".join(f"- {label}{_prose(said)}" for label, said in labelled)
         case Table():
             return _table(block)
@@ -60,7 +59,7 @@ def _block(block: Block) -> str:
             return _table(as_table(block))
         case Strip():
             return _prose(block.caption)
-        case Command(words):
+        case ShellCommand(words):
             return _fenced(shell_line(words), "sh")
         case Passage():
             parts = [
@@ -77,13 +76,25 @@ def _piece(piece: Piece) -> str:
 
 
 def _table(table: Table) -> str:
-    def cell(value: str | Badge) -> str:
-        if isinstance(value, Badge):
-            return f"**{cell(value.word)}**"
-        return "-" if value == "-" else _prose(value).replace("|", "\\|")
+    """What is said beneath its rows takes a column of its own."""
+    rows = [[*row.cells, "; ".join(map(_sentence, row.beneath))] for row in table.rows]
+    head = [*table.head, *["Remarks"] * any(row.beneath for row in table.rows)]
+    lines = [map(_cell, head), ["---"] * len(head), *(map(_cell, r[: len(head)]) for r in rows)]
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines) if rows else ""
 
-    rows = [map(cell, table.head), ["---"] * len(table.head), *(map(cell, r) for r in table.rows)]
-    return "\n".join(f"| {' | '.join(row)} |" for row in rows) if table.rows else ""
+
+def _cell(value: str | Badge) -> str:
+    if isinstance(value, Badge):
+        return f"**{_cell(value.word)}**"
+    return "-" if value == "-" else _prose(value).replace("|", "\\|")
+
+
+def _sentence(said: Fact | str) -> str:
+    return said if isinstance(said, str) else ": ".join(filter(None, [_word(said[0]), said[1]]))
+
+
+def _word(label: str | Badge) -> str:
+    return label if isinstance(label, str) else label.word
 
 
 def _prose(text: str) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import regex
 
-from laneproof.reports.document import Bars, Table
+from laneproof.reports.document import Bars, Table, TableRow
 
 # Wider than what a terminal obeys: also odd spaces, fillers, selectors and non-characters.
 _UNSEEN = regex.compile(
@@ -52,4 +52,4 @@ def as_table(block: Bars) -> Table:
     rows = [[b.label, b.badge or "", rate(b.effective), rate(b.raw)] for b in block.bars]
     head = [block.of, "Verdict", "Effective tok/s", "Raw tok/s"]
     filled = [n for n in range(len(head)) if any(row[n] not in ("", "-") for row in rows)]
-    return Table([head[n] for n in filled], [[row[n] for n in filled] for row in rows])
+    return Table([head[n] for n in filled], [TableRow([row[n] for n in filled]) for row in rows])

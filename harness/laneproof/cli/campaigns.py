@@ -1,0 +1,162 @@
+"""The commands for adopting a lane or choosing its settings: `promote`, `status` and `sweep`."""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from laneproof.cli import options
+from laneproof.cli.options import LANE_OPTIONS, REFERENCE_MODE, reference_request, request_from
+from laneproof.cli.output import Exit, conclude, working
+
+_PROMOTE_EXAMPLES = """\b
+Examples:
+  laneproof promote minimax-b70-graph --reference minimax-b70-eager --task skeleton_status_html
+  laneproof promote mine --mode graph --reference mine --reference-mode eager --policy strict.toml
+  laneproof promote small-corrupted --reference small-embedded --dry-run
+  laneproof promote --resume runs/20261225T120000Z-promote-minimax-b70-graph-1f09c2
+"""
+_CAMPAIGN = options.together(
+    click.option("--reference", metavar="LANE", help="The lane that you trust."),
+    REFERENCE_MODE,
+    options.tasks,
+    click.option("--policy", metavar="FILE", help="What the lane must show."),
+    click.option(
+        "--override", metavar="REASON", help="Let a lane that was refused as corrupted try again."
+    ),
+    options.folder,
+    options.dry_run,
+)
+
+
+@click.command(
+    epilog=_PROMOTE_EXAMPLES, short_help="Decide whether a lane can be adopted, and record that."
+)
+@click.argument("lane", required=False)
+@options.together(_CAMPAIGN, options.ledger, options.suite, options.as_json, LANE_OPTIONS)
+def promote(
+    dry_run: bool,
+    override: str | None,
+    run_dir: Path | None,
+    resume: Path | None,
+    as_json: bool,
+    **flags: Any,
+) -> Exit:
+    """Decide whether LANE can be adopted, and put the decision in the ledger.
+
+    --mode, --patch and --cache-root apply to LANE, and a lane's other flags to the reference too.
+    """
+    from laneproof.promotion.driver import run_promotion
+    from laneproof.promotion.plan import PromotionRequest, prepare, prepare_again
+    from laneproof.reports.formats import terminal
+    from laneproof.reports.promotion import plan_report, promotion_report
+
+    options.check_folder(run_dir, resume)
+    given = _given(**flags)
+    if resume:
+        prepared = prepare_again(resume, given)
+    elif flags["lane"] and flags["reference"]:
+        request = PromotionRequest.model_validate(given)
+        prepared = prepare(request, run_dir, ["laneproof", *sys.argv[1:]])
+    else:
+        raise click.UsageError("give a LANE and its --reference, or a campaign to --resume")
+    if dry_run:
+        return conclude(prepared.campaign.outline(), plan_report(prepared.campaign), as_json)
+    terminal.show(plan_report(prepared.campaign), stderr=as_json)
+    with working() as progress:
+        promotion = run_promotion(prepared, progress, override)
+    return conclude(promotion, promotion_report(promotion), as_json, promotion.run_dir)
+
+
+def _given(
+    lane: str | None,
+    reference: str | None,
+    reference_mode: str | None,
+    policy: str | None,
+    ledger: str | None,
+    tasks: tuple[str, ...],
+    tags: tuple[str, ...],
+    **flags: Any,
+) -> dict[str, Any]:
+    ours = request_from(**flags, lane=lane, tasks=tasks, tags=tags)
+    theirs = reference_request({**flags, "lane": reference}, reference_mode)
+    files = options.nested({"policy": policy, "ledger": ledger})
+    return {"candidate": ours.given(), "reference": theirs.given(), **files}
+
+
+_STATUS_EXAMPLES = """\b
+Examples:
+  laneproof status
+  laneproof status --verify
+"""
+
+
+@click.command(epilog=_STATUS_EXAMPLES, short_help="Show and verify what the ledger holds.")
+@click.option(
+    "--verify",
+    is_flag=True,
+    help="Recompute each promotion from its raw rows, by today's definitions.",
+)
+@options.together(options.ledger, options.suite, options.as_json)
+def status(verify: bool, ledger: str | None, suite: str | None, as_json: bool) -> Exit:
+    """Show the promoted lane for each model and task, and the ledger's history."""
+    from laneproof.promotion.status import status as read_status
+    from laneproof.reports.promotion import status_report
+
+    with working() as progress:
+        found = read_status(ledger, suite, verify, progress)
+    return conclude(found, status_report(found), as_json)
+
+
+_SWEEP_EXAMPLES = """\b
+Examples:
+  laneproof sweep kv.toml --dry-run
+  laneproof sweep kv.toml --run-dir runs/kv
+  laneproof sweep --resume runs/kv
+
+\b
+kv.toml:
+  lane = "llama-server"
+  tasks = ["port_json"]
+  [matrix]
+  options.cache_type_k = ["f16", "q8_0"]
+  context = [4096, 32768]
+  shapes = ["512x128", "2048x32"]
+"""
+
+
+@click.command(epilog=_SWEEP_EXAMPLES, short_help="Rank a matrix of settings by audited speed.")
+@click.argument("file", type=Path, required=False)
+@options.together(options.folder, options.dry_run, options.suite, options.as_json, LANE_OPTIONS)
+def sweep(
+    file: Path | None,
+    run_dir: Path | None,
+    resume: Path | None,
+    dry_run: bool,
+    as_json: bool,
+    **flags: Any,
+) -> Exit:
+    """Time each combination of settings in FILE, audit them, and rank them against a baseline.
+
+    A lane's flags lie under each cell's settings. All but --mode and --patch apply to the reference
+    too. Each lane compiles into a cache of its own, whatever --cache-root says.
+    """
+    from laneproof.reports.formats import terminal
+    from laneproof.reports.sweep import plan_report, sweep_report
+    from laneproof.sweep.driver import PreparedSweep
+
+    options.check_folder(run_dir, resume)
+    if resume:
+        prepared = PreparedSweep.resuming(resume, file, request_from(**flags))
+    elif file:
+        prepared = PreparedSweep(file, request_from(**flags))
+    else:
+        raise click.UsageError("name a sweep's file, or continue one with --resume")
+    if dry_run:
+        prepared.check_validators()
+        return conclude(prepared.stored_plan, plan_report(prepared.stored_plan), as_json)
+    terminal.show(plan_report(prepared.stored_plan), stderr=True)
+    with working() as progress:
+        result = prepared.run(None if resume else run_dir, progress, ["laneproof", *sys.argv[1:]])
+    return conclude(result, sweep_report(result), as_json, result.run_dir)

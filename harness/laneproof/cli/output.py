@@ -1,0 +1,103 @@
+"""What a command shows while it works and when it ends, and its exit status."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from enum import IntEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+if TYPE_CHECKING:
+    from pydantic import BaseModel
+
+    from laneproof.reports.document import Ending, Report
+    from laneproof.runner.observer import Observer
+
+
+class Exit(IntEnum):
+    """People's scripts depend on these."""
+
+    PASSED = 0
+    FAILED = 1
+    BAD_USAGE = 2
+    INCONCLUSIVE = 3
+    ENGINE_FAILED = 4
+    INTERRUPTED = 130
+
+
+EXITS: dict["Ending", Exit] = {
+    # By the tone of a verdict,
+    "good": Exit.PASSED,
+    "plain": Exit.PASSED,
+    "bad": Exit.FAILED,
+    "unsure": Exit.INCONCLUSIVE,
+    # or by what kept the command from one.
+    "interrupted": Exit.INTERRUPTED,
+    "definition": Exit.BAD_USAGE,
+    "engine": Exit.ENGINE_FAILED,
+    "preflight": Exit.FAILED,
+    "check": Exit.INCONCLUSIVE,
+    "store": Exit.INCONCLUSIVE,
+    "gate": Exit.FAILED,
+}
+
+
+def exit_status(report: "Report") -> Exit:
+    if report.ending or report.verdict.tone != "unsure":
+        return EXITS[report.ending or report.verdict.tone]
+    if report.error:
+        return EXITS[report.error.source]
+    return EXITS["interrupted" if report.interrupted else "unsure"]
+
+
+@contextmanager
+def working() -> Iterator["Observer"]:
+    from laneproof.reports.progress import ProgressDisplay
+
+    with ProgressDisplay() as progress:
+        yield progress
+
+
+def conclude(
+    result: "BaseModel | dict[str, Any]",
+    report: "Report",
+    as_json: bool,
+    folder: str | Path | None = None,
+) -> Exit:
+    """Prints the result or its report. With a `folder`, leaves a page in it too."""
+    from laneproof.reports.document import shell_path
+    from laneproof.reports.formats import terminal
+
+    # Before anything is shown, for a reader such as `head` will not wait for a late line.
+    page = _leave_page(Path(folder)) if folder else None
+    if as_json:
+        echo_json(result)
+    else:
+        terminal.show(report)
+    if page:
+        terminal.show_facts([("report", shell_path(page))], stderr=as_json)
+    if report.error:
+        terminal.show_problem(report.error)
+    return exit_status(report)
+
+
+def _leave_page(folder: Path) -> Path | None:
+    """Nothing that goes wrong here may change the verdict."""
+    from laneproof.reports.folders import leave_report
+    from laneproof.reports.formats import terminal
+
+    try:
+        return leave_report(folder)
+    except (Exception, KeyboardInterrupt) as error:
+        terminal.warn(f"no report was written: {str(error) or type(error).__name__}")
+        return None
+
+
+def echo_json(document: "BaseModel | dict[str, Any]") -> None:
+    """What `--json` prints: in ASCII, so that no model's text can act on a terminal."""
+    if isinstance(document, dict):
+        click.echo(json.dumps(document, indent=2, default=dict))
+    else:
+        click.echo(document.model_dump_json(indent=2, ensure_ascii=True))

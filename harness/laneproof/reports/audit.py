@@ -1,0 +1,71 @@
+"""The report of an audit or a comparison."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from laneproof.fidelity.records import Fidelity
+from laneproof.reports.document import Bars, Report, Section, badge, facts_section, shell_path
+from laneproof.reports.sections import lane_sections
+from laneproof.reports.sections.attempts import repeat_section, speed_bar, what_ran
+from laneproof.reports.sections.fidelity import (
+    AuditedTokens,
+    fidelity_badge,
+    fidelity_figures,
+    fidelity_section,
+    reasons_for,
+    token_facts,
+    tokens_over_the_floor,
+)
+from laneproof.reports.stored import OpenRun, StoredAudit, attempt_records
+
+_MOST_TOKENS = 3
+
+
+def audit_report(found: Fidelity) -> Report:
+    worst = tokens_over_the_floor(found, _MOST_TOKENS) or found.worst_tokens[:1]
+    first = [token for token in [found.first_divergence] if token and token not in worst]
+    return Report(
+        kind="audit",
+        subject=_pair(found),
+        verdict=fidelity_badge(found),
+        reasons=reasons_for(found),
+        figures=[*fidelity_figures(found)],
+        notes=[note.message for note in found.notes],
+        summary=[
+            facts_section([*token_facts("first", first), *token_facts("worst", worst)]),
+            fidelity_section(found),
+        ],
+        places=[("evidence", shell_path(Path(found.saved_as).parent))] if found.saved_as else [],
+        interrupted=found.interrupted,
+        error=found.error,
+    )
+
+
+def stored_audit_report(folder: Path) -> Report:
+    audit = StoredAudit.at(folder)
+    report, run = audit_report(audit.found), OpenRun(Path(audit.candidate.run_dir))
+    references = [OpenRun(Path(reference.run_dir)) for reference in audit.references]
+    # The short run in which a reference only scores has no speed to show.
+    beside = [reference for reference in references if reference.result.metrics.judged_repeats]
+    lanes = [speed_bar(run.lane, run.result.metrics, report.verdict)]
+    lanes += [speed_bar(r.lane, r.result.metrics, badge("reference")) for r in beside]
+    return replace(
+        report,
+        kind="audit" if references and not beside else "comparison",
+        details=[
+            Section("Lanes by speed and fidelity", [Bars("Lane", lanes)] if beside else []),
+            *lane_sections(run, [AuditedTokens.of(audit)], role="the candidate", beside=beside),
+            *(what_ran(reference.manifest, "the reference") for reference in references[:1]),
+            repeat_section(run.manifest.command, *(r.manifest.command for r in references[::-1])),
+        ],
+        records=lambda: attempt_records(*(each.folder for each in [run, *beside])),
+    )
+
+
+def _pair(found: Fidelity) -> str:
+    ours, theirs = found.candidate.runtime, found.reference.runtime if found.reference else None
+    if theirs is None:
+        return ours.lane
+    if ours.lane == theirs.lane and ours.resolved_mode != theirs.resolved_mode:
+        return f"{ours.lane} ({ours.resolved_mode}) against {theirs.lane} ({theirs.resolved_mode})"
+    return f"{ours.lane} against {theirs.lane}"

@@ -1,0 +1,235 @@
+"""What every report says of fidelity: the verdict, its signals, and the tokens it rests on."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Self
+
+from laneproof.fidelity.evidence import Evidence, Output, request_key
+from laneproof.fidelity.records import FAILING_VERDICTS, Fidelity, NoiseFloor, Side, TokenInContext
+from laneproof.fidelity.tokens import TokenComparison, read
+from laneproof.metrics.statistics import CONFIDENCE
+from laneproof.printable import plural, quote, visible
+from laneproof.records.scores import Scores
+from laneproof.reports.document import (
+    Badge,
+    Fact,
+    Facts,
+    Passage,
+    Piece,
+    Section,
+    Style,
+    Table,
+    TableRow,
+    badge,
+)
+from laneproof.reports.sections.attempts import OutputId, describe_lane
+from laneproof.reports.sections.outputs import excerpt, some_of
+from laneproof.reports.stored import OpenRun, StoredAudit
+
+_PASSES = {
+    "identical": "the same tokens throughout",
+    "faithful": "it differs only within the noise",
+}
+
+
+_MOST_SETTINGS, _MOST_FAILING, _MOST_TIES, _MOST_REMARKS = 6, 16, 3, 3
+_BEFORE, _AFTER = 28, 16
+_GROSS_NATS = 5
+
+
+def fidelity_badge(found: Fidelity) -> Badge:
+    is_inexact = found.fidelity == "faithful" and not found.passed
+    return badge("not identical" if is_inexact else found.fidelity)
+
+
+def reasons_for(found: Fidelity) -> list[str]:
+    return [reason.message for reason in found.reasons] or [_PASSES[found.fidelity]]
+
+
+def fidelity_figures(found: Fidelity) -> Iterator[tuple[str, str]]:
+    yield "free tokens audited", f"{found.coverage.free_tokens:,}"
+    if (margin := found.signals["margin"]) is not None:
+        yield (
+            f"nats, the worst margin (floor {nats(found.noise_floor.limits['margin'])})",
+            nats(margin),
+        )
+    if found.speed_ratio:
+        yield "the reference's speed", f"{found.speed_ratio.ratio:.2f}×"
+
+
+def fidelity_section(found: Fidelity) -> Section:
+    """The two lanes, how much was audited, and each signal against the noise floor."""
+    floor, causes = found.noise_floor, {reason.code for reason in found.reasons}
+    lanes = Facts([("candidate", _lane(found.candidate)), *_differences(found), *_coverage(found)])
+    if all(level is None for level in found.signals.values()):
+        return Section("Fidelity", [lanes])
+    ours = [Badge(nats(v), "bad") if k in causes else nats(v) for k, v in found.signals.items()]
+    rows = [
+        TableRow(["lane", *ours]),
+        TableRow(["reference", *(nats(floor.reference_signals[k]) for k in found.signals)]),
+        TableRow(["floor", *(nats(floor.limits[k]) for k in found.signals)], [floor_caveat(floor)]),
+    ]
+    return Section("Fidelity", [lanes, Table(["in nats", *found.signals], rows)])
+
+
+def floor_caveat(floor: NoiseFloor) -> str:
+    return f"for {floor.precision}; a fault below it cannot be seen"
+
+
+def tokens_over_the_floor(found: Fidelity, most: int) -> list[TokenInContext]:
+    return [t for t in found.worst_tokens if t.margin > found.noise_floor.limits["margin"]][:most]
+
+
+def token_facts(label: str, tokens: Iterable[TokenInContext]) -> Iterator[Fact]:
+    for number, token in enumerate(tokens):
+        place = f"{token.task}, request {token.request_number}, token {token.index}"
+        context = f"{token.before[-_BEFORE:]}[{token.token}]{token.after[:_AFTER]}"
+        yield "" if number else label, f"{place}:  ...{visible(context)}..."
+        if token.expected is None:
+            continue
+        expected = quote(token.expected)
+        if token.margin:
+            yield "", f"  the reference expected {expected}, by {token.margin:.3g} nats"
+        else:
+            yield "", f"  near tie: the reference chose {expected}, and rates this token as likely"
+
+
+def nats(value: float | None) -> str:
+    return "-" if value is None else f"{value:.2g}" if value < 10 else f"{value:.0f}"
+
+
+def _lane(side: Side) -> str:
+    accepted = side.attempts - side.rejected_attempts
+    delivered = f"; its checks accepted {accepted} of {side.attempts}" if side.attempts else ""
+    return describe_lane(side.runtime) + delivered
+
+
+def _differences(found: Fidelity) -> Iterator[Fact]:
+    if found.reference is None:
+        return
+    yield "reference", _lane(found.reference)
+    pairs = found.settings_differences
+    differing = [
+        f"{name} {_value(ours)} vs {_value(theirs)}"
+        for name, (ours, theirs) in pairs.items()
+        if not _repeats_an_option(name, pairs)
+    ]
+    if differing:
+        more = len(differing) - _MOST_SETTINGS
+        yield "differs in", ", ".join(differing[:_MOST_SETTINGS] + [f"{more} more"] * (more > 0))
+    agreed = [
+        f"{level} {a.equal}/{a.compared}" for level, a in found.hash_agreement.items() if a.compared
+    ]
+    if agreed and found.reference.attempts:
+        yield "hashes", f"equal for {', '.join(agreed)}"
+    if speed := found.speed_ratio:
+        within = f" ({speed.low:.2f} to {speed.high:.2f}, {CONFIDENCE:.0%})" if speed.low else ""
+        yield "speed", f"{speed.ratio:.2f} times the reference's{within}"
+
+
+def _repeats_an_option(name: str, pairs: Mapping[str, object]) -> bool:
+    """Whether it is only the engine's echo of what a lane asked for."""
+    option = f"options.{name.removeprefix('settings.')}"
+    return name.startswith("settings.") and pairs.get(option) == pairs[name]
+
+
+def _value(value: object) -> str:
+    digest, colon, function = str(value).partition(":")
+    if len(digest) == 64 and digest.isalnum():
+        return function if colon else digest[:8]
+    return "none" if value is None else str(value)[:32]
+
+
+def _coverage(found: Fidelity) -> Iterator[Fact]:
+    seen = found.coverage
+    if seen.forced_share is not None:
+        outputs = plural(seen.outputs - seen.unaudited_outputs, "distinct output")
+        yield (
+            "audited",
+            (
+                f"{plural(seen.free_tokens, 'free token')} in {outputs}, to a context of "
+                f"{seen.longest_context or 0}; grammars forced {seen.forced_share:.0%}"
+            ),
+        )
+
+
+class AuditedTokens:
+    """The outputs in which an audit found the largest margins, token by token."""
+
+    def __init__(
+        self,
+        candidate: Evidence,
+        references: Sequence[Evidence],
+        scores: Scores,
+        found: Fidelity,
+        *,
+        strict: bool = False,
+    ) -> None:
+        """With `strict`, a token over the floor fails its output whatever the verdict."""
+        self.found = found
+        self._scores, self._limits = scores, found.noise_floor.limits
+        self._theirs = {request_key(o.attempt): o for r in references for o in r.outputs.values()}
+        marked: defaultdict[int, dict[int, TokenComparison]] = defaultdict(dict)
+        for token in read([candidate], scores, {}).tokens:
+            if self._style(token) != "plain":
+                marked[id(token.output)][token.index] = token
+        worst = [(max(own.values(), key=_weight), own) for own in marked.values()]
+        self._ranked = sorted(worst, key=lambda pair: _weight(pair[0]), reverse=True)
+        fails = strict or found.fidelity in FAILING_VERDICTS
+        self._failing = [pair for pair in self._ranked if fails and self._is_over(pair[0])]
+
+    @classmethod
+    def of(cls, audit: StoredAudit) -> Self:
+        return cls(audit.candidate, audit.references, audit.scores, audit.found)
+
+    def failing(self) -> set[OutputId]:
+        attempts = (worst.output.attempt for worst, _ in self._failing)
+        return {(attempt.task, attempt.case, attempt.token_sha256) for attempt in attempts}
+
+    def section(self, run: OpenRun) -> Section:
+        shown = self._failing[:_MOST_FAILING] or self._ranked[:_MOST_TIES]
+        count = len(self._failing or self._ranked)
+        return Section(
+            "Suspect outputs" if self._failing else "Closest calls",
+            [self._passage(run, worst.output, marked) for worst, marked in shown],
+            f"{some_of(len(shown), count, 'output')}, worst first. A token is shaded by its "
+            "margin: how much likelier the reference finds the token that it expected. "
+            f"Up to {self._limits['margin']:.2g} nats is noise.",
+        )
+
+    def _is_over(self, token: TokenComparison) -> bool:
+        return token.margin > self._limits["margin"] or self._differs(token)
+
+    def _differs(self, token: TokenComparison) -> bool:
+        return (token.difference or 0) > self._limits["difference"]
+
+    def _style(self, token: TokenComparison) -> Style:
+        if token.margin > self._limits["margin"]:
+            return "strong" if token.margin > _GROSS_NATS else "clear"
+        return "faint" if token.margin or self._differs(token) else "plain"
+
+    def _passage(
+        self, run: OpenRun, output: Output, marked: Mapping[int, TokenComparison]
+    ) -> Passage:
+        texts = [token.text for token in self._scores[output.key].tokens]
+        pieces = [*map(Piece, texts)]
+        for index, token in marked.items():
+            expected = token.expected.text if token.expected else None
+            pieces[index] = Piece(texts[index], self._style(token), _said(token), expected)
+        worst = sorted(marked.values(), key=_weight, reverse=True)[:_MOST_REMARKS]
+        remarks = [f"token {r.index}, {quote(texts[r.index])}: {_said(r)}" for r in worst]
+        prefill, beside = Piece(output.attempt.prompt.prefill, "given"), None
+        if other := self._theirs.get(request_key(output.attempt)):
+            beside = Passage("The reference wrote", excerpt([prefill, Piece(other.attempt.text)]))
+        return Passage(run.place(output.attempt), excerpt([prefill, *pieces]), remarks, beside)
+
+
+def _weight(token: TokenComparison) -> tuple[float, float]:
+    return token.margin, token.difference or 0
+
+
+def _said(token: TokenComparison) -> str:
+    if token.expected:
+        expected = quote(token.expected.text)
+        return f"the reference expected {expected}, by {token.margin:.3g} nats"
+    return f"the lanes' log-probabilities differ by {token.difference:.3g} nats"
