@@ -1,12 +1,11 @@
 """The reports of the grammar commands: lint, diff, test, and two runs side by side."""
 
 from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
 from laneproof.grammar.commands import ExamplesResult
-from laneproof.grammar.diff import DiffResult, Replay
 from laneproof.grammar.lint.findings import LintFinding, LintResult
 from laneproof.metrics.statistics import CONFIDENCE
-from laneproof.offline.side_by_side import RunFigures, SideBySide
 from laneproof.printable import plural, quote
 from laneproof.reports.document import (
     NO_VERDICT,
@@ -19,6 +18,10 @@ from laneproof.reports.document import (
     facts_section,
     table_section,
 )
+
+if TYPE_CHECKING:  # each command loads only its own work
+    from laneproof.grammar.diff import DiffResult, Replay
+    from laneproof.offline.side_by_side import RunFigures, SideBySide
 
 _RELATIONS = {
     "equal": "accepts the same outputs as",
@@ -50,13 +53,13 @@ def lint_report(result: LintResult) -> Report:
     )
 
 
-def diff_report(result: DiffResult) -> Report:
+def diff_report(result: "DiffResult") -> Report:
     subject = f"{result.new} {_RELATIONS[result.relation]} {result.old}"
     summary = [facts_section(_differences(result))]
     return Report("grammar diff", subject, badge(result.status), summary=summary)
 
 
-def _differences(result: DiffResult) -> Iterator[Fact]:
+def _differences(result: "DiffResult") -> Iterator[Fact]:
     sides = [("removed", result.removes, result.removed), ("added", result.adds, result.added)]
     for label, exists, witnesses in sides:
         if exists is None:
@@ -92,7 +95,7 @@ def examples_report(result: ExamplesResult) -> Report:
     )
 
 
-def side_by_side_report(result: SideBySide) -> Report:
+def side_by_side_report(result: "SideBySide") -> Report:
     tables = []
     for name, sides in result.tasks.items():
         old, new = map(_cells, sides)
@@ -104,7 +107,7 @@ def side_by_side_report(result: SideBySide) -> Report:
     )
 
 
-def _cells(side: RunFigures) -> dict[str, str]:
+def _cells(side: "RunFigures") -> dict[str, str]:
     m, interval = side.metrics, side.first_attempt_pass_interval
     seconds, rate = m.seconds_per_accepted_output, m.effective_accepted_output_tok_s
     return {
@@ -165,7 +168,7 @@ def _excerpt(text: str, position: int) -> str:
     )
 
 
-def _replay(replay: Replay) -> Iterator[Fact]:
+def _replay(replay: "Replay") -> Iterator[Fact]:
     lists = {"lost": replay.lost, "prevented": replay.prevented, "not helped": replay.remaining}
     lost, prevented, remaining = (sum(e.attempts for e in entries) for entries in lists.values())
     accepted = plural(lost + replay.kept, "accepted output")

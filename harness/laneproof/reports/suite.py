@@ -5,13 +5,13 @@ import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from rich.cells import cell_len
 
 from laneproof.definitions.files import shown
 from laneproof.definitions.suite import STARTER_FILES
 from laneproof.offline.catalogue import SuiteEntry
-from laneproof.offline.check import CheckResult, FileFailure
 from laneproof.printable import plural, visible
 from laneproof.records.preflight import Examination
 from laneproof.reports.document import (
@@ -25,6 +25,9 @@ from laneproof.reports.document import (
     badge,
     table_section,
 )
+
+if TYPE_CHECKING:  # each command loads only its own work
+    from laneproof.offline.check import CheckResult, FileFailure
 
 _LONGEST_DESCRIPTION = 110
 
@@ -80,7 +83,7 @@ def _entry_row(entry: SuiteEntry) -> TableRow:
     return TableRow([Badge(entry.name, "plain"), about + tags])
 
 
-def check_report(result: CheckResult) -> Report:
+def check_report(result: "CheckResult") -> Report:
     files = result.files
     passes = sum(file.status == "passed" for file in files)
     subject = files[0].file if len(files) == 1 else f"{passes}/{len(files)} files passed"
@@ -99,13 +102,13 @@ def check_report(result: CheckResult) -> Report:
     )
 
 
-def _failure_row(failure: FileFailure, beneath: Sequence[Fact] = ()) -> TableRow:
+def _failure_row(failure: "FileFailure", beneath: Sequence[Fact] = ()) -> TableRow:
     place = f"{failure.file}:{failure.line}:{failure.column}"
     kind = badge("failed", f"{failure.code} ({failure.class_})")
     return TableRow([place, kind, failure.message], beneath)
 
 
-def _context(failure: FileFailure) -> list[Fact]:
+def _context(failure: "FileFailure") -> list[Fact]:
     before, after = map(visible, failure.context)
     if failure.column - 1 > len(failure.context[0]):
         before = f"...{before}"

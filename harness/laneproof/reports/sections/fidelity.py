@@ -38,8 +38,8 @@ _GROSS_NATS = 5
 
 
 def fidelity_badge(found: Fidelity) -> Badge:
-    is_inexact = found.fidelity == "faithful" and not found.passed
-    return badge("not identical" if is_inexact else found.fidelity)
+    verdict = badge(found.fidelity)
+    return badge("not identical") if verdict.tone == "good" and not found.passed else verdict
 
 
 def reasons_for(found: Fidelity) -> list[str]:
