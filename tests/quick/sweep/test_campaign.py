@@ -6,6 +6,7 @@ import json
 from pathlib import Path
 
 import pytest
+from bs4 import BeautifulSoup
 
 from laneproof.definitions.request import RunRequest
 from laneproof.errors import DefinitionError
@@ -91,7 +92,9 @@ def test_the_judges_own_lane_is_taken_on_trust(top):
 
     assert by_name(result, "on_trust") == {"same": True, "slow": False}
     assert sweep_report(result).headline.endswith("taken on trust")
-    assert "rank 1, on trust" in rendered(report_of(OUT), "html")
+    assert "rank 1, on trust" in rendered(report_of(OUT), "junit")
+    first = BeautifulSoup(rendered(report_of(OUT), "html"), "lxml").select("tr:has(td)")[0]
+    assert [cell.get_text() for cell in first.select("td")[:3]] == ["1", "neutral", "on trust"]
 
 
 def test_a_lane_whose_probes_are_lost_is_unaudited():
