@@ -18,8 +18,10 @@ from laneproof.definitions.request import RunRequest
 from laneproof.definitions.suite import Suite
 from laneproof.definitions.task_file import load_task
 from laneproof.fidelity.compare import compare
+from laneproof.fidelity.records import Strictness
 from laneproof.reports.audit import audit_report
 from laneproof.reports.formats import terminal
+from laneproof.runner.context import Context
 from laneproof.runner.run import run
 
 SKELETON = load_task(Suite.at(), "skeleton_status_html")
@@ -70,7 +72,7 @@ class Bench:
     def verdict(self, dtype, **lane):
         candidate, reference = self.request("graph", dtype, **lane), self.request("eager", dtype)
         probes = [str(self.folder / "prose.toml")]
-        found = compare(candidate, reference, probes, folder=self.new_folder())
+        found = compare(candidate, reference, probes, Strictness(), self.new_folder(), Context())
         terminal.show(audit_report(found))
         return (
             found.fidelity if found.candidate.runtime.resolved_mode == "graph" else "not replayed"
@@ -78,7 +80,7 @@ class Bench:
 
     def tok_s(self, task):
         request = self.request("graph", self.given.dtype, task, self.given.repeat)
-        result = run(request, self.new_folder())
+        result = run(request, self.new_folder(), Context())
         rate, runtime = result.metrics.effective_accepted_output_tok_s or 0, result.runtime
         said = f"{result.status}, {rate:.0f} tok/s, GPU bytes {runtime.peak_gpu_memory_bytes}"
         print(f"{runtime.resolved_mode}, {Path(task).stem}: {said}")

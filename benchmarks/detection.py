@@ -16,13 +16,12 @@ from pathlib import Path
 from detection_lanes import ROOT, SMALL_MODEL, candidates, references
 
 from laneproof.definitions.request import resolve
-from laneproof.fidelity.audit import evidence_of, judge_stored
+from laneproof.fidelity.audit import assess_stored, evidence_of
 from laneproof.fidelity.pairing import first_parting
 from laneproof.fidelity.records import Strictness
 from laneproof.records.store import StoredRun
-from laneproof.runner.observer import Observer
-from laneproof.runner.run import run_prepared
-from laneproof.runner.scoring import Scorer
+from laneproof.runner.context import Context
+from laneproof.runner.launch import launched
 from laneproof.runner.setup import Setup
 
 
@@ -37,21 +36,20 @@ def write_ggufs(folder):
             subprocess.run(quantize, check=True, capture_output=True)
 
 
-def run_into(folder, request, afterwards=None):
+def run_into(folder, request, scoring=()):
     with contextlib.suppress(FileNotFoundError):
         shutil.rmtree(folder)
     request = request.in_its_suite()
-    result = run_prepared(Setup(request, resolve(request)), folder, Observer(), (), afterwards)
-    print(f"{folder.name}: {result.error.message if result.error else 'done'}", flush=True)
+    with launched(Setup(request, resolve(request)), folder, Context()) as launch:
+        launch.start()
+        launch.run()
+        launch.score(scoring)
+    error = launch.record.error
+    print(f"{folder.name}: {error.message if error else 'done'}", flush=True)
 
 
 def run_reference(folder, request, runs):
-    def score(attempts, store):
-        scorer = Scorer(attempts.engine, store, Observer())
-        for run in [*runs, store]:
-            scorer.score_run(run)
-
-    run_into(folder, request, score)
+    run_into(folder, request, [*runs, StoredRun(folder)])
 
 
 def gather(cells, folder, at_once):
@@ -70,7 +68,7 @@ def gather(cells, folder, at_once):
 
 def refusals(run, reference):
     """Whether each method refuses the lane, and our own verdict."""
-    found = judge_stored(run, [reference], Strictness())
+    found = assess_stored(run, [reference], Strictness())
     ours, theirs = evidence_of(run), evidence_of(reference)
     hashes = found.hash_agreement["tokens"]
     return found, {
@@ -96,7 +94,7 @@ def leaves_top_5(ours, theirs, reference):
     for identity, output in ours.outputs.items():
         alone = type(ours)(ours.run_dir, ours.manifest, outputs={identity: output})
         parting = None if output.grammar else first_parting(alone, theirs)
-        if parting and len(scores[output.key].tokens[parting[2]].rivals) >= 5:
+        if parting and len(scores[output.key].tokens[parting[2]].likelier) >= 5:
             return True
     return False
 

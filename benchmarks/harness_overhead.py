@@ -15,7 +15,7 @@ from pathlib import Path
 
 from laneproof.definitions.request import RunRequest, resolve
 from laneproof.engines.environment import lane_environment
-from laneproof.runner.observer import Observer
+from laneproof.runner.context import Context, Observer
 from laneproof.runner.run import run
 
 SETTLE_S = 2  # an idle engine spins for a moment before it sleeps
@@ -90,7 +90,7 @@ def main():
     )
     turns = TakingTurns(given.python, resolve(request), given.block)
     with turns.bare, tempfile.TemporaryDirectory() as folder:
-        result = run(request, Path(folder), turns)
+        result = run(request, Path(folder), Context(turns))
     if not result.passed:
         raise SystemExit(f"the run did not pass: {result.error or result.metrics.failure_counts}")
     ours, bare = result.metrics.effective_accepted_output_tok_s, turns.bare_tokens / turns.bare_s

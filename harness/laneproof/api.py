@@ -5,6 +5,7 @@ A mistake in a definition raises `LaneproofError`. Whatever an engine does is in
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -19,7 +20,7 @@ from laneproof.promotion.records import Promotion
 from laneproof.records.result import Result
 from laneproof.reports.folders import leave_report
 from laneproof.runner import run as running
-from laneproof.runner.observer import Observer
+from laneproof.runner.context import Context, Observer
 
 __all__ = ["Comparison", "Observer", "PromotionResult", "RunResult", "compare", "promote", "run"]
 
@@ -71,6 +72,7 @@ def run(
     suite: Name | None = None,
     run_dir: Name | None = None,
     observer: Observer | None = None,
+    context: Context | None = None,
 ) -> RunResult:
     """As `laneproof run`. `plan` holds its other flags, such as `concurrency` and `warmup_runs`."""
     counts = _given(repeat=repeat, retry_until_pass=retry_until_pass)
@@ -82,7 +84,7 @@ def run(
         task_flags=task_changes,
         plan={**(plan or {}), **counts},
     )
-    result = running.run(request, _path(run_dir), observer)
+    result = running.run(request, _path(run_dir), _with(observer, context))
     return _returned(RunResult, result, result.run_dir, observer)
 
 
@@ -102,6 +104,7 @@ def compare(
     suite: Name | None = None,
     run_dir: Name | None = None,
     observer: Observer | None = None,
+    context: Context | None = None,
 ) -> Comparison:
     """As `laneproof compare`. `lane_changes` apply to the candidate alone."""
     plan = {**(plan or {}), **_given(repeat=repeat)}
@@ -111,7 +114,9 @@ def compare(
     theirs = _request(reference, reference_changes, suite)
     limits = parse(Strictness, {"exact": exact, **(strictness or {})}, "strictness")
     chosen = None if probes is None else _names(probes)
-    found = comparing.compare(ours, theirs, chosen, limits, _path(run_dir), observer)
+    found = comparing.compare(
+        ours, theirs, chosen, limits, _path(run_dir), _with(observer, context)
+    )
     return _returned(Comparison, found, found.saved_as and Path(found.saved_as).parent, observer)
 
 
@@ -128,6 +133,7 @@ def promote(
     suite: Name | None = None,
     run_dir: Name | None = None,
     observer: Observer | None = None,
+    context: Context | None = None,
 ) -> PromotionResult:
     """As `laneproof promote`. `policy` is a file, or its keys."""
     ours = _request(lane, lane_changes, suite, tasks=_names(tasks))
@@ -136,8 +142,13 @@ def promote(
     if isinstance(policy, Mapping):
         more["policy"] = parse(Policy, more["policy"], "policy")
     request = parse(PromotionRequest, {"candidate": ours, "reference": theirs, **more}, _PLACE)
-    promotion = run_promotion(prepare(request, _path(run_dir)), observer, override)
+    promotion = run_promotion(prepare(request, _path(run_dir)), _with(observer, context), override)
     return _returned(PromotionResult, promotion, promotion.run_dir, observer)
+
+
+def _with(observer: Observer | None, context: Context | None) -> Context:
+    context = context or Context()
+    return replace(context, observer=observer) if observer else context
 
 
 def _request(lane: Name, changes: Table | None, suite: Name | None, **rest: object) -> RunRequest:

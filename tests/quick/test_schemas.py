@@ -50,8 +50,10 @@ def test_real_results_are_valid(workspace, monkeypatch):
     stage = Stage(workspace, monkeypatch)
     stage.lane("fast", slips_free=True, unready_at=[2])
     results = {
-        "result": laneproof.run("fast", "status", repeat=3),
-        "fidelity": laneproof.compare("fast", "plain", probes="fidelity_short"),
+        "result": laneproof.run("fast", "status", repeat=3, context=stage.context),
+        "fidelity": laneproof.compare(
+            "fast", "plain", probes="fidelity_short", context=stage.context
+        ),
         "promotion": stage.briefly(),
     }
     for name, result in results.items():

@@ -12,13 +12,12 @@ import pytest
 from laneproof import LaneproofError
 from laneproof.definitions.suite import BUILT_IN
 from laneproof.metrics.summary import summarise
-from laneproof.offline.recheck import recheck
 from laneproof.promotion.ledger import Ledger
-from laneproof.promotion.status import status
 from laneproof.records.base import FORMAT_VERSION
 from laneproof.records.scores import output_key
 from laneproof.records.store import StoredRun
 from laneproof.reports.folders import rendered, report_of
+from support.played import recheck, status
 from support.workspace import Workspace
 
 WRITTEN_IN = "/tmp/example/suite"

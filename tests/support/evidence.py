@@ -69,7 +69,7 @@ class Run:
         def token(index, char):
             ahead = [TopLogprob(id=ord(self.rival[0]), text=self.rival, logprob=BEST)]
             return ScoredToken(
-                text=char, logprob=self.logprob(index), rivals=ahead * (index in self.margins)
+                text=char, logprob=self.logprob(index), likelier=ahead * (index in self.margins)
             )
 
         tokens = [token(index, char) for index, char in enumerate(self.text)]

@@ -9,11 +9,15 @@ import json
 import random
 import re
 from collections import defaultdict
+from functools import partial
 
 import laneproof
 from laneproof.checks.checker import Checker
 from laneproof.engines.protocol import Rendered
 from laneproof.errors import EngineError, TransientError
+from laneproof.offline.recheck import recheck as recheck_run
+from laneproof.promotion.status import status as read_status
+from laneproof.runner.context import Context
 from laneproof.worker.wire import Capabilities, Completion, EngineInfo, TokenScore
 
 EOS = 0x110001
@@ -144,16 +148,17 @@ class PlayedEngine:
 
 
 class InProcessChecker:
-    """`CheckerProcess` without the process."""
+    """`CheckerProcess` without the process, which takes a second to start."""
 
     def __init__(self, tasks, model=None):
-        self.judges = {task.name: Checker(task, model) for task in tasks}
+        self.checkers = {task.name: Checker(task, model) for task in tasks}
+        self.special_tokens = frozenset()
 
     def learn_special_tokens(self, tokens):
-        pass
+        self.special_tokens = frozenset(tokens)
 
     def check(self, sample):
-        return self.judges[sample.task].check(sample)
+        return self.checkers[sample.task].check(sample, self.special_tokens)
 
     def close(self):
         pass
@@ -163,6 +168,11 @@ class InProcessChecker:
 
     def __exit__(self, *_):
         pass
+
+
+IN_PROCESS = Context(start_checker=InProcessChecker)
+status = partial(read_status, context=IN_PROCESS)
+recheck = partial(recheck_run, context=IN_PROCESS)
 
 
 class Stage:
@@ -175,17 +185,15 @@ class Stage:
         for name in ("LANEPROOF_SUITE", "LANEPROOF_LEDGER"):
             monkeypatch.delenv(name, raising=False)
         monkeypatch.setattr("os.fsync", lambda _: None)
-        monkeypatch.setattr("laneproof.runner.setup.CheckerProcess", InProcessChecker)
-        monkeypatch.setattr("laneproof.promotion.verify.CheckerProcess", InProcessChecker)
-        monkeypatch.setattr("laneproof.sweep.driver.CheckerProcess", InProcessChecker)
-        monkeypatch.setattr(
-            "laneproof.runner.launch.launch_engine", lambda lane, *_: PlayedEngine(lane, self)
-        )
+        self.context = Context(start_engine=self.start_engine, start_checker=InProcessChecker)
         workspace.write("tasks/status.toml", TASK)
         workspace.write("grammars/status.regex", r"[A-Z][a-z ]{2,30}\.")
         workspace.write("validators/shop.py", VALIDATOR)
         self.lane("fast", 'mode = "graph"')
         self.lane("plain", 'mode = "eager"')
+
+    def start_engine(self, lane, env, log):
+        return PlayedEngine(lane, self)
 
     def lane(self, name, top='mode = "graph"', **options):
         table = "".join(f"{key} = {json.dumps(value)}\n" for key, value in options.items())
@@ -193,7 +201,7 @@ class Stage:
         self.workspace.write(f"lanes/{name}.toml", text)
 
     def promote(self, lane="fast", reference="plain", tasks="status", **more):
-        return laneproof.promote(lane, reference, tasks, **more)
+        return laneproof.promote(lane, reference, tasks, context=self.context, **more)
 
     def briefly(self, lane="fast", *, override=None, run_dir=None, **policy):
         """Under a policy that asks for few requests, and whatever else is given."""

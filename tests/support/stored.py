@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from laneproof.definitions.request import Plan, RunRequest
-from laneproof.fidelity.audit import judge_stored, saved
+from laneproof.fidelity.audit import assess_stored, saved
 from laneproof.fidelity.records import Strictness
 from laneproof.records.store import StoredRun
 from laneproof.records.validation import Failure
@@ -72,14 +72,14 @@ def store_audit(run, outputs, name="first", *, folder=None, **strictness):
     """`outputs` say what the reference makes of each."""
     folder = folder or run / "audits" / name
     _store_reference(folder, [Run(prompt="Other.")], outputs, "logprobs")
-    saved(judge_stored(StoredRun(run), [StoredRun(folder)], Strictness(**strictness)), folder)
+    saved(assess_stored(StoredRun(run), [StoredRun(folder)], Strictness(**strictness)), folder)
     return folder
 
 
 def store_comparison(folder, outputs, theirs, *, task=None, **strictness):
     candidate = store_run(folder / "candidate", outputs, task=task)
     reference = _store_reference(folder / "reference", theirs, outputs, "measured")
-    found = judge_stored(StoredRun(candidate), [StoredRun(reference)], Strictness(**strictness))
+    found = assess_stored(StoredRun(candidate), [StoredRun(reference)], Strictness(**strictness))
     saved(found, folder)
     return folder
 
@@ -100,4 +100,8 @@ def store_sweep(stage, **variants):
     )
     top = 'lane = "fast"\nreference = "plain"\ntasks = ["status"]\nrepeat = 2\n'
     file = stage.workspace.write("kernels.toml", top + tables)
-    return Path(PreparedSweep(file, RunRequest()).run(stage.workspace.folder / "sweep").run_dir)
+    return Path(
+        PreparedSweep(file, RunRequest())
+        .run(stage.workspace.folder / "sweep", stage.context)
+        .run_dir
+    )

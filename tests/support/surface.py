@@ -25,7 +25,7 @@ from laneproof.offline.side_by_side import SideBySide
 from laneproof.promotion.records import Outline
 from laneproof.promotion.status import Status
 from laneproof.records.attempt import Attempt
-from laneproof.records.preflight import Examination
+from laneproof.records.preflight import DoctorResult
 from laneproof.reports.json_schemas import MODELS, schema_of
 from laneproof.sweep.records import Sweep
 
@@ -36,7 +36,7 @@ DOCUMENTS = MODELS | {
     "attempt": Attempt,
     "bisect": Bisection,
     "check": CheckResult,
-    "doctor": Examination,
+    "doctor": DoctorResult,
     "grammar-diff": DiffResult,
     "grammar-lint": LintResult,
     "grammar-runs": SideBySide,

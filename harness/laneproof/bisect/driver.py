@@ -1,7 +1,7 @@
 """A bisection from start to end. It gives a result however it ends, unless it cannot begin."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -21,8 +21,8 @@ from laneproof.records import disk
 from laneproof.records.attempt import Problem
 from laneproof.records.result import Note
 from laneproof.records.store import new_run_id, read_versioned
-from laneproof.runner.observer import Observer
-from laneproof.runner.run import refuse_masked_options
+from laneproof.runner.context import Context
+from laneproof.runner.setup import refuse_changed_definitions, refuse_masked_options
 
 REVERTED = "reverted.toml"
 
@@ -32,12 +32,7 @@ def plan(request: BisectRequest) -> Bisection:
     return _planned(Lanes(request))
 
 
-def bisect(
-    request: BisectRequest,
-    folder: Path | None = None,
-    observer: Observer | None = None,
-    command: Sequence[str] = (),
-) -> Bisection:
+def bisect(request: BisectRequest, folder: Path | None, context: Context) -> Bisection:
     lanes = Lanes(request)
     folder = folder or Path("runs", new_run_id(f"bisect-{lanes.bad.definitions.lane.name}"))
     if os.path.lexists(folder) and not (folder.is_dir() and not any(folder.iterdir())):
@@ -48,29 +43,22 @@ def bisect(
     if lanes.request.out and os.path.lexists(lanes.request.out):
         raise DefinitionError(f"{request.out}: exists, and is never overwritten")
     with disk.locked(folder):
-        return _carry_out(lanes, folder.absolute(), observer or Observer(), command)
+        return _carry_out(lanes, folder.absolute(), context)
 
 
 def resume(
-    folder: Path,
-    given: Mapping[str, object] | None = None,
-    flags: RunRequest | None = None,
-    observer: Observer | None = None,
-    command: Sequence[str] = (),
+    folder: Path, given: Mapping[str, object], flags: RunRequest | None, context: Context
 ) -> Bisection:
     """`given` and `flags` hold what was asked again, as a secret option must be."""
     stored = read_versioned(folder / BISECTION, Bisection, "a bisection")
-    request = parse(BisectRequest, {**stored.request, **(given or {})}, shown(folder / BISECTION))
+    request = parse(BisectRequest, {**stored.request, **given}, shown(folder / BISECTION))
     run = request.run.with_changes(flags.anchored().given() if flags else {})
     refuse_masked_options(folder, run)
     lanes = Lanes(request.model_copy(update={"run": run}))
-    if lanes.definitions_sha256() != stored.definitions_sha256:
-        raise DefinitionError(
-            f"{shown(folder)}: cannot resume, for its lanes, tasks or limits have changed. "
-            "Put them back, or start a new bisection"
-        )
+    hashes = stored.definitions_sha256, lanes.definitions_sha256()
+    refuse_changed_definitions(folder, *({"its lanes, tasks or limits": each} for each in hashes))
     with disk.locked(folder):
-        return _carry_out(lanes, folder.absolute(), observer or Observer(), command)
+        return _carry_out(lanes, folder.absolute(), context)
 
 
 def _planned(lanes: Lanes) -> Bisection:
@@ -86,10 +74,10 @@ def _planned(lanes: Lanes) -> Bisection:
     )
 
 
-def _carry_out(lanes: Lanes, folder: Path, observer: Observer, command: Sequence[str]) -> Bisection:
+def _carry_out(lanes: Lanes, folder: Path, context: Context) -> Bisection:
     result = _saved(_planned(lanes), folder)
-    observer.say(f"Bisection folder: {shown(folder)}")
-    trials = Trials(lanes, folder, observer, command)
+    context.observer.say(f"Bisection folder: {shown(folder)}")
+    trials = Trials(lanes, folder, context)
     search = Search(len(lanes.differences), trials.of)
     found: dict[str, Any] = {"status": "inconclusive"}
     try:

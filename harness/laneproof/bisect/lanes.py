@@ -23,6 +23,7 @@ from laneproof.errors import DefinitionError
 from laneproof.fidelity.compare import with_probes
 from laneproof.fidelity.records import Strictness
 from laneproof.hashing import sha256_json
+from laneproof.keys import keyed
 from laneproof.masking import Masker
 from laneproof.records.manifest import Launch
 from laneproof.runner.setup import Setup
@@ -108,11 +109,11 @@ class Lanes:
         return {**given, "run": {**run, "lane_flags": self.masker.data(run.get("lane_flags", {}))}}
 
     def definitions_sha256(self) -> str:
-        waiting = {"lane": {"deadlines", "traits"}}  # these change no output
-        ends = [
-            end.stored_definitions().model_dump(exclude=waiting) for end in (self.good, self.bad)
-        ]
-        limits = [self.request.strictness.model_dump(), self.request.max_requests]
+        ends = [keyed(end.stored_definitions()) for end in (self.good, self.bad)]
+        for end in ends:
+            end["lane"].pop("traits", None)
+            del end["lane"]["deadlines"]  # neither changes any output
+        limits = [keyed(self.request.strictness), self.request.max_requests]
         return sha256_json([*ends, *limits, self.names(self.everything)])
 
 

@@ -1,25 +1,22 @@
 """A bisection's launches, each a stored run. One that the folder holds is not made again."""
 
 import contextlib
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable
 from pathlib import Path
 
-from laneproof.bisect.oracle import Judgement, Oracle
+from laneproof.bisect.oracle import Oracle
 from laneproof.bisect.records import Role
-from laneproof.bisect.search import FAULTS_FOR_A_RATE
-from laneproof.errors import LANE_CHANGED, DefinitionError, EngineError
-from laneproof.fidelity.noise import precision_of
+from laneproof.errors import DefinitionError, EngineError
 from laneproof.hashing import sha256_json
 from laneproof.records.attempt import Attempt, Problem
 from laneproof.records.manifest import Launch, Manifest
 from laneproof.records.scores import Scores, output_key
-from laneproof.records.store import MANIFEST, RunStore, StoredRun
-from laneproof.runner.attempts import Attempts
-from laneproof.runner.launch import Afterwards, Launcher
-from laneproof.runner.observer import Enough, Observer
-from laneproof.runner.repeats import Repeats, Work
-from laneproof.runner.scoring import Scorer
-from laneproof.runner.setup import Setup
+from laneproof.records.store import MANIFEST, StoredRun
+from laneproof.runner.context import Observer
+from laneproof.runner.launch import ActiveLaunch
+from laneproof.runner.repeats import Work
+from laneproof.runner.setup import refuse_changed_lane
 
 _ROLES: dict[str, Role] = {"good": "good", "bad": "bad", "audit": "audit"}
 
@@ -62,12 +59,7 @@ class Launches:
             raise KeyboardInterrupt
         if not _is_whole(launch):
             raise Stop(f"launch {number} could not be completed", launch.error)
-        if parts := changed(launch):
-            raise DefinitionError(
-                f"launch {number} ({name}) did not have the {' or '.join(parts)} that the "
-                "bisection began with. Put that back and resume, or start a new bisection",
-                code=LANE_CHANGED,
-            )
+        refuse_changed_lane(f"{name} (launch {number})", changed(launch))
         return run
 
 
@@ -104,19 +96,6 @@ def _is_whole(launch: Launch) -> bool:
     return launch.ending in ("finished", "stopped", "failed") and not elsewhere
 
 
-def launch(
-    setup: Setup, folder: Path, command: Sequence[str], observer: Observer, afterwards: Afterwards
-) -> None:
-    """The first round, then `afterwards`."""
-    manifest, work = setup.new_manifest(command), Work.left(setup.definitions, [])
-    with setup.judge() as judge, contextlib.closing(RunStore.create(folder, manifest)) as store:
-        Launcher(store, manifest, setup).run(work, judge, observer, afterwards)
-
-
-def allow_for_precision(oracle: Oracle, good: StoredRun, bad: StoredRun) -> None:
-    oracle.allow_for(precision_of([good.manifest(), bad.manifest()]) or "bfloat16")
-
-
 class FaultyRequests:
     """Which of a launch's requests show a fault on their own. Equal answers are judged once."""
 
@@ -134,69 +113,27 @@ class FaultyRequests:
         return self._seen[key]
 
 
-class Asking(Observer):
-    """Watches a launch, and keeps it going. A mix stops at its first fault; the bad lane goes on
-    until the fault's rate is known."""
+def ask(
+    launch: ActiveLaunch, good: StoredRun, oracle: Oracle, requests: int, faults_wanted: int
+) -> None:
+    """Repeats the round until the lane has answered enough requests, or shown enough faults."""
+    answered: list[Attempt] = []
+    faulty: list[Attempt] = []
+    shows_a_fault = FaultyRequests(oracle, launch.manifest, {})
 
-    def __init__(
-        self,
-        run: StoredRun,
-        good: StoredRun,
-        oracle: Oracle,
-        requests: int,
-        observer: Observer,
-        is_bad: bool,
-    ) -> None:
-        self._run, self._good, self._oracle = run, good, oracle
-        self._requests, self._observer, self._is_bad = requests, observer, is_bad
-        self._attempts: list[Attempt] = []
-        self._faulty: list[Attempt] = []
+    def note(attempt: Attempt) -> bool:
+        if not attempt.error:  # which the launch is about to raise, or to retry
+            answered.append(attempt)
+            faulty.extend([attempt] if attempt in shows_a_fault else [])
+        return faults_wanted == 1 and bool(faulty)  # a rate is taken over whole rounds
 
-    def say(self, message: str) -> None:
-        self._observer.say(message)
-
-    def doing(self, activity: str) -> None:
-        self._observer.doing(activity)
-
-    def progress(self, settled: int, total: int | None) -> None:
-        self._observer.progress(len(self._attempts), max(self._requests, len(self._attempts)))
-
-    def launched(self, launch: Launch) -> None:
-        self._observer.launched(launch)
-        if self._is_bad:
-            allow_for_precision(self._oracle, self._good, self._run)
-        self._sightings = FaultyRequests(self._oracle, self._run.manifest(), {})
-
-    def attempt(self, attempt: Attempt) -> None:
-        self._observer.attempt(attempt)
-        if attempt.error:  # which the launch is about to raise, or to retry
-            return
-        self._attempts.append(attempt)
-        if attempt in self._sightings:
-            self._faulty.append(attempt)
-            if not self._is_bad:
-                raise Enough
-
-    def afterwards(self, attempts: Attempts, store: RunStore) -> None:
-        definitions, done = attempts.definitions, 1
-        sizes = {task.name: definitions.plan.repeats(task) for task in definitions.tasks}
-        while len(self._attempts) < self._requests and not self._seen_enough():
-            owed = {t: dict.fromkeys(range(n * done, n * (done + 1)), 0) for t, n in sizes.items()}
-            Repeats(attempts, Work(owed, sizes, 0, {task: [] for task in sizes}), self).run()
-            done += 1
-        # Only now: a request to score could take the turn of a fault that comes on a schedule.
-        found = self._judgement()
-        if found.gaps and not found.faults and self._oracle.own_keys:
-            known = self._oracle.scores.keys() - self._oracle.own_keys
-            scorer = Scorer(attempts.engine, store, self._observer, known)
-            with contextlib.suppress(DefinitionError, EngineError):  # then the good lane must
-                scorer.score_run(self._good)
-                scorer.score_run(store)
-
-    def _seen_enough(self) -> bool:
-        if self._faulty:
-            return len(self._faulty) >= FAULTS_FOR_A_RATE
-        return bool(self._judgement().faults)
-
-    def _judgement(self) -> Judgement:
-        return self._oracle.judge(self._run.manifest(), self._attempts, {})
+    launch.run(stop_when=note)
+    for number in itertools.count(1):
+        has_drifted = not faulty and oracle.judge(launch.manifest, answered, {}).faults
+        if len(answered) >= requests or len(faulty) >= faults_wanted or has_drifted:
+            break
+        launch.run(Work.round(launch.attempts.definitions, number), stop_when=note)
+    # Only now: a request to score could take the turn of a fault that comes on a schedule.
+    if oracle.own_keys and oracle.judge(launch.manifest, answered, {}).fidelity == "inconclusive":
+        with contextlib.suppress(DefinitionError, EngineError):  # then the good lane must
+            launch.score([good, launch.store], skip=oracle.scores.keys() - oracle.own_keys)

@@ -7,15 +7,17 @@ harmless departure is scored by the mix itself, if that scores the good lane's o
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
-from laneproof.fidelity.assessment import suspect
+from laneproof.fidelity.assessment import in_context
 from laneproof.fidelity.evidence import Evidence
-from laneproof.fidelity.noise import Measured, noise_floor
-from laneproof.fidelity.records import Precision, Strictness, TokenInContext
-from laneproof.fidelity.tokens import read
-from laneproof.fidelity.verdict import Findings, defects
+from laneproof.fidelity.noise import Measured, noise_floor, precision_of
+from laneproof.fidelity.pairing import settings_differences
+from laneproof.fidelity.records import FAILING_VERDICTS, Strictness, TokenInContext, Verdict
+from laneproof.fidelity.tokens import compare_tokens
+from laneproof.fidelity.verdict import Findings, decide
 from laneproof.hashing import sha256_json
+from laneproof.keys import keyed
 from laneproof.records.attempt import Attempt
 from laneproof.records.manifest import Manifest
 from laneproof.records.result import Note
@@ -28,12 +30,15 @@ _WORD = re.compile(r"\s*(?:\w+|\W)?")
 
 @dataclass(frozen=True)
 class Judgement:
-    faults: list[Note]
-    gaps: list[str] = field(default_factory=list)
-    """Why, with no fault, it is still not known to be clean."""
+    fidelity: Verdict
+    reasons: list[Note]
     worst: TokenInContext | None = None
     stood_in: bool = False
     """The mix's own scores were needed."""
+
+    @property
+    def faults(self) -> list[Note]:
+        return self.reasons if self.fidelity in FAILING_VERDICTS else []
 
     @property
     def glaring(self) -> bool:
@@ -44,17 +49,17 @@ class Judgement:
 class Oracle:
     def __init__(self, good: Evidence, scores: Scores, strictness: Strictness) -> None:
         self._good, self._strictness = good, strictness
-        self._noise = Measured.of(read([good], scores, {}))
+        self._own = Findings.of([good], scores, compare_tokens([good], scores, {}))
         self._paths: defaultdict[str, dict[str, list[int]]] = defaultdict(dict)
         self.scores: dict[str, Scored] = {}
         self.learn((output.attempt for output in good.outputs.values()), scores)
         self.own_keys = frozenset(self.scores)
-        self.allow_for("bfloat16")
+        self.allow_for(good.manifest)
 
-    def allow_for(self, precision: Precision) -> None:
+    def allow_for(self, bad: Manifest) -> None:
         """One floor for every mix, or a finer mix would be blamed for what the bad lane hides."""
-        chosen = self._strictness.precision or precision
-        self.floor = noise_floor(chosen, self._noise, self._strictness)
+        chosen = self._strictness.precision or precision_of([self._good.manifest, bad])
+        self.floor = noise_floor(chosen or "bfloat16", self._own.measured, self._strictness)
 
     def learn(self, attempts: Iterable[Attempt], scores: Scores) -> None:
         """`scores` must be the good lane's."""
@@ -66,7 +71,7 @@ class Oracle:
     def judge(self, manifest: Manifest, attempts: Sequence[Attempt], own: Scores) -> Judgement:
         """`own` is what the launch made of the good lane's outputs, and of its own."""
         known = self._judge(manifest, attempts, self.scores, stood_in=False)
-        if known.faults or not known.gaps or not self._can_stand_in(own):
+        if known.fidelity != "inconclusive" or not self._can_stand_in(own):
             return known
         return self._judge(manifest, attempts, {**own, **self.scores}, stood_in=True)
 
@@ -74,21 +79,23 @@ class Oracle:
         self, manifest: Manifest, attempts: Sequence[Attempt], scores: Scores, stood_in: bool
     ) -> Judgement:
         run = Evidence.of("", manifest, attempts)
-        readings = read([run], scores, self._good.outputs)
-        gaps = list(dict.fromkeys(readings.unaudited))
-        if len(readings.free()) < self._strictness.min_free_tokens:
-            gaps.append("too few free tokens")
+        comparisons = compare_tokens([run], scores, self._good.outputs)
         unscored = (o for o in run.outputs.values() if o.key not in scores)
         begun = list(filter(None, (self._beginning(o.attempt, o.logprobs) for o in unscored)))
         partial = {scored.key: scored for _, scored in begun}
         beginnings = Evidence.of("", manifest, (attempt for attempt, _ in begun))
-        readings.tokens += read([beginnings], partial, {}).tokens
-        found = Findings(defects(run, scores), readings, Measured.of(readings))
-        faults = [*found.defects, *found.excesses(self.floor.limits).values()]
-        worst = max(readings.tokens, key=lambda reading: reading.margin, default=None)
+        comparisons.tokens += compare_tokens([beginnings], partial, {}).tokens
+        verdict, reasons = decide(
+            Findings.of([run], scores, comparisons),
+            self._own,
+            self.floor,
+            self._strictness,
+            differing=settings_differences(run, self._good),
+        )
+        worst = max(comparisons.tokens, key=lambda compared: compared.margin, default=None)
         if worst is None or worst.margin <= self.floor.limits["margin"]:
-            return Judgement(faults, gaps, None, stood_in)
-        return Judgement(faults, gaps, suspect(worst, {**partial, **scores}), stood_in)
+            return Judgement(verdict, reasons, None, stood_in)
+        return Judgement(verdict, reasons, in_context(worst, {**partial, **scores}), stood_in)
 
     def _beginning(
         self, attempt: Attempt, logprobs: list[tuple[float, float]] | None
@@ -117,13 +124,13 @@ class Oracle:
             for key in self.own_keys
             for ours, theirs in zip(own[key].tokens, self.scores[key].tokens, strict=True)
         ]
-        none = Measured.of(read([], {}, {})).values
+        none = Measured.of(compare_tokens([], {}, {})).values
         measured = Measured(none | {"difference": apart, "mean_difference": apart})
         return not measured.beyond(self.floor.limits)
 
 
 def _prompt_key(attempt: Attempt) -> str:
-    return sha256_json([attempt.prompt.model_dump(), attempt.prompt_token_ids])
+    return sha256_json([keyed(attempt.prompt), attempt.prompt_token_ids])
 
 
 def _shared(ours: list[int], theirs: list[int]) -> int:
@@ -133,17 +140,19 @@ def _shared(ours: list[int], theirs: list[int]) -> int:
 
 def _instead(step: ScoredToken, scored_id: int, token_id: int, rest: str) -> ScoredToken:
     """The score of another token at that step. One outside the top is at most the last in it."""
-    top = [*step.rivals, *step.runners_up]
-    if step.exact and len(step.rivals) < TOP_K - 1:
-        top.insert(len(step.rivals), TopLogprob(id=scored_id, text=step.text, logprob=step.logprob))
-    listed = next((rival for rival in top if rival.id == token_id), None)
-    logprob = listed.logprob if listed else min((rival.logprob for rival in top), default=0.0)
+    top = [*step.likelier, *step.runners_up]
+    if step.exact and len(step.likelier) < TOP_K - 1:
+        top.insert(
+            len(step.likelier), TopLogprob(id=scored_id, text=step.text, logprob=step.logprob)
+        )
+    listed = next((other for other in top if other.id == token_id), None)
+    logprob = listed.logprob if listed else min((other.logprob for other in top), default=0.0)
     word = _WORD.match(rest)
     return ScoredToken(
         text=listed.text if listed else word[0] if word else "",
         logprob=logprob,
         exact=listed is not None,
-        rivals=[rival for rival in top if rival.logprob > logprob],
+        likelier=[other for other in top if other.logprob > logprob],
     )
 
 

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from pydantic import JsonValue, computed_field
 
-from laneproof.fidelity.records import NoiseFloor, TokenInContext
+from laneproof.fidelity.records import NoiseFloor, TokenInContext, Verdict
 from laneproof.records.attempt import Problem
 from laneproof.records.base import FORMAT_VERSION, Record
 from laneproof.records.result import Note
@@ -35,6 +35,8 @@ class Trial(Record):
     requests: int = 0
     outcome: Outcome | None = None
     """None for an audit, and for a launch that was cut off."""
+    fidelity: Verdict | None = None
+    """The verdict on its outputs, which its outcome follows unless it broke down."""
     reason: str | None = None
     worst_token: TokenInContext | None = None
     scored_itself: bool = False

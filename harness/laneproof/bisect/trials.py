@@ -1,19 +1,16 @@
 """Trying the good lane, the bad one and mixes of them, and what each launch shows."""
 
 import shutil
-from collections.abc import Sequence
 from pathlib import Path
 
 from laneproof.bisect.lanes import Lanes, Origins
 from laneproof.bisect.launches import (
-    Asking,
     FaultyRequests,
     Launches,
     Stop,
-    allow_for_precision,
+    ask,
     broke_down,
     is_sound,
-    launch,
     launch_of,
     number_of,
     ran,
@@ -21,28 +18,25 @@ from laneproof.bisect.launches import (
 )
 from laneproof.bisect.oracle import Oracle
 from laneproof.bisect.records import Outcome, Role, Sensitivity, Trial
-from laneproof.bisect.search import Mix, sensitivity
+from laneproof.bisect.search import FAULTS_FOR_A_RATE, Mix, sensitivity
 from laneproof.definitions.lane import Deadlines
 from laneproof.errors import DefinitionError
-from laneproof.fidelity.audit import evidence_of, judge_stored, reference_setup, score_runs
+from laneproof.fidelity.audit import assess_stored, evidence_of, reference_setup
 from laneproof.records import disk
 from laneproof.records.manifest import Launch
 from laneproof.records.scores import Scores
-from laneproof.records.store import RunStore, StoredRun
-from laneproof.runner.attempts import Attempts
-from laneproof.runner.observer import Observer
-from laneproof.runner.scoring import Scorer
+from laneproof.records.store import StoredRun
+from laneproof.runner.context import Context
+from laneproof.runner.launch import launched
 
 _INCOMPARABLE = ("tokenizers_differ", "prompts_differ")
 
 
 class Trials:
-    def __init__(
-        self, lanes: Lanes, folder: Path, observer: Observer, command: Sequence[str]
-    ) -> None:
-        self._lanes, self._launches = lanes, Launches(folder, observer)
+    def __init__(self, lanes: Lanes, folder: Path, context: Context) -> None:
+        self._lanes, self._launches = lanes, Launches(folder, context.observer)
         self._cache = folder / "cache"
-        self._observer, self._command = observer, command
+        self._context, self._observer = context, context.observer
         self._judged: dict[Path, Trial] = {}
         self._breakdown: str | None = None
         """The code of the error that the bad lane broke down with."""
@@ -55,14 +49,14 @@ class Trials:
         """The good lane, which must be clean, and then the bad one, which must not."""
         lanes = self._lanes
 
-        def score(attempts: Attempts, store: RunStore) -> None:
-            Scorer(attempts.engine, store, self._observer, runners_up=True).score_run(store)
-
         def start_good(folder: Path) -> None:
-            launch(lanes.good, folder, self._command, self._observer, score)
+            with launched(lanes.good, folder, self._context, with_result=False) as launch:
+                launch.start()
+                launch.run()
+                launch.score([launch.store], runners_up=True)
 
         self._good = good = self._launches.get("good", start_good, keep=is_sound)
-        own = judge_stored(good, [good], lanes.request.strictness)
+        own = assess_stored(good, [good], lanes.request.strictness)
         if own.fidelity not in ("identical", "faithful"):
             raise Stop(f"the good lane is no reference: {own.reasons[0].message}", own.error)
         self.oracle = oracle = Oracle(evidence_of(good), _scores(good), lanes.request.strictness)
@@ -71,8 +65,10 @@ class Trials:
         self.deadlines[Mix()] = good.manifest().definitions.lane.deadlines
 
         def start_bad(folder: Path) -> None:
-            asking = self._asking(folder, lanes.request.max_requests // 2, is_bad=True)
-            launch(lanes.bad, folder, self._command, asking, asking.afterwards)
+            with launched(lanes.bad, folder, self._context, with_result=False) as launch:
+                launch.start()
+                oracle.allow_for(launch.manifest)
+                ask(launch, good, oracle, lanes.request.max_requests // 2, FAULTS_FOR_A_RATE)
 
         def changed(last: Launch) -> list[str]:
             return Origins(lanes, launch_of(good), last).changed(last, lanes.everything)
@@ -81,7 +77,7 @@ class Trials:
         last = launch_of(bad)
         if not ran(last):
             raise Stop("the bad lane cannot be run", last.error)
-        allow_for_precision(oracle, good, bad)
+        oracle.allow_for(bad.manifest())
         self._origins = Origins(lanes, launch_of(good), last)
         self._breakdown = last.error.code if last.error else None
         trial = self._settle(bad, "bad", lanes.everything)
@@ -90,18 +86,19 @@ class Trials:
                 f"no fault shows in {trial.requests} requests; try other tasks, or more requests"
             )
             raise Stop(f"the bad lane: {trial.reason or quiet}")
-        sightings = FaultyRequests(oracle, bad.manifest(), _scores(bad))
-        shown = [attempt in sightings for attempt in bad.attempts() if not attempt.error]
+        faulty = FaultyRequests(oracle, bad.manifest(), _scores(bad))
+        shown = [attempt in faulty for attempt in bad.attempts() if not attempt.error]
         shown += [True] * broke_down(last)
         first_round = self._judged[good.folder].requests
         self.sensitivity = sensitivity(shown, first_round, lanes.request.max_requests)
 
     def of(self, mix: Mix) -> Outcome:
         assert self.sensitivity
+        assert self.oracle
         requests, name = self.sensitivity.requests, f"mix-{sum(1 << one for one in mix):x}"
         if not mix and self._judged[self._good.folder].requests >= requests:
             return "clean"
-        cache = self._cache
+        cache, oracle = self._cache, self.oracle
         try:
             setup = self._lanes.setup(mix, name, cache)
         except DefinitionError as error:
@@ -114,8 +111,9 @@ class Trials:
                 if (original := self._lanes.suspect_cache(mix)) and original.is_dir():
                     with disk.writing(cache):
                         shutil.copytree(original, cache, ignore_dangling_symlinks=True)
-                asking = self._asking(folder, requests, is_bad=False)
-                launch(setup, folder, self._command, asking, asking.afterwards)
+                with launched(setup, folder, self._context, with_result=False) as launch:
+                    launch.start()
+                    ask(launch, self._good, oracle, requests, faults_wanted=1)
             finally:
                 shutil.rmtree(cache, ignore_errors=True)
 
@@ -157,8 +155,8 @@ class Trials:
             as_the_bad_lane = broke_down(last) and last.error.code == self._breakdown
             outcome = "faulty" if as_the_bad_lane else "skipped"
             reason = f"it {'broke down' if ran(last) else 'would not run'}: {last.error.message}"
-        elif found.gaps:
-            outcome, reason = "skipped", f"it could not be judged: {found.gaps[0]}"
+        elif found.fidelity == "inconclusive":
+            outcome, reason = "skipped", f"it could not be judged: {found.reasons[0].message}"
         elif self.sensitivity and answered < self.sensitivity.requests:
             outcome, reason = "skipped", "it answered too few requests"
         return Trial(
@@ -167,6 +165,7 @@ class Trials:
             applied=self._lanes.names(mix),
             requests=answered,
             outcome=outcome,
+            fidelity=found.fidelity,
             reason=reason,
             worst_token=found.worst,
             scored_itself=found.stood_in,
@@ -176,9 +175,11 @@ class Trials:
     def _audit(self, run: StoredRun) -> StoredRun:
         def start(folder: Path) -> None:
             assert self.oracle
-            good, rest = self._lanes.good, (self._observer, self._command, [self._good])
+            good = self._lanes.good
             setup = reference_setup(good.request, good.definitions.lane, [run])
-            score_runs([run], setup, folder, lambda _: False, *rest, done=self.oracle.scores)
+            with launched(setup, folder, self._context, with_result=False) as launch:
+                launch.start(expect=launch_of(self._good))
+                launch.score([run], skip=self.oracle.scores)
 
         name = f"audit-of-{number_of(run.folder):02}"
         audit = self._launches.get(name, start, keep=is_sound)
@@ -187,10 +188,6 @@ class Trials:
         if error and (role_of(run.folder) == "bad" or error.code not in _INCOMPARABLE):
             raise Stop("the good lane could not audit a launch", error)
         return audit
-
-    def _asking(self, folder: Path, requests: int, is_bad: bool) -> Asking:
-        assert self.oracle
-        return Asking(StoredRun(folder), self._good, self.oracle, requests, self._observer, is_bad)
 
     def _note(self, trial: Trial) -> Trial:
         self._judged[Path(trial.run_dir)] = trial

@@ -64,8 +64,8 @@ def promote(
     if dry_run:
         return conclude(prepared.campaign.outline(), plan_report(prepared.campaign), as_json)
     terminal.show(plan_report(prepared.campaign), stderr=as_json)
-    with working() as progress:
-        promotion = run_promotion(prepared, progress, override)
+    with working() as context:
+        promotion = run_promotion(prepared, context, override)
     return conclude(promotion, promotion_report(promotion), as_json, promotion.run_dir)
 
 
@@ -104,8 +104,8 @@ def status(verify: bool, ledger: str | None, suite: str | None, as_json: bool) -
     from laneproof.promotion.status import status as read_status
     from laneproof.reports.promotion import status_report
 
-    with working() as progress:
-        found = read_status(ledger, suite, verify, progress)
+    with working() as context:
+        found = read_status(ledger, suite, verify, context=context)
     return conclude(found, status_report(found), as_json)
 
 
@@ -154,9 +154,10 @@ def sweep(
     else:
         raise click.UsageError("name a sweep's file, or continue one with --resume")
     if dry_run:
-        prepared.check_validators()
+        with working() as context:
+            prepared.check_validators(context)
         return conclude(prepared.stored_plan, plan_report(prepared.stored_plan), as_json)
     terminal.show(plan_report(prepared.stored_plan), stderr=True)
-    with working() as progress:
-        result = prepared.run(None if resume else run_dir, progress, ["laneproof", *sys.argv[1:]])
+    with working() as context:
+        result = prepared.run(None if resume else run_dir, context)
     return conclude(result, sweep_report(result), as_json, result.run_dir)

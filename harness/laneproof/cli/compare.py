@@ -1,6 +1,5 @@
 """The commands that set one lane against another: `compare`, `audit` and `bisect`."""
 
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -72,13 +71,13 @@ def compare(
     """
     from laneproof.fidelity import compare as campaign
 
-    strictness, command = take_strictness(flags), ["laneproof", *sys.argv[1:]]
+    strictness = take_strictness(flags)
     theirs = reference_request(flags, reference_mode)
     stored = {_is_a_run(candidate), _is_a_run(reference)}
     if stored == {True, False}:
         raise click.UsageError("give two lanes or two runs; for a run and a lane, use audit")
-    with working() as progress:
-        rest = strictness, run_dir, progress, command
+    with working() as context:
+        rest = strictness, run_dir, context
         if True in stored:
             asks = probes or theirs.given().keys() - {"suite", "lane_flags"}
             if asks or any(flags[name] for name in CANDIDATES_OWN):
@@ -132,9 +131,9 @@ def audit(run: Path, run_dir: Path | None, as_json: bool, **flags: Any) -> Exit:
     from laneproof.fidelity import audit as auditing
 
     strictness = take_strictness(flags)
-    reference, command = request_from(**flags), ["laneproof", *sys.argv[1:]]
-    with working() as progress:
-        found = auditing.audit(run, reference, strictness, run_dir, progress, command)
+    reference = request_from(**flags)
+    with working() as context:
+        found = auditing.audit(run, reference, strictness, run_dir, context)
     return _conclude(found, as_json)
 
 
@@ -177,7 +176,7 @@ def bisect(
     from laneproof.bisect.lanes import BisectRequest
     from laneproof.reports.bisection import bisection_report
 
-    strictness, command = take_strictness(flags), ["laneproof", *sys.argv[1:]]
+    strictness = take_strictness(flags)
     if strictness.exact:
         raise click.UsageError("--exact would blame harmless rounding; tighten a --limit instead")
     run = request_from(**flags)
@@ -189,11 +188,11 @@ def bisect(
         raise click.UsageError("--resume goes on with the search; drop --dry-run")
     if not (resume or bad):
         raise click.UsageError("name two lanes, GOOD and BAD, or a folder with --resume")
-    with working() as progress:
+    with working() as context:
         if resume:
-            found = driver.resume(resume, given, run, progress, command)
+            found = driver.resume(resume, given, run, context)
         elif dry_run:
             found = driver.plan(BisectRequest(run=run, **given))
         else:
-            found = driver.bisect(BisectRequest(run=run, **given), run_dir, progress, command)
+            found = driver.bisect(BisectRequest(run=run, **given), run_dir, context)
     return conclude(found, bisection_report(found), as_json, found.run_dir)

@@ -20,6 +20,9 @@ from laneproof.cli.suite import init, list_, schema
 from laneproof.errors import LaneproofError
 
 if TYPE_CHECKING:
+    from laneproof.runner.context import Context
+
+if TYPE_CHECKING:
     from laneproof.definitions.suite import FileKind
 
 _KINDS: dict[str, "FileKind"] = {
@@ -107,14 +110,14 @@ def _add_completion(command: click.Command) -> None:
 _add_completion(cli)
 
 
-def main() -> NoReturn:
+def main(context: "Context | None" = None) -> NoReturn:
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
             signal.signal(number, signal.default_int_handler)
     if isinstance(sys.stdout, io.TextIOWrapper):  # a model may write what the locale cannot
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        sys.exit(cli.main(prog_name="laneproof", standalone_mode=False))
+        sys.exit(cli.main(prog_name="laneproof", standalone_mode=False, obj=context))
     except click.ClickException as error:
         error.show()
         _fail(Exit.BAD_USAGE, source="definition", code="bad_usage", message=error.format_message())

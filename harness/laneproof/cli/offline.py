@@ -56,7 +56,8 @@ def check(files: tuple[str, ...], as_json: bool, **flags: Any) -> Exit:
     from laneproof.offline import check as checking
     from laneproof.reports.suite import check_report
 
-    result = checking.check(files, checking.CheckRequest(**options.nested(flags)))
+    with working() as context:
+        result = checking.check(files, checking.CheckRequest(**options.nested(flags)), context)
     return conclude(result, check_report(result), as_json)
 
 
@@ -88,8 +89,8 @@ def recheck(run_dir: str, tasks: tuple[str, ...], suite: str | None, as_json: bo
     from laneproof.offline import recheck as rechecking
     from laneproof.reports.run import recheck_report
 
-    with working() as progress:
-        result = rechecking.recheck(Path(run_dir), suite, tasks, progress)
+    with working() as context:
+        result = rechecking.recheck(Path(run_dir), suite, tasks, context=context)
     return conclude(result, recheck_report(result), as_json)
 
 

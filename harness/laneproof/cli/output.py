@@ -1,8 +1,10 @@
 """What a command shows while it works and when it ends, and its exit status."""
 
 import json
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from enum import IntEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,7 +15,7 @@ if TYPE_CHECKING:
     from pydantic import BaseModel
 
     from laneproof.reports.document import Ending, Report
-    from laneproof.runner.observer import Observer
+    from laneproof.runner.context import Context
 
 
 class Exit(IntEnum):
@@ -53,11 +55,14 @@ def exit_status(report: "Report") -> Exit:
 
 
 @contextmanager
-def working() -> Iterator["Observer"]:
+def working() -> Iterator["Context"]:
+    """The context of a command's work, whose progress shows on standard error meanwhile."""
     from laneproof.reports.progress import ProgressDisplay
+    from laneproof.runner.context import Context
 
+    given: Context = click.get_current_context().obj or Context()
     with ProgressDisplay() as progress:
-        yield progress
+        yield replace(given, observer=progress, command=["laneproof", *sys.argv[1:]])
 
 
 def conclude(

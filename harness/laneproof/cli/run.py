@@ -1,7 +1,6 @@
 """The commands for one lane: `run` and `doctor`."""
 
 import re
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -138,11 +137,11 @@ def run(run_dir: Path | None, resume: Path | None, as_json: bool, **flags: Any) 
 
     options.check_folder(run_dir, resume)
     request = _request(**flags)
-    with working() as progress:
+    with working() as context:
         if resume:
-            result = running.resume(resume, request, progress)
+            result = running.resume(resume, request, context)
         else:
-            result = running.run(request, run_dir, progress, ["laneproof", *sys.argv[1:]])
+            result = running.run(request, run_dir, context)
     return conclude(result, run_report(result), as_json, result.run_dir)
 
 
@@ -178,6 +177,6 @@ def doctor(as_json: bool, **flags: Any) -> Exit:
     from laneproof.runner.doctor import examine
 
     request = request_from(**flags)
-    with working() as progress:
-        found = examine(request, progress)
+    with working() as context:
+        found = examine(request, context)
     return conclude(found, doctor_report(found), as_json)

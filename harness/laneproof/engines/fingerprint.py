@@ -1,10 +1,11 @@
-"""A lane's fingerprint: what really ran, and where two launches differ."""
+"""A lane's fingerprint: what really ran."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from laneproof.definitions.lane import Lane
+from laneproof.differences import flat
 from laneproof.hashing import sha256_json
 from laneproof.masking import MASK
 from laneproof.worker.wire import EngineInfo
@@ -14,7 +15,6 @@ _NOT_THE_LANE = re.compile(
     r"HF_|PATH$|VIRTUAL_ENV|\w*_LOG(?:S|GING|_?LEVEL|_VERBOSITY|_STATS)(?:_|$)|"
     r"LLAMA_(?:ARG_)?LOG_|NCCL_DEBUG|VLLM_(?:NO_USAGE_STATS|DO_NOT_TRACK)$"
 )
-_MOST_NAMED = 8
 
 # Ledgers hold fingerprints that name these caches by their variables. Any other engine's is filed
 # as `cache_root`, so that a fingerprint shows by itself which part is the cache.
@@ -53,42 +53,7 @@ def fingerprint_parts(lane: Lane, env: Mapping[str, str], info: EngineInfo) -> d
     }
 
 
-def changed_in(old: Any, new: Any) -> str:
-    """For a message: the first few places at which two JSON values differ. Empty if none."""
-    return ", ".join(list(differences(old, new))[:_MOST_NAMED])
-
-
-def differences(old: Any, new: Any, path: str = "") -> Iterator[str]:
-    """The dotted paths at which two JSON values differ."""
-    if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
-        for number, (before, after) in enumerate(zip(old, new, strict=True), 1):
-            label = (
-                before.get("name") or before.get("function") if isinstance(before, dict) else None
-            )
-            yield from differences(before, after, f"{path}[{label or number}]")
-    elif isinstance(old, dict) and isinstance(new, dict):
-        for key in dict.fromkeys([*old, *new]):
-            if key != "sha256" or "text" not in old:
-                yield from differences(old.get(key), new.get(key), f"{path}.{key}".lstrip("."))
-    elif old != new:
-        yield path
-
-
 def configuration(fingerprint_parts: Mapping[str, Any]) -> str:
     """A fingerprint that leaves out the compile cache, as a reference is given its own."""
     parts = flat(dict(fingerprint_parts))
     return sha256_json({name: value for name, value in parts if name not in CACHE_SETTINGS})
-
-
-def differing(our_parts: dict[str, Any], their_parts: dict[str, Any]) -> dict[str, tuple[Any, Any]]:
-    ours, theirs = dict(flat(our_parts)), dict(flat(their_parts))
-    names = dict.fromkeys([*ours, *theirs])
-    return {n: (ours.get(n), theirs.get(n)) for n in names if ours.get(n) != theirs.get(n)}
-
-
-def flat(table: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in table.items():
-        if isinstance(value, dict):
-            yield from flat(value, f"{prefix}{key}.")
-        else:
-            yield prefix + key, value

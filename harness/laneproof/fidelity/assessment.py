@@ -5,11 +5,11 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from laneproof.fidelity import pairing
-from laneproof.fidelity.evidence import Evidence, Output
-from laneproof.fidelity.noise import Measured, noise_floor, precision_of
+from laneproof.fidelity.evidence import AuditedOutput, Evidence
+from laneproof.fidelity.noise import most_noise, noise_floor, precision_of
 from laneproof.fidelity.records import Coverage, Fidelity, Side, Strictness, Timing, TokenInContext
-from laneproof.fidelity.tokens import Comparisons, TokenComparison, read
-from laneproof.fidelity.verdict import Findings, decide, defects
+from laneproof.fidelity.tokens import Comparisons, TokenComparison, compare_tokens
+from laneproof.fidelity.verdict import Findings, decide
 from laneproof.metrics.notes import about_the_launches
 from laneproof.metrics.summary import runtime_of
 from laneproof.printable import plural
@@ -21,16 +21,28 @@ _WORST_KEPT = 10
 
 
 def assess(
-    candidate: Evidence, references: Sequence[Evidence], scores: Scores, strictness: Strictness
+    candidate: Evidence,
+    references: Sequence[Evidence],
+    scores: Scores,
+    strictness: Strictness,
+    *,
+    early: bool = False,
 ) -> Fidelity:
-    """`references` are runs of the one reference lane. The last is set beside the candidate."""
+    """`references` are runs of the one reference lane. The last is set beside the candidate.
+
+    An `early` look fails only what no further noise from the reference could excuse.
+    """
     given = {identity: output for run in references for identity, output in run.outputs.items()}
-    ours, theirs = _findings([candidate], scores, given), _findings(references, scores, {})
+    ours = Findings.of([candidate], scores, compare_tokens([candidate], scores, given))
+    theirs = Findings.of(references, scores, compare_tokens(references, scores, {}))
     if any(scored.saw_nan for scored in scores.values()):
         theirs.defects.append(Note(code="nan_logits", message="it computed NaN while scoring"))
     precision = strictness.precision or precision_of(r.manifest for r in [candidate, *references])
     floor = noise_floor(precision or "bfloat16", theirs.measured, strictness)
+    if early:
+        floor = floor.model_copy(update={"limits": most_noise(floor) | strictness.limits})
     beside = references[-1] if references else None
+    differing = pairing.settings_differences(candidate, beside) if beside else {}
     paired = beside if beside and pairing.answers_all(candidate, beside) else None
     agreement = pairing.hash_agreement(candidate, beside) if beside else {}
     launches = [
@@ -42,37 +54,34 @@ def assess(
         floor,
         strictness,
         unfinished=list(_unfinished(candidate, launches)),
-        same_tokens=(
-            agreement["tokens"].equal == agreement["tokens"].compared
-            if paired
-            else all(map(_is_the_references_choice, ours.readings.tokens))
-        ),
+        differing=differing,
+        same_tokens=agreement["tokens"].equal == agreement["tokens"].compared if paired else None,
     )
     if verdict == "faithful" and strictness.exact:
         reasons = [
             Note(code="not_exact", message="the tokens differ, and --exact asks for the same")
         ]
-    flipped = [reading for reading in ours.readings.tokens if reading.margin]
-    worst = sorted(flipped, key=lambda reading: -reading.margin)[:_WORST_KEPT]
+    flipped = [compared for compared in ours.comparisons.tokens if compared.margin]
+    worst = sorted(flipped, key=lambda compared: -compared.margin)[:_WORST_KEPT]
     first = first_difference(candidate, paired, flipped, scores) if paired else None
     passed = verdict in ("identical", "faithful") and not reasons
     return Fidelity(
         fidelity=verdict,
         passed=passed,
         reasons=reasons,
-        notes=list(_notes(candidate, beside, ours.readings, passed, precision is None)),
+        notes=list(_notes(candidate, beside, ours.comparisons, passed, precision is None)),
         interrupted=verdict == "inconclusive" and any(e.ending == "interrupted" for e in launches),
         error=next((launch.error for launch in reversed(launches) if launch.error), None),
         candidate=_side(candidate),
         reference=_side(beside) if beside else None,
         strictness=strictness,
-        coverage=_coverage(candidate, ours.readings),
+        coverage=_coverage(candidate, ours.comparisons),
         signals=ours.measured.levels(),
         noise_floor=floor,
-        first_divergence=first or (suspect(flipped[0], scores) if flipped else None),
-        worst_tokens=[suspect(reading, scores) for reading in worst],
+        first_divergence=first or (in_context(flipped[0], scores) if flipped else None),
+        worst_tokens=[in_context(compared, scores) for compared in worst],
         hash_agreement=agreement,
-        settings_differences=pairing.settings_differences(candidate, beside) if beside else {},
+        settings_differences=differing,
         speed_ratio=pairing.speed_ratio(candidate, beside) if beside else None,
         timing=Timing(
             generating_s=math.fsum(o.attempt.elapsed_s for o in candidate.outputs.values()),
@@ -80,18 +89,6 @@ def assess(
             reference_generating_s=math.fsum(r.elapsed_s for run in references for r in run.rows),
         ),
     )
-
-
-def _findings(runs: Sequence[Evidence], scores: Scores, theirs: dict[str, Output]) -> Findings:
-    readings = read(runs, scores, theirs)
-    found = [note for run in runs for note in defects(run, scores)]
-    return Findings(found, readings, Measured.of(readings))
-
-
-def _is_the_references_choice(reading: TokenComparison) -> bool:
-    """Under a penalty or sampling, a margin of nothing does not show that."""
-    unpenalized = reading.output.attempt.sampling.repetition_penalty == 1
-    return unpenalized and reading.role in ("free", "forced") and not reading.margin
 
 
 def _unfinished(candidate: Evidence, launches: list[Launch]) -> Iterator[Note]:
@@ -107,7 +104,7 @@ def _unfinished(candidate: Evidence, launches: list[Launch]) -> Iterator[Note]:
 def _notes(
     candidate: Evidence,
     reference: Evidence | None,
-    readings: Comparisons,
+    comparisons: Comparisons,
     passed: bool,
     assumed: bool,
 ) -> Iterator[Note]:
@@ -122,18 +119,17 @@ def _notes(
     if assumed:
         said = "a lane's precision is unknown, and bfloat16 is assumed; say it with --precision"
         yield Note(code="precision_assumed", message=said)
-    if sampled := sum(reading.role == "sampled" for reading in readings.tokens):
+    if sampled := sum(compared.role == "sampled" for compared in comparisons.tokens):
         said = f"{plural(sampled, 'sampled token')} could be checked only for gross faults"
         yield Note(code="sampled_tokens", message=said)
-    if readings.unscored:
-        said = (
-            f"{plural(readings.unscored, 'output')} could not be scored, but equal the reference's"
-        )
+    if comparisons.unscored:
+        outputs = plural(comparisons.unscored, "output")
+        said = f"{outputs} could not be scored, but equal the reference's"
         yield Note(code="unscored", message=said)
-    if unjudged := sum(reading.role == "unjudged" for reading in readings.tokens):
+    if unjudged := sum(compared.role == "unjudged" for compared in comparisons.tokens):
         said = f"{plural(unjudged, 'token')} could not be judged, and count for nothing"
         yield Note(code="unjudged_tokens", message=said)
-    if not any(reading.difference is not None for reading in readings.tokens):
+    if not any(compared.difference is not None for compared in comparisons.tokens):
         said = "without the lane's own log-probabilities, only a fault that changes a token shows"
         how = "" if candidate.manifest.definitions.plan.logprobs else " (see run --logprobs)"
         yield Note(code="no_logprobs", message=said + how)
@@ -157,17 +153,19 @@ def _side(run: Evidence) -> Side:
     )
 
 
-def _coverage(run: Evidence, readings: Comparisons) -> Coverage:
-    roles = Counter(reading.role for reading in readings.tokens)
-    contexts = ((r.output.attempt.prompt_tokens or 0) + r.index for r in readings.free())
+def _coverage(run: Evidence, comparisons: Comparisons) -> Coverage:
+    roles = Counter(compared.role for compared in comparisons.tokens)
+    contexts = ((r.output.attempt.prompt_tokens or 0) + r.index for r in comparisons.free())
     return Coverage(
         outputs=len(run.outputs),
-        unaudited_outputs=len(readings.unaudited),
+        unaudited_outputs=len(comparisons.unaudited),
         free_tokens=roles["free"],
         forced_tokens=roles["forced"],
         sampled_tokens=roles["sampled"],
         unjudged_tokens=roles["unjudged"],
-        tokens_with_logprobs=sum(reading.difference is not None for reading in readings.tokens),
+        tokens_with_logprobs=sum(
+            compared.difference is not None for compared in comparisons.tokens
+        ),
         forced_share=roles["forced"] / roles.total() if roles else None,
         longest_context=max(contexts, default=None),
     )
@@ -186,19 +184,19 @@ def first_difference(
     return _in_context(output, index, _texts(other, scores)[index], margin, scores)
 
 
-def suspect(reading: TokenComparison, scores: Scores) -> TokenInContext:
-    expected = reading.expected.text if reading.expected else None
-    return _in_context(reading.output, reading.index, expected, reading.margin, scores)
+def in_context(compared: TokenComparison, scores: Scores) -> TokenInContext:
+    expected = compared.expected.text if compared.expected else None
+    return _in_context(compared.output, compared.index, expected, compared.margin, scores)
 
 
-def _texts(output: Output, scores: Scores) -> list[str]:
+def _texts(output: AuditedOutput, scores: Scores) -> list[str]:
     if scored := scores.get(output.key):
         return [token.text for token in scored.tokens]
     return [f"<{token}>" for token in output.attempt.token_ids or ()]
 
 
 def _in_context(
-    output: Output, index: int, expected: str | None, margin: float, scores: Scores
+    output: AuditedOutput, index: int, expected: str | None, margin: float, scores: Scores
 ) -> TokenInContext:
     attempt, texts = output.attempt, _texts(output, scores)
     return TokenInContext(

@@ -9,15 +9,13 @@ from laneproof.definitions.request import RunRequest, load_tasks, resolve
 from laneproof.definitions.suite import Suite
 from laneproof.definitions.task_file import load_task, tagged
 from laneproof.errors import DefinitionError
-from laneproof.fidelity.audit import FIDELITY, audit, judge_stored, saved
+from laneproof.fidelity.audit import FIDELITY, assess_stored, audit, saved
 from laneproof.fidelity.records import Fidelity, Strictness
 from laneproof.records.scores import output_key
-from laneproof.records.store import MANIFEST, RunStore, StoredRun, new_run_id
-from laneproof.runner.attempts import Attempts
-from laneproof.runner.observer import Observer
-from laneproof.runner.run import refuse_masked_options, run_prepared
-from laneproof.runner.scoring import Scorer
-from laneproof.runner.setup import Setup
+from laneproof.records.store import MANIFEST, StoredRun, new_run_id
+from laneproof.runner.context import Context
+from laneproof.runner.launch import launched
+from laneproof.runner.setup import Setup, refuse_masked_options
 
 PROBE_TAG = "fidelity"
 CANDIDATE, REFERENCE = "candidate", "reference"
@@ -28,14 +26,12 @@ _LEAST_REPEATS = 3
 def compare(
     candidate: RunRequest,
     reference: RunRequest,
-    probes: Sequence[str] | None = None,
-    strictness: Strictness | None = None,
-    folder: Path | None = None,
-    observer: Observer | None = None,
-    command: Sequence[str] = (),
+    probes: Sequence[str] | None,
+    strictness: Strictness,
+    folder: Path | None,
+    context: Context,
 ) -> Fidelity:
     """The tasks and the plan are those of `candidate`. Without `probes`, the suite's are used."""
-    strictness, observer = strictness or Strictness(), observer or Observer()
     request = with_probes(candidate.in_its_suite(), probes)
     lane = reference.in_its_suite().model_dump(include={"lane", "lane_flags"}, exclude_unset=True)
     requests = request, RunRequest.model_validate({**request.given(), "lane_flags": {}, **lane})
@@ -44,34 +40,33 @@ def compare(
     folder = (folder or Path("runs", new_run_id(name))).absolute()
     if any((folder / name).exists() for name in (CANDIDATE, REFERENCE, FIDELITY)):
         raise DefinitionError(f"{shown(folder)}: already holds a comparison; choose another folder")
-    run = StoredRun(folder / CANDIDATE)
-
-    def score(attempts: Attempts, store: RunStore) -> None:
-        scorer = Scorer(attempts.engine, store, observer)
-        scorer.score_run(run)
-        scorer.score_run(store)
-
-    references = []
-    if run_prepared(ours, run.folder, observer, command).status in ("passed", "failed"):
-        run_prepared(theirs, folder / REFERENCE, observer, command, score)
+    context.observer.say(f"Comparison folder: {shown(folder)}")
+    run, references = StoredRun(folder / CANDIDATE), []
+    with launched(ours, run.folder, context) as launch:
+        launch.start()
+        launch.run()
+    if launch.record.ending == "finished":
         references.append(StoredRun(folder / REFERENCE))
-    return saved(judge_stored(run, references, strictness), folder)
+        with launched(theirs, folder / REFERENCE, context) as launch:
+            launch.start()
+            launch.run()
+            launch.score([run, *references])
+    return saved(assess_stored(run, references, strictness), folder)
 
 
 def compare_runs(
     candidate: Path,
     reference: Path,
-    changes: RunRequest | None = None,
-    strictness: Strictness | None = None,
-    folder: Path | None = None,
-    observer: Observer | None = None,
-    command: Sequence[str] = (),
+    changes: RunRequest | None,
+    strictness: Strictness,
+    folder: Path | None,
+    context: Context,
 ) -> Fidelity:
     """Unless the reference run holds the scores already, its lane is started again to give them."""
     run, other = StoredRun(candidate), StoredRun(reference)
     scored = {scores.key for scores in other.scores()}
     if scored and all(a.token_ids is None or output_key(a) in scored for a in run.attempts()):
-        found = judge_stored(run, [other], strictness or Strictness())
+        found = assess_stored(run, [other], strictness)
         return saved(found, folder.absolute()) if folder else found
     lane = parse(RunRequest, other.manifest().request, shown(other.folder / MANIFEST))
     lane = lane.with_changes(changes.anchored().given() if changes else {})
@@ -81,7 +76,7 @@ def compare_runs(
             "or name a reference with audit --reference"
         )
     refuse_masked_options(other.folder, lane)
-    return audit(candidate, lane, strictness, folder, observer, command, beside=reference)
+    return audit(candidate, lane, strictness, folder, context, beside=reference)
 
 
 def with_probes(request: RunRequest, probes: Sequence[str] | None) -> RunRequest:

@@ -8,6 +8,7 @@ from typing import Self, TypeVar
 
 from laneproof.definitions.grammar import Grammar
 from laneproof.hashing import sha256_json
+from laneproof.keys import keyed
 from laneproof.metrics.rows import Row
 from laneproof.records.attempt import Attempt
 from laneproof.records.manifest import Launch, Manifest, gives_logits
@@ -22,7 +23,7 @@ _MOVES_THE_CHOICE = re.compile(
 
 
 @dataclass
-class Output:
+class AuditedOutput:
     attempt: Attempt
     """The first to give it."""
     key: str
@@ -35,7 +36,7 @@ class Evidence:
     run_dir: str
     manifest: Manifest
     rows: list[Row] = field(default_factory=list)
-    outputs: dict[str, Output] = field(default_factory=dict)
+    outputs: dict[str, AuditedOutput] = field(default_factory=dict)
     requests: list[str] = field(default_factory=list)
     """For each row: equal, in any run, for requests that ought to give the same tokens."""
 
@@ -50,7 +51,7 @@ class Evidence:
             if attempt.outcome != "engine_error":
                 grammar = grammars.get(attempt.task) if attempt.grammar else None
                 usable = not (has_logits or attempt.saw_nan)
-                fresh = Output(attempt, output_key(attempt), grammar)
+                fresh = AuditedOutput(attempt, output_key(attempt), grammar)
                 output = evidence.outputs.setdefault(_identity(fresh), fresh)
                 output.logprobs = output.logprobs or (attempt.logprobs if usable else None)
         return evidence
@@ -86,9 +87,9 @@ def _choosing(attempt: Attempt) -> list[object]:
 
 
 def request_key(attempt: Attempt) -> str:
-    asked = [attempt.prompt.model_dump(), attempt.max_tokens, attempt.stop]
+    asked = [keyed(attempt.prompt), attempt.max_tokens, attempt.stop]
     return sha256_json([*asked, *_choosing(attempt)])
 
 
-def _identity(output: Output) -> str:
+def _identity(output: AuditedOutput) -> str:
     return sha256_json([output.key, output.attempt.text, *_choosing(output.attempt)])

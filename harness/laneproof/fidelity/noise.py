@@ -45,13 +45,13 @@ class Measured:
     values: dict[Signal, list[float]]
 
     @classmethod
-    def of(cls, readings: Comparisons) -> Self:
-        tokens = readings.tokens
+    def of(cls, comparisons: Comparisons) -> Self:
+        tokens = comparisons.tokens
         differences = [r.difference for r in tokens if r.difference is not None]
         return cls(
             {
                 "margin": [r.margin for r in tokens if r.role in ("free", "sampled")],
-                "mean_margin": [r.margin for r in readings.free()],
+                "mean_margin": [r.margin for r in comparisons.free()],
                 "difference": differences,
                 "mean_difference": differences,
                 "self_gap": [r.self_gap for r in tokens if r.self_gap is not None],

@@ -6,8 +6,8 @@ from collections import defaultdict
 from typing import Any
 
 from laneproof.definitions.task import HASH_LEVELS, HashLevel
-from laneproof.engines.fingerprint import differing
-from laneproof.fidelity.evidence import Evidence, Output, request_key
+from laneproof.differences import differences
+from laneproof.fidelity.evidence import AuditedOutput, Evidence, request_key
 from laneproof.fidelity.records import Agreement, SpeedRatio
 from laneproof.metrics.rows import Row
 from laneproof.metrics.statistics import mean_interval
@@ -38,7 +38,9 @@ def answers_all(candidate: Evidence, reference: Evidence) -> bool:
     return _by_request(candidate).keys() <= _by_request(reference).keys()
 
 
-def first_parting(candidate: Evidence, reference: Evidence) -> tuple[Output, Output, int] | None:
+def first_parting(
+    candidate: Evidence, reference: Evidence
+) -> tuple[AuditedOutput, AuditedOutput, int] | None:
     """The earliest output that differs from the reference's, that one, and the token's index."""
     theirs = defaultdict(list)
     for output in reference.outputs.values():
@@ -75,4 +77,4 @@ def settings_differences(candidate: Evidence, reference: Evidence) -> dict[str, 
     launches = candidate.manifest.last_started(), reference.manifest.last_started()
     if not (launches[0] and launches[1]):
         return {}
-    return differing(launches[0].fingerprint_parts, launches[1].fingerprint_parts)
+    return differences(launches[0].fingerprint_parts, launches[1].fingerprint_parts)

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from laneproof.definitions.task import Sampling
-from laneproof.fidelity.evidence import Evidence, Output
-from laneproof.grammar.choices import Step, UnfollowedError, open_rivals
+from laneproof.fidelity.evidence import AuditedOutput, Evidence
+from laneproof.grammar.choices import GrammarStep, UnfollowedError, open_rivals
 from laneproof.records.scores import TOP_K, Scored, ScoredToken, Scores, TopLogprob
 
 # At temperature 1, all tokens this far below the best are drawn once in 100,000 steps at most.
@@ -22,7 +22,7 @@ Role = Literal["free", "forced", "sampled", "unjudged"]
 
 @dataclass(frozen=True, slots=True)
 class TokenComparison:
-    output: Output
+    output: AuditedOutput
     index: int
     role: Role
     margin: float = 0.0
@@ -41,18 +41,20 @@ class Comparisons:
     """Outputs that stand only because the reference gave the same."""
 
     def free(self) -> list[TokenComparison]:
-        return [reading for reading in self.tokens if reading.role == "free"]
+        return [compared for compared in self.tokens if compared.role == "free"]
 
 
-def read(runs: Iterable[Evidence], scores: Scores, theirs: Mapping[str, Output]) -> Comparisons:
+def compare_tokens(
+    runs: Iterable[Evidence], scores: Scores, theirs: Mapping[str, AuditedOutput]
+) -> Comparisons:
     """`theirs` are the reference's own outputs, which vouch for an equal one that has no scores."""
-    readings = Comparisons()
+    comparisons = Comparisons()
     for run in runs:
         steering = run.steering()
         for identity, output in run.outputs.items():
             attempt, twin = output.attempt, theirs.get(identity)
             if attempt.token_ids is None:
-                readings.unaudited.append("the engine gave no token ids")
+                comparisons.unaudited.append("the engine gave no token ids")
                 continue
             scored = scores.get(output.key)
             try:
@@ -62,15 +64,17 @@ def read(runs: Iterable[Evidence], scores: Scores, theirs: Mapping[str, Output])
                 each = [
                     TokenComparison(output, index, role) for index in range(len(attempt.token_ids))
                 ]
-                readings.unscored += twin is not None
-                readings.unaudited += [] if twin else [str(reason)]
-            readings.tokens += _with_logprobs(each, output, scored, twin, steered=bool(steering))
+                comparisons.unscored += twin is not None
+                comparisons.unaudited += [] if twin else [str(reason)]
+            comparisons.tokens += _with_logprobs(each, output, scored, twin, steered=bool(steering))
             if attempt.finish_reason == "length" and len(each) < attempt.max_tokens:
-                readings.unaudited.append("the engine cut it off before its budget")
-    return readings
+                comparisons.unaudited.append("the engine cut it off before its budget")
+    return comparisons
 
 
-def _choices(output: Output, scored: Scored | None, steering: list[str]) -> list[TokenComparison]:
+def _choices(
+    output: AuditedOutput, scored: Scored | None, steering: list[str]
+) -> list[TokenComparison]:
     attempt, sampling = output.attempt, output.attempt.sampling
     ids, penalty = attempt.token_ids or [], sampling.repetition_penalty
     if scored is None or len(scored.tokens) != len(ids):
@@ -81,46 +85,50 @@ def _choices(output: Output, scored: Scored | None, steering: list[str]) -> list
         raise UnfollowedError("a penalty applies to a prompt whose tokens are unknown")
     seen, allowance = set(attempt.prompt_token_ids or ()), _sampling_allowance(sampling)
     role: Role = "free" if sampling.greedy else "sampled"
-    readings = []
-    for index, rivals in enumerate(_allowed_rivals(output, scored.tokens)):
+    comparisons = []
+    for index, likelier in enumerate(_allowed_alternatives(output, scored.tokens)):
         token = scored.tokens[index]
         # A penalty works on logits, which scores do not give. Leaving out whatever it might have
         # helped the emitted token against keeps the margin a lower bound.
-        if rivals and penalty > 1:
-            rivals = [rival for rival in rivals if rival.id not in seen]
+        if likelier and penalty > 1:
+            likelier = [other for other in likelier if other.id not in seen]
         elif penalty < 1 and ids[index] in seen:
-            rivals = None
+            likelier = None
         seen.add(ids[index])
-        if rivals is None or (not rivals and len(token.rivals) >= TOP_K - 1):
-            readings.append(TokenComparison(output, index, "forced"))
-        elif rivals and (margin := rivals[0].logprob - token.logprob - allowance) > 0:
-            readings.append(TokenComparison(output, index, role, margin, rivals[0]))
+        if likelier is None or (not likelier and len(token.likelier) >= TOP_K - 1):
+            comparisons.append(TokenComparison(output, index, "forced"))
+        elif likelier and (margin := likelier[0].logprob - token.logprob - allowance) > 0:
+            comparisons.append(TokenComparison(output, index, role, margin, likelier[0]))
         else:
-            readings.append(TokenComparison(output, index, role))
-    return readings + [
-        TokenComparison(output, i, "unjudged") for i in range(len(readings), len(ids))
+            comparisons.append(TokenComparison(output, index, role))
+    return comparisons + [
+        TokenComparison(output, i, "unjudged") for i in range(len(comparisons), len(ids))
     ]
 
 
-def _allowed_rivals(output: Output, tokens: list[ScoredToken]) -> list[list[TopLogprob] | None]:
+def _allowed_alternatives(
+    output: AuditedOutput, tokens: list[ScoredToken]
+) -> list[list[TopLogprob] | None]:
     if not (output.grammar or output.attempt.ignore_eos):
-        return [token.rivals for token in tokens]
-    plain = [[r for r in t.rivals if not _LOOKS_SPECIAL.fullmatch(r.text)] for t in tokens]
+        return [token.likelier for token in tokens]
+    plain = [[r for r in t.likelier if not _LOOKS_SPECIAL.fullmatch(r.text)] for t in tokens]
     if output.grammar is None:  # llama.cpp ignores its end tokens by masking them
         return [*plain]
-    steps = [Step(t.text, [r.text for r in own]) for t, own in zip(tokens, plain, strict=True)]
+    steps = [
+        GrammarStep(t.text, [r.text for r in own]) for t, own in zip(tokens, plain, strict=True)
+    ]
     allowed = open_rivals(output.grammar, output.attempt.text, steps)
     return [
-        None if indices is None else [rivals[index] for index in indices]
-        for rivals, indices in zip(plain, allowed, strict=False)
+        None if indices is None else [likelier[index] for index in indices]
+        for likelier, indices in zip(plain, allowed, strict=False)
     ]
 
 
 def _with_logprobs(
     each: list[TokenComparison],
-    output: Output,
+    output: AuditedOutput,
     scored: Scored | None,
-    twin: Output | None,
+    twin: AuditedOutput | None,
     steered: bool,
 ) -> list[TokenComparison]:
     expected: list[float | None] = [None] * len(each)
@@ -132,11 +140,11 @@ def _with_logprobs(
         return each
     return [
         replace(
-            reading,
+            compared,
             difference=None if other is None else abs(own - other),
             self_gap=None if steered else best - own,
         )
-        for reading, (own, best), other in zip(each, output.logprobs, expected, strict=True)
+        for compared, (own, best), other in zip(each, output.logprobs, expected, strict=True)
     ]
 
 

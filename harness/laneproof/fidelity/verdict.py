@@ -1,12 +1,13 @@
-"""The decision, and the reasons for it."""
+"""The one fidelity verdict, which audit, compare, promote, sweep and bisect all take from here."""
 
 import re
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Self
 
-from laneproof.fidelity.evidence import Evidence, Output
+from laneproof.fidelity.evidence import AuditedOutput, Evidence
 from laneproof.fidelity.noise import Measured, most_noise
 from laneproof.fidelity.records import NoiseFloor, Signal, Strictness, Verdict
 from laneproof.fidelity.tokens import Comparisons
@@ -17,7 +18,8 @@ from laneproof.records.scores import Scores
 
 # A lane that overturns many near ties has a long tail of margins too, which is drift and no spike.
 _BROAD_SHARE, _BROAD_COUNT, _NEAR_TIE_NATS = 0.1, 8, 1.5
-_TAIL_TO_MEDIAN, NEVER_DRIFT_NATS = 25, 15
+_TAIL_TO_MEDIAN, _TAIL_TO_MEAN_DIFFERENCE, _NEVER_DRIFT_NATS = 25, 40, 15
+_QUANTIZES = re.compile(r"^model$|quantization|cache.d?type")
 
 _MEANINGS: dict[Signal, str] = {
     "margin": "the worst margin is",
@@ -33,8 +35,22 @@ class Findings:
     """About one lane."""
 
     defects: list[Note]
-    readings: Comparisons
+    comparisons: Comparisons
     measured: Measured
+
+    @classmethod
+    def of(cls, runs: Iterable[Evidence], scores: Scores, comparisons: Comparisons) -> Self:
+        found = [note for run in runs for note in defects(run, scores)]
+        return cls(found, comparisons, Measured.of(comparisons))
+
+    def chose_as_the_reference(self) -> bool:
+        """Under a penalty or sampling, a margin of nothing does not show that."""
+        return all(
+            token.output.attempt.sampling.repetition_penalty == 1
+            and token.role in ("free", "forced")
+            and not token.margin
+            for token in self.comparisons.tokens
+        )
 
     def excesses(self, limits: dict[Signal, float]) -> dict[Signal, Note]:
         return {
@@ -53,13 +69,17 @@ def decide(
     floor: NoiseFloor,
     strictness: Strictness,
     *,
-    unfinished: list[Note],
-    same_tokens: bool,
+    differing: Iterable[str],
+    unfinished: Sequence[Note] = (),
+    same_tokens: bool | None = None,
 ) -> tuple[Verdict, list[Note]]:
+    """`differing` names the settings in which the lanes differ. `same_tokens` is known where the
+    reference answered the same requests."""
     excesses = candidate.excesses(floor.limits)
     beyond_doubt = candidate.defects + [n for s, n in excesses.items() if s == "self_gap"]
     broken = reference.defects + list(reference.excesses(most_noise(floor)).values())
-    spikes = [] if broken else list(_spikes(candidate.readings, floor))
+    is_coarser = "mean_difference" in excesses and any(map(_QUANTIZES.search, differing))
+    spikes = [] if broken else list(_spikes(candidate, floor, is_coarser))
     if beyond_doubt or spikes:
         return "corrupted", beyond_doubt + spikes
     if broken:
@@ -69,18 +89,24 @@ def decide(
         ]
     if excesses:
         return "drifted", list(excesses.values())
-    if gaps := unfinished or list(_gaps(candidate.readings, strictness)):
+    if gaps := list(unfinished or _gaps(candidate.comparisons, strictness)):
         return "inconclusive", gaps
+    if same_tokens is None:
+        same_tokens = candidate.chose_as_the_reference()
     return "identical" if same_tokens else "faithful", []
 
 
-def _spikes(readings: Comparisons, floor: NoiseFloor) -> Iterator[Note]:
-    free, bar = readings.free(), floor.limits["margin"]
-    flips = [reading.margin for reading in free if reading.margin]
+def _spikes(found: Findings, floor: NoiseFloor, is_coarser: bool) -> Iterator[Note]:
+    """Tokens that stand out even from the lane's own drift, as from a coarser quantization."""
+    comparisons = found.comparisons
+    free, bar = comparisons.free(), floor.limits["margin"]
+    flips = [compared.margin for compared in free if compared.margin]
     is_broad = len(flips) >= max(_BROAD_COUNT, _BROAD_SHARE * len(free))
     if is_broad and (usual := statistics.median(flips)) <= _NEAR_TIE_NATS:
-        bar = max(bar, min(_TAIL_TO_MEDIAN * usual, NEVER_DRIFT_NATS))
-    if margins := [reading.margin for reading in readings.tokens if reading.margin > bar]:
+        bar = max(bar, min(_TAIL_TO_MEDIAN * usual, _NEVER_DRIFT_NATS))
+    if is_coarser and (usual := found.measured.level("mean_difference") or 0):
+        bar = max(bar, min(_TAIL_TO_MEAN_DIFFERENCE * usual, _NEVER_DRIFT_NATS))
+    if margins := [compared.margin for compared in comparisons.tokens if compared.margin > bar]:
         yield Note(
             code="margin",
             message=f"{plural(len(margins), 'token')} that the reference would not have chosen, "
@@ -88,10 +114,10 @@ def _spikes(readings: Comparisons, floor: NoiseFloor) -> Iterator[Note]:
         )
 
 
-def _gaps(readings: Comparisons, strictness: Strictness) -> Iterator[Note]:
-    for reason, count in Counter(readings.unaudited).items():
+def _gaps(comparisons: Comparisons, strictness: Strictness) -> Iterator[Note]:
+    for reason, count in Counter(comparisons.unaudited).items():
         yield Note(code="unaudited", message=f"{plural(count, 'output')} not audited: {reason}")
-    if (free := len(readings.free())) < strictness.min_free_tokens:
+    if (free := len(comparisons.free())) < strictness.min_free_tokens:
         yield Note(
             code="too_few_free_tokens",
             message=f"only {plural(free, 'free token')}, of the {strictness.min_free_tokens} "
@@ -133,12 +159,12 @@ def _each(run: Evidence, scores: Scores) -> Iterator[tuple[str, str]]:
             yield from ((code, f"{said} {place}") for code, said in _against_text(output, tokens))
 
 
-def _is_stuck_at_zero(output: Output) -> bool:
+def _is_stuck_at_zero(output: AuditedOutput) -> bool:
     zeros = "".join("x" if token else "0" for token in output.attempt.token_ids or ())
     return "0" * _ZEROS_IN_A_ROW in zeros
 
 
-def _against_text(output: Output, tokens: list[str]) -> Iterator[tuple[str, str]]:
+def _against_text(output: AuditedOutput, tokens: list[str]) -> Iterator[tuple[str, str]]:
     attempt = output.attempt
     unsure = _AT_ALL if any("\ufffd" in token for token in tokens) else _BY_DECODER
     text, spelled, all_but_last = (

@@ -31,12 +31,14 @@ class UnfollowedError(Exception):
 
 
 @dataclass(frozen=True)
-class Step:
+class GrammarStep:
     token: str
     rivals: Sequence[str]
 
 
-def open_rivals(grammar: Grammar, text: str, steps: Sequence[Step]) -> Iterator[list[int] | None]:
+def open_rivals(
+    grammar: Grammar, text: str, steps: Sequence[GrammarStep]
+) -> Iterator[list[int] | None]:
     """For each step, the indices of the rivals that were allowed; None where nothing was free.
 
     It ends early where the text takes a liberty of its own back end, as in the order of keys.

@@ -30,6 +30,7 @@ from laneproof.records.attempt import GrammarUse, Problem, Prompt, Sample
 from laneproof.records.base import FORMAT_VERSION, Record
 from laneproof.records.result import Note
 from laneproof.records.validation import Failure, FailureClass
+from laneproof.runner.context import Context
 from laneproof.runner.prompts import prompt_of
 
 STANDARD_INPUT = "-"
@@ -130,14 +131,14 @@ def _without_added_line_ends(written: str, task: Task) -> str:
     return bare
 
 
-def check(files: Sequence[str], request: CheckRequest) -> CheckResult:
+def check(files: Sequence[str], request: CheckRequest, context: Context) -> CheckResult:
     task = _task(request)
     blank = _sample(task, request)
     failures: list[FileFailure] = []
     notes = list(_about_pins(task, request.model))
     verdicts: list[FileStatus] = []
     problem = None
-    with CheckerProcess([task], request.model) as checker:
+    with context.start_checker([task], request.model) as checker:
         for name in files:
             try:
                 saved = SavedOutput.of(name, _read(name), task)

@@ -35,7 +35,7 @@ from laneproof.records.manifest import Manifest
 from laneproof.records.result import Note, Result, TaskResult
 from laneproof.records.store import StoredRun
 from laneproof.records.validation import Failure, Validation
-from laneproof.runner.observer import Observer
+from laneproof.runner.context import Context, Observer
 
 CHECK_FIELDS = ("format", "validators", "checks", "check_deadline_s", "pins")
 """Taken from the current task file. The other fields went into generation, and stay the run's."""
@@ -259,19 +259,18 @@ class Recheck(Result):
 
 
 def recheck(
-    run_dir: Path,
-    suite: str | None = None,
-    tasks: Sequence[str] = (),
-    observer: Observer | None = None,
+    run_dir: Path, suite: str | None = None, tasks: Sequence[str] = (), *, context: Context
 ) -> Recheck:
     run = StoredRun(run_dir)
     manifest = run.manifest()
     found = current_tasks(manifest, suite, tasks)
     current = _current_manifest(manifest, [each.task for each in found])
-    with CheckerProcess(current.definitions.tasks, current.definitions.lane.model) as checker:
+    with context.start_checker(
+        current.definitions.tasks, current.definitions.lane.model
+    ) as checker:
         if (launch := manifest.last_started()) and launch.engine:
             checker.learn_special_tokens(launch.engine.special_tokens)
-        pairs = rechecked_attempts(run, current.definitions.tasks, checker, observer or Observer())
+        pairs = rechecked_attempts(run, current.definitions.tasks, checker, context.observer)
         result, changes = _revise(manifest, current, pairs, str(run.folder))
     now = datetime.now(UTC)
     path = run.folder / RECHECKS / f"{now:%Y%m%dT%H%M%SZ}-{secrets.token_hex(3)}.json"

@@ -5,9 +5,9 @@ from functools import cached_property
 
 from laneproof.definitions.derived import origin
 from laneproof.fidelity.assessment import assess
-from laneproof.fidelity.noise import Measured, most_noise
+from laneproof.fidelity.noise import Measured
 from laneproof.fidelity.records import FAILING_VERDICTS, Fidelity, Strictness
-from laneproof.fidelity.tokens import Comparisons, read
+from laneproof.fidelity.tokens import Comparisons, compare_tokens
 from laneproof.metrics.patterns import patterns
 from laneproof.printable import plural
 from laneproof.promotion.delivery import Request
@@ -19,7 +19,7 @@ from laneproof.promotion.records import (
     FREE_TEXT,
     MAIN_AUDIT,
     REFERENCE,
-    Showing,
+    RequirementStatus,
 )
 from laneproof.promotion.reference import has_other_weights, is_unfit
 from laneproof.promotion.state import PENDING, CampaignState, Finding, proven, requests
@@ -28,47 +28,45 @@ from laneproof.records.result import Note
 from laneproof.records.scores import output_key
 
 
-class Audit:
+class CampaignAudit:
     def __init__(self, state: CampaignState) -> None:
         self._state, self._policy = state, state.campaign.policy
         self._candidate = state.evidence(CANDIDATE, self._counts)
-        heard = not is_unfit(state, REFERENCE)  # a broken reference accuses nobody
-        self._references = list(filter(None, [state.evidence(REFERENCE)])) if heard else []
-        self.scores = state.scores() if heard else {}
+        is_fit = not is_unfit(state, REFERENCE)  # a broken reference fails no lane
+        self._references = list(filter(None, [state.evidence(REFERENCE)])) if is_fit else []
+        self.scores = state.scores() if is_fit else {}
 
     def _counts(self, attempt: Attempt) -> bool:
-        """A narrow grant rests on what was delivered, and on nothing that no healthy lane gives."""
+        """A narrow promotion rests on what was delivered, and on what no healthy lane gives."""
         failures = attempt.validation.failures
         return not (self._policy.narrow and failures) or any(f.class_ == "engine" for f in failures)
 
-    def _assess(self, strictness: Strictness) -> Fidelity | None:
+    def _assess(self, strictness: Strictness, *, early: bool = False) -> Fidelity | None:
         if narrow := self._policy.narrow:
             strictness = strictness.model_copy(update={"min_free_tokens": narrow.min_free_tokens})
         run = self._candidate
-        return assess(run, self._references, self.scores, strictness) if run else None
+        return assess(run, self._references, self.scores, strictness, early=early) if run else None
 
     @cached_property
     def fidelity(self) -> Fidelity | None:
         return self._assess(self._policy.fidelity)
 
     @cached_property
-    def accusation(self) -> Fidelity | None:
-        """One that no later evidence can undo."""
+    def failure(self) -> Fidelity | None:
+        """A failing verdict that no later evidence can undo."""
         found = self.fidelity
         if found is None or found.fidelity not in FAILING_VERDICTS:
             return None
-        if any(leg.step.name == MAIN_AUDIT and leg.complete for leg in self._state.legs):
+        if any(run.step.name == MAIN_AUDIT and run.complete for run in self._state.runs):
             return found
-        # The reference has written little so far, and more of its noise could yet raise the floor.
-        limits = most_noise(found.noise_floor) | self._policy.fidelity.limits
-        lenient = self._assess(self._policy.fidelity.model_copy(update={"limits": limits}))
-        return lenient if lenient and lenient.fidelity in FAILING_VERDICTS else None
+        early = self._assess(self._policy.fidelity, early=True)
+        return early if early and early.fidelity in FAILING_VERDICTS else None
 
     def findings(self) -> Iterator[Finding]:
         found, pending = self.fidelity, self._state.pending()
-        if accused := self.accusation:
-            said = "; ".join(reason.message for reason in accused.reasons)
-            yield "failed", accused.fidelity, f"{accused.fidelity}: {said}"
+        if failure := self.failure:
+            said = "; ".join(reason.message for reason in failure.reasons)
+            yield "failed", failure.fidelity, f"{failure.fidelity}: {said}"
         elif not (found and self._references) or any(s.lane == REFERENCE for s in pending):
             yield PENDING
         elif found.passed:
@@ -76,25 +74,25 @@ class Audit:
             where = f"{plural(seen.free_tokens, 'free token')} in {plural(seen.outputs, 'output')}"
             yield proven(f"{found.fidelity} over {where}, to a context of {seen.longest_context}")
         else:
-            status: Showing = "unknown" if found.fidelity == "inconclusive" else "failed"
+            status: RequirementStatus = "unknown" if found.fidelity == "inconclusive" else "failed"
             yield from ((status, reason.code, reason.message) for reason in found.reasons)
 
     def is_corrupted_by_default(self) -> bool:
         """Whatever limits the policy sets."""
         is_default = not (self._policy.fidelity.limits or self._policy.fidelity.precision)
-        found = self.accusation if is_default else self._assess(Strictness())
+        found = self.failure if is_default else self._assess(Strictness())
         return found is not None and found.fidelity == "corrupted"
 
     def drift(self, bound: Drift) -> Iterator[Finding]:
         state = self._state
-        unheard = is_unfit(state, DRIFT) or any(s.lane == DRIFT for s in state.pending())
-        if self._candidate is None or unheard:
+        is_missing = is_unfit(state, DRIFT) or any(s.lane == DRIFT for s in state.pending())
+        if self._candidate is None or is_missing:
             yield PENDING
             return
-        readings = read([self._candidate], state.scores(DRIFT), {})
-        measured = Measured.of(readings)
+        comparisons = compare_tokens([self._candidate], state.scores(DRIFT), {})
+        measured = Measured.of(comparisons)
         level, doubt = measured.level("mean_margin"), 2 * measured.error("mean_margin")
-        if level is None or readings.unaudited:
+        if level is None or comparisons.unaudited:
             yield "unknown", "drift_unknown", "the full-precision lane has not scored every output"
             return
         said = (
@@ -107,28 +105,30 @@ class Audit:
             yield "failed" if level - doubt > bound.mean_margin else "unknown", "drift", said
 
 
-class Suspects:
-    def __init__(self, state: CampaignState, audit: Audit) -> None:
+class FaultLocations:
+    def __init__(self, state: CampaignState, audit: CampaignAudit) -> None:
         self._state, self._audit = state, audit
-        self._is_corrupted = bool(audit.accusation and audit.accusation.fidelity == "corrupted")
+        self._is_corrupted = bool(audit.failure and audit.failure.fidelity == "corrupted")
 
     @cached_property
-    def _readings(self) -> Comparisons:
+    def _comparisons(self) -> Comparisons:
         """Of everything, for a narrow verdict leaves out the rejects."""
         wanted = self._is_corrupted or self._state.campaign.policy.narrow
         everything = self._state.evidence(CANDIDATE) if wanted else None
-        return read([everything], self._audit.scores, {}) if everything else Comparisons()
+        return compare_tokens([everything], self._audit.scores, {}) if everything else Comparisons()
 
     @cached_property
     def requests(self) -> set[Request]:
         """Those with a token that stands out, or a failure that no healthy lane gives."""
         found = self._audit.fidelity
         limit = found.noise_floor.limits["margin"] if found else 0
-        keys = {reading.output.key for reading in self._readings.tokens if reading.margin > limit}
+        keys = {
+            compared.output.key for compared in self._comparisons.tokens if compared.margin > limit
+        }
         return {
-            (leg.name, attempt.request_number)
-            for leg in self._state.ours
-            for attempt, row in zip(leg.attempts, leg.rows, strict=True)
+            (run.name, attempt.request_number)
+            for run in self._state.candidate_runs
+            for attempt, row in zip(run.attempts, run.rows, strict=True)
             if row.judged
             if output_key(attempt) in keys or any(f.class_ == "engine" for f in row.failures)
         }
@@ -142,9 +142,9 @@ class Suspects:
             return []
         tasks = {
             origin(attempt.task) if attempt.grammar else FREE_TEXT
-            for leg in self._state.ours
-            for attempt in leg.attempts
-            if (leg.name, attempt.request_number) in self.requests
+            for run in self._state.candidate_runs
+            for attempt in run.attempts
+            if (run.name, attempt.request_number) in self.requests
         }
         return sorted(tasks) or [EVERY_TASK]
 
@@ -153,22 +153,24 @@ class Suspects:
 
         Neither is refused by luck, and neither should bar a campaign that is set up as it ought.
         """
-        accused = self._audit.accusation
-        if accused is None or any(reason.code != "margin" for reason in accused.reasons):
+        failure = self._audit.failure
+        if failure is None or any(reason.code != "margin" for reason in failure.reasons):
             return False
         if has_other_weights(self._state):
-            return "mean_margin" in Measured.of(self._readings).beyond(accused.noise_floor.limits)
+            return "mean_margin" in Measured.of(self._comparisons).beyond(
+                failure.noise_floor.limits
+            )
         return not self._audit.is_corrupted_by_default()
 
     def notes(self) -> Iterator[Note]:
         tasks = self._state.campaign.promoted_for
-        for leg in self._state.ours:
-            numbers = sorted(number for name, number in self.requests if name == leg.name)
+        for run in self._state.candidate_runs:
+            numbers = sorted(number for name, number in self.requests if name == run.name)
             if numbers:
                 apart = f", {numbers[1] - numbers[0]} apart" if len(numbers) == 2 else ""
-                said = f"{len(numbers)} of {plural(len(leg.rows), 'request')} went wrong"
-                message = f"in {leg.name}, {said}: {requests(numbers)}{apart}"
+                said = f"{len(numbers)} of {plural(len(run.rows), 'request')} went wrong"
+                message = f"in {run.name}, {said}: {requests(numbers)}{apart}"
                 yield Note(code="suspect_requests", message=message)
-            own = (r for r in leg.rows if r.task in tasks and r.measured and r.failures)
-            for note in patterns(leg.rows, {*numbers, *(row.request_number for row in own)}):
-                yield Note(code=note.code, message=f"in {leg.name}, {note.message}")
+            own = (r for r in run.rows if r.task in tasks and r.measured and r.failures)
+            for note in patterns(run.rows, {*numbers, *(row.request_number for row in own)}):
+                yield Note(code=note.code, message=f"in {run.name}, {note.message}")

@@ -8,7 +8,7 @@ from laneproof.definitions.derived import varied
 from laneproof.fidelity.records import Fidelity
 from laneproof.metrics.summary import result_of, runtime_of
 from laneproof.promotion import delivery, history, launches, reference
-from laneproof.promotion.audit import Audit, Suspects
+from laneproof.promotion.audit import CampaignAudit, FaultLocations
 from laneproof.promotion.delivery import about_hashes
 from laneproof.promotion.launches import judge_speed
 from laneproof.promotion.ledger import Entry
@@ -31,21 +31,21 @@ _UNJUDGEABLE = ("own_reference", "shared_compile_cache", reference.BROKEN, "chec
 
 
 def decide(state: CampaignState, ledger: Sequence[Entry] = ()) -> Promotion:
-    campaign, audit = state.campaign, Audit(state)
+    campaign, audit = state.campaign, CampaignAudit(state)
     policy, ours, theirs = campaign.policy, *map(state.identity, (CANDIDATE, REFERENCE))
-    suspects = Suspects(state, audit)
-    requirements = list(_requirements(state, audit, suspects, ledger))
+    located = FaultLocations(state, audit)
+    requirements = list(_requirements(state, audit, located, ledger))
     speed = None
     if policy.speed:
         speed, findings = judge_speed(state, policy.speed)
         requirements.append(requirement("speed", findings))
     undelivered = any(each.code in delivery.CAUSES for each in requirements)
-    if corrupted := suspects.corrupted_tasks(undelivered):  # so its own entry need not be cited
+    if corrupted := located.corrupted_tasks(undelivered):  # so its own entry need not be cited
         ledger = [entry for entry in ledger if not entry.is_decision_of(campaign.campaign_id)]
     requirements.insert(0, requirement("ledger", history.of_the_candidate(state, ledger)))
     decision, reasons = _verdict(state, requirements)
-    last = state.legs[-1].launch if state.legs else None
-    started = [leg for leg in state.ours if leg.launch.engine]
+    last = state.runs[-1].launch if state.runs else None
+    started = [run for run in state.candidate_runs if run.launch.engine]
     shared = reference.shared_settings(ours, theirs) if ours and theirs else {}
     step = None if is_unjudgeable(requirements) else _next_step(state, decision, audit)
     return Promotion(
@@ -55,7 +55,7 @@ def decide(state: CampaignState, ledger: Sequence[Entry] = ()) -> Promotion:
         passed=decision == "promoted",
         reasons=reasons,
         notes=[
-            *suspects.notes(),
+            *located.notes(),
             *about_the_campaign(state, audit.fidelity),
             *history.notes(state, ledger),
         ],
@@ -73,16 +73,16 @@ def decide(state: CampaignState, ledger: Sequence[Entry] = ()) -> Promotion:
         requirements=requirements,
         promoted_for=campaign.promoted_for,
         tasks={
-            task: result_of(leg.manifest, leg.rows, leg.name).tasks[task]
+            task: result_of(run.manifest, run.rows, run.name).tasks[task]
             for task in campaign.promoted_for
-            if (leg := state.fullest(task))
+            if (run := state.fullest(task))
         },
-        fidelity=audit.accusation or audit.fidelity,
+        fidelity=audit.failure or audit.fidelity,
         corrupted_tasks=corrupted,
         speed=speed,
         untested={name: value for name, value in shared.items() if value not in (None, [], "")},
-        launches=len(state.legs),
-        elapsed_s=math.fsum(map(_elapsed_s, state.legs)),
+        launches=len(state.runs),
+        elapsed_s=math.fsum(map(_elapsed_s, state.runs)),
     )
 
 
@@ -91,18 +91,18 @@ def is_unjudgeable(requirements: Sequence[Requirement]) -> bool:
     return any(each.code in _UNJUDGEABLE for each in requirements)
 
 
-def _next_step(state: CampaignState, decision: Decision, audit: Audit) -> Step | None:
+def _next_step(state: CampaignState, decision: Decision, audit: CampaignAudit) -> Step | None:
     pending = state.pending()
     if decision != "refused":
         return pending[0] if pending else None
     # A lane that crashed, or failed to deliver, may also be corrupted, and then its refusal stands.
-    if audit.accusation or not state.has_unscored_output():
+    if audit.failure or not state.has_unscored_output():
         return None
     return next((s for s in pending if (s.purpose, s.lane) == ("audit", REFERENCE)), None)
 
 
 def _requirements(
-    state: CampaignState, audit: Audit, suspects: Suspects, ledger: Sequence[Entry]
+    state: CampaignState, audit: CampaignAudit, located: FaultLocations, ledger: Sequence[Entry]
 ) -> Iterator[Requirement]:
     campaign, policy = state.campaign, state.campaign.policy
 
@@ -111,16 +111,19 @@ def _requirements(
         yield from history.of_a_reference(state, lane, ledger)
         yield from reference.sound(state, fidelity, lane)
 
-    yield requirement("preflight", launches.preflight(state.ours))
-    yield requirement("mode", launches.mode(state.ours))
+    yield requirement("preflight", launches.preflight(state.candidate_runs))
+    yield requirement("mode", launches.mode(state.candidate_runs))
     yield requirement("reference", fitness(REFERENCE, audit.fidelity))
-    yield requirement("engine", [*launches.faults(state.ours), *launches.unchecked(state.ours)])
+    yield requirement(
+        "engine",
+        [*launches.faults(state.candidate_runs), *launches.unchecked(state.candidate_runs)],
+    )
     yield requirement("fidelity", audit.findings())
     for task in campaign.promoted_for:
         yield requirement(f"task {task}", delivery.first_attempts(state, task))
     if campaign.narrow_task:
         task = varied(campaign.tasks[campaign.narrow_task]).name
-        spoiled = delivery.spoiled(state, task, suspects.requests)
+        spoiled = delivery.spoiled(state, task, located.requests)
         yield requirement("varied", [*spoiled, *delivery.varied_requests(state, task)])
     else:
         yield requirement("probes", delivery.varied_requests(state, PROBES))
@@ -143,16 +146,16 @@ def _verdict(state: CampaignState, requirements: list[Requirement]) -> tuple[Dec
         return "refused", failed
     reasons, pending = those("unknown"), state.pending()
     if not reasons and (pending or those("pending")):
-        error = state.legs[-1].launch.error if state.legs else None
+        error = state.runs[-1].launch.error if state.runs else None
         said = f"the campaign is unfinished, with {len(pending)} of its launches still to make"
-        cause = f": {state.legs[-1].name} stopped, for {error.message}" if error else ""
+        cause = f": {state.runs[-1].name} stopped, for {error.message}" if error else ""
         reasons = [Note(code="unfinished", message=said + cause)]
     return ("inconclusive" if reasons else "promoted"), reasons
 
 
-def _elapsed_s(leg: StepRun) -> float:
-    start, end = datetime.fromisoformat(leg.launch.started_at), leg.launch.ended_at
-    last = max((attempt.ended_at for attempt in leg.attempts), default=start.timestamp())
+def _elapsed_s(run: StepRun) -> float:
+    start, end = datetime.fromisoformat(run.launch.started_at), run.launch.ended_at
+    last = max((attempt.ended_at for attempt in run.attempts), default=start.timestamp())
     return (datetime.fromisoformat(end).timestamp() if end else last) - start.timestamp()
 
 
@@ -178,9 +181,9 @@ def about_the_campaign(state: CampaignState, fidelity: Fidelity | None) -> Itera
         if then and (launch := state.identity(key)) and launch.fingerprint != then:
             said = "has changed since it was promoted, and was raced as it is today"
             yield Note(code="rival_changed", message=f"{campaign.lanes[key].name} {said}")
-    for leg in state.ours:
-        if leg.launch.ending in (None, "interrupted") and leg is not state.legs[-1]:
-            said = f"{leg.name} was cut short, and all that it generated counts"
+    for run in state.candidate_runs:
+        if run.launch.ending in (None, "interrupted") and run is not state.runs[-1]:
+            said = f"{run.name} was cut short, and all that it generated counts"
             yield Note(code="resumed", message=said)
 
 

@@ -12,7 +12,7 @@ from laneproof.promotion.state import PENDING, CampaignState, Finding, StepRun, 
 from laneproof.records.result import Note, Stability
 
 Request = tuple[str, int]
-"""A leg's name, and a request's number in it."""
+"""A run's name, and a request's number in it."""
 
 Miss = tuple[StepRun, Row]
 
@@ -26,7 +26,7 @@ def _main(state: CampaignState) -> Step:
 
 def first_attempts(state: CampaignState, task: str) -> Iterator[Finding]:
     """A reject in any launch counts against the repeats of the main one."""
-    missed = [(leg, row) for leg, row in _rejects(state) if row.task == task and row.measured]
+    missed = [(run, row) for run, row in _rejects(state) if row.task == task and row.measured]
     repeats, fullest = _main(state).plan.repeats_of[task], state.fullest(task)
     if pinned := [m for m in missed if any(f.code == "pin_mismatch" for f in m[1].failures)]:
         yield "failed", "pin_mismatch", f"{task}: its hash is pinned; {_where(pinned)}"
@@ -40,14 +40,16 @@ def first_attempts(state: CampaignState, task: str) -> Iterator[Finding]:
     yield proven(f"{passes}/{repeats} at the first attempt, {shown}")
 
 
-def spoiled(state: CampaignState, task: str, suspects: Collection[Request]) -> Iterator[Finding]:
-    """For a narrow grant: the rejects, wherever they came, that were the lane's own doing."""
-    missed = [m for m in _rejects(state) if (m[0].name, m[1].request_number) in suspects]
+def spoiled(state: CampaignState, task: str, located: Collection[Request]) -> Iterator[Finding]:
+    """For a narrow promotion: the rejects, wherever they came, that were the lane's own doing."""
+    missed = [m for m in _rejects(state) if (m[0].name, m[1].request_number) in located]
     return _too_many(state, task, missed)
 
 
 def _rejects(state: CampaignState) -> list[Miss]:
-    return [(leg, row) for leg in state.ours for row in leg.rows if row.outcome == "rejected"]
+    return [
+        (run, row) for run in state.candidate_runs for row in run.rows if row.outcome == "rejected"
+    ]
 
 
 def _too_many(state: CampaignState, task: str, missed: list[Miss]) -> Iterator[Finding]:
@@ -60,30 +62,30 @@ def _too_many(state: CampaignState, task: str, missed: list[Miss]) -> Iterator[F
 
 
 def _where(missed: list[Miss]) -> str:
-    leg, (failure, *_) = missed[0][0], missed[0][1].failures
-    numbers = [row.request_number for own, row in missed if own is leg]
-    return f"at {requests(numbers)} of {leg.name}, {failure.code}: {failure.message}"
+    run, (failure, *_) = missed[0][0], missed[0][1].failures
+    numbers = [row.request_number for own, row in missed if own is run]
+    return f"at {requests(numbers)} of {run.name}, {failure.code}: {failure.message}"
 
 
 def varied_requests(state: CampaignState, task: str) -> Iterator[Finding]:
-    wanted, leg = _main(state).plan.repeats_of[task], state.fullest(task)
-    if leg is None or leg.repeats[task] < wanted:
+    wanted, run = _main(state).plan.repeats_of[task], state.fullest(task)
+    if run is None or run.repeats[task] < wanted:
         yield PENDING
         return
-    prompts = len({a.prompt.user for a in leg.attempts if a.task == task and a.phase == "measured"})
-    said = f"{plural(leg.repeats[task], 'request')} in one launch, with {plural(prompts, 'prompt')}"
+    prompts = len({a.prompt.user for a in run.attempts if a.task == task and a.phase == "measured"})
+    said = f"{plural(run.repeats[task], 'request')} in one launch, with {plural(prompts, 'prompt')}"
     yield proven(said)
 
 
 def contexts(state: CampaignState) -> Iterator[Finding]:
     wanted = state.campaign.policy.contexts
     audited = ("accepted",) if state.campaign.policy.narrow else ("accepted", "rejected")
-    made = [a for leg in state.ours for a in leg.attempts if a.outcome in audited]
+    made = [a for run in state.candidate_runs for a in run.attempts if a.outcome in audited]
     rooms = {(a.prompt_tokens or len(a.prompt_token_ids or ())) + a.max_tokens for a in made}
     for length in wanted:
         if any(_NEARLY * length <= room <= length for room in rooms):
             continue
-        if state.owed(_main(state)):
+        if state.remaining(_main(state)):
             yield PENDING
         else:
             yield (
@@ -96,7 +98,7 @@ def contexts(state: CampaignState) -> Iterator[Finding]:
 
 def _stabilities(state: CampaignState) -> dict[str, dict[HashLevel, Stability]]:
     """Within the launches and between them."""
-    rows = [row for leg in state.ours for row in leg.rows]
+    rows = [row for run in state.candidate_runs for row in run.rows]
     tasks = dict.fromkeys(row.task for row in rows)
     return {task: stability([row for row in rows if row.task == task]) for task in tasks}
 

@@ -1,20 +1,18 @@
 """Making a campaign's launches, one at a time, until the decision is certain."""
 
 import shutil
-from collections.abc import Callable
 from functools import partial
 
 from laneproof.definitions.files import shown
 from laneproof.definitions.request import Definitions
-from laneproof.engines.fingerprint import changed_in
-from laneproof.errors import LANE_CHANGED, DefinitionError
-from laneproof.fidelity.audit import reference_setup, score_runs
+from laneproof.errors import DefinitionError
+from laneproof.fidelity.audit import measure_noise, reference_setup
 from laneproof.fidelity.records import FAILING_VERDICTS
 from laneproof.promotion.archive import alterations
-from laneproof.promotion.audit import Audit
+from laneproof.promotion.audit import CampaignAudit
 from laneproof.promotion.decision import decide, is_unjudgeable
 from laneproof.promotion.ledger import Entry
-from laneproof.promotion.plan import CACHES, Prepared
+from laneproof.promotion.plan import CACHES, PreparedPromotion
 from laneproof.promotion.recording import (
     record_decision,
     record_override,
@@ -36,27 +34,28 @@ from laneproof.records import disk
 from laneproof.records.attempt import Attempt
 from laneproof.records.manifest import Launch
 from laneproof.records.store import StoredRun
-from laneproof.runner.observer import Enough, Observer, Relay
-from laneproof.runner.run import run_prepared
+from laneproof.runner.context import Context
+from laneproof.runner.launch import launched
 from laneproof.runner.setup import Setup
 
 
 def run_promotion(
-    prepared: Prepared, observer: Observer | None = None, override: str | None = None
+    prepared: PreparedPromotion, context: Context, override: str | None = None
 ) -> Promotion:
     """`override` is a reason to lift the refusals that stand against the lane."""
     if override is not None and not (isinstance(override, str) and override.strip()):
         raise DefinitionError("an override needs its reason, which the ledger keeps")
-    folder, observer = prepared.folder, observer or Observer()
+    folder = prepared.folder
     with prepared.ledger.held() as entries:  # better now than in an hour, if it cannot be written
         _refuse_altered(prepared, entries)
     for news in settle_abandoned(prepared):
-        observer.say(news)
+        context.observer.say(news)
+    context.observer.say(f"Campaign folder: {shown(folder)}")
     with disk.locked(folder):
         if not (folder / CAMPAIGN).exists():
             disk.replace(folder / CAMPAIGN, prepared.campaign.model_dump_json(indent=2) + "\n")
         with under_way(prepared):
-            has_ended = _Conductor(prepared, observer, override).run()
+            has_ended = _Driver(prepared, context, override).run()
             promotion = record_decision(prepared, interrupted=not has_ended)
         disk.replace(folder / PROMOTION, promotion.model_dump_json(indent=2) + "\n")
     if not promotion.next_step:
@@ -64,7 +63,7 @@ def run_promotion(
     return promotion
 
 
-def _refuse_altered(prepared: Prepared, entries: list[Entry]) -> None:
+def _refuse_altered(prepared: PreparedPromotion, entries: list[Entry]) -> None:
     """Or deleting the launch that showed a fault would be a way to have it made again."""
     for entry in (e for e in entries if e.is_decision_of(prepared.campaign.campaign_id)):
         for problem in alterations(prepared.folder, entry.evidence):
@@ -74,10 +73,11 @@ def _refuse_altered(prepared: Prepared, entries: list[Entry]) -> None:
             )
 
 
-class _Conductor:
-    def __init__(self, prepared: Prepared, observer: Observer, override: str | None) -> None:
-        self._prepared, self._observer, self._override = prepared, observer, override
+class _Driver:
+    def __init__(self, prepared: PreparedPromotion, context: Context, override: str | None) -> None:
+        self._prepared, self._context, self._override = prepared, context, override
         self._campaign, self._stored = prepared.campaign, StoredCampaign(prepared.folder)
+        self._observer = context.observer
 
     def run(self) -> bool:
         """False if it was interrupted. A step that fails is not tried again."""
@@ -89,7 +89,7 @@ class _Conductor:
                 tried.add(step.name)
                 self._launch(step, state)
                 state = CampaignState.of(self._stored)
-                if state.legs and state.legs[-1].launch.ending == "interrupted":
+                if state.runs and state.runs[-1].launch.ending == "interrupted":
                     return False
         except KeyboardInterrupt:
             return False
@@ -109,74 +109,53 @@ class _Conductor:
         self._observer.say(
             f"Launch {campaign.steps.index(step) + 1} of {len(campaign.steps)}: {step.name}"
         )
-        lane, owed = self._prepared.lanes[step.lane], state.owed(step) or {}
+        lane, remaining = self._prepared.lanes[step.lane], state.remaining(step) or {}
         asked = request.reference if step.lane == REFERENCE else request.candidate
-        tasks, folder = [campaign.tasks[name] for name in owed], self._stored.next_folder(step)
-        watch = _Watch(self._observer, lambda launch: self._admit(step, state, launch))
-        if step.purpose == "audit":
-            watch.failed = partial(self._stop_if_unfit, step.lane)
-            runs = [StoredRun(self._stored.folder / leg.name) for leg in state.ours]
-            setup, done = reference_setup(asked, lane, runs, tasks), state.scores(step.lane)
-            accuses = self._accuses if step.lane == REFERENCE else lambda _: False
-            score_runs(runs, setup, folder, accuses, watch, campaign.command, done=done)
-            return
-        if step.lane == CANDIDATE:
-            watch.failed = self._stop_if_refused
-        plan = step.plan.model_copy(update={"repeats_of": owed})
-        setup = Setup(asked, Definitions(lane=lane, tasks=tasks, plan=plan))
-        run_prepared(setup, folder, watch, campaign.command)
+        tasks, is_audit = [campaign.tasks[name] for name in remaining], step.purpose == "audit"
+        runs = [StoredRun(self._stored.folder / run.name) for run in state.candidate_runs]
+        if is_audit:
+            setup = reference_setup(asked, lane, runs, tasks)
+        else:
+            plan = step.plan.model_copy(update={"repeats_of": remaining})
+            setup = Setup(asked, Definitions(lane=lane, tasks=tasks, plan=plan))
+        folder, first = self._stored.next_folder(step), state.identity(step.lane)
+        with launched(setup, folder, self._context, with_result=not is_audit) as launch:
+            launch.start(expect=first)
+            if step.lane == CANDIDATE and not first:
+                self._lift_refusals(launch.record)
+            if self._is_pointless(step):
+                launch.stop()
+            launch.run(stop_when=partial(self._is_settled_by, step))
+            if is_audit and not launch.stopped:
+                launch.score(runs, skip=state.scores(step.lane))
+                measure_noise(launch, runs, lambda: step.lane == REFERENCE and self._is_failing())
 
-    def _accuses(self, _: StoredRun) -> bool:
-        found = Audit(CampaignState.of(self._stored)).fidelity
+    def _is_failing(self) -> bool:
+        found = CampaignAudit(CampaignState.of(self._stored)).fidelity
         return found is not None and found.fidelity in FAILING_VERDICTS
 
-    def _admit(self, step: Step, before: CampaignState, launch: Launch) -> None:
-        if first := before.identity(step.lane):
-            if changed := changed_in(first.fingerprint_parts, launch.fingerprint_parts):
-                raise DefinitionError(
-                    f"lane {self._campaign.lanes[step.lane].name} is no longer what this campaign "
-                    f"first launched; it differs in {changed}",
-                    code=LANE_CHANGED,
-                )
-        elif step.lane == CANDIDATE:
-            self._lift_refusals(launch)
-        if step.purpose != "speed":
-            so_far = self._decide()
-            is_refused = step.lane == CANDIDATE and so_far.decision == "refused"
-            if is_refused or is_unjudgeable(so_far.requirements):
-                raise Enough
+    def _is_pointless(self, step: Step) -> bool:
+        """Now that its launch has a fingerprint, and has been through preflight."""
+        if step.purpose == "speed":
+            return False
+        so_far = self._decide()
+        is_refused = step.lane == CANDIDATE and so_far.decision == "refused"
+        return is_refused or is_unjudgeable(so_far.requirements)
 
     def _lift_refusals(self, launch: Launch | None) -> None:
         if self._override and launch:
             lifted = record_override(self._prepared, str(launch.fingerprint), self._override)
             self._observer.say("Override recorded." if lifted else "No refusal stands to override.")
 
-    def _stop_if_unfit(self, lane: str, attempt: Attempt) -> None:
-        if not attempt.error and is_unfit(CampaignState.of(self._stored), lane):
-            raise Enough
-
-    def _stop_if_refused(self, attempt: Attempt) -> None:
+    def _is_settled_by(self, step: Step, attempt: Attempt) -> bool:
         """An engine's error that is not retried ends the launch by itself."""
+        if attempt.outcome == "accepted":
+            return False
+        if step.purpose == "audit":
+            return not attempt.error and is_unfit(CampaignState.of(self._stored), step.lane)
         if attempt.error:
             telling = attempt.backoff_s is not None
         else:
             of_engine = any(failure.class_ == "engine" for failure in attempt.validation.failures)
             telling = of_engine or attempt.task in self._campaign.promoted_for
-        if telling and self._decide().decision == "refused":
-            raise Enough
-
-
-class _Watch(Relay):
-    def __init__(self, observer: Observer, admit: Callable[[Launch], None]) -> None:
-        super().__init__(observer)
-        self._admit = admit
-        self.failed: Callable[[Attempt], None] = lambda _: None
-
-    def launched(self, launch: Launch) -> None:
-        super().launched(launch)
-        self._admit(launch)
-
-    def attempt(self, attempt: Attempt) -> None:
-        super().attempt(attempt)
-        if attempt.outcome != "accepted":
-            self.failed(attempt)
+        return step.lane == CANDIDATE and telling and self._decide().decision == "refused"

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
-from laneproof.engines.fingerprint import configuration, differing
+from laneproof.differences import differences
+from laneproof.engines.fingerprint import configuration
 from laneproof.printable import plural
-from laneproof.promotion.ledger import Entry, OneTask, blocking, discrediting, standing
+from laneproof.promotion.ledger import Entry, OneTask, active_refusals, blocking, discrediting
 from laneproof.promotion.records import CANDIDATE, Campaign
 from laneproof.promotion.reference import BROKEN
 from laneproof.promotion.state import PENDING, CampaignState, Finding, proven
@@ -52,8 +53,10 @@ def notes(state: CampaignState, ledger: Sequence[Entry]) -> Iterator[Note]:
     if failed := [entry for entry in endings.values() if entry.kind != "promoted"]:
         said = f"{plural(len(failed), 'earlier campaign')} did not promote this very lane"
         yield Note(code="tried_before", message=f"{said}: {failed[-1].reasons[0].message}")
-    namesakes = [e for e in standing(ledger) if e.lane.name == campaign.lanes[CANDIDATE].name]
+    namesakes = [
+        e for e in active_refusals(ledger) if e.lane.name == campaign.lanes[CANDIDATE].name
+    ]
     for entry in [e for e in namesakes if e.fingerprint != launch.fingerprint][-1:]:
-        changed = [*differing(entry.fingerprint_parts, launch.fingerprint_parts)][:_MOST_SETTINGS]
+        changed = [*differences(entry.fingerprint_parts, launch.fingerprint_parts)][:_MOST_SETTINGS]
         said = f"a lane of this name was {_refused(entry)}; this one differs in"
         yield Note(code="changed_since_refusal", message=f"{said} {', '.join(changed)}")

@@ -14,8 +14,8 @@ from laneproof.records.manifest import Launch
 from laneproof.records.result import Estimate
 
 
-def preflight(legs: Sequence[StepRun]) -> Iterator[Finding]:
-    for found in filter(None, (leg.launch.preflight for leg in legs)):
+def preflight(runs: Sequence[StepRun]) -> Iterator[Finding]:
+    for found in filter(None, (run.launch.preflight for run in runs)):
         checks = [finding for finding in found.findings if finding.check != "mode"]
         for each in checks:
             if each.status != "proven":
@@ -23,9 +23,9 @@ def preflight(legs: Sequence[StepRun]) -> Iterator[Finding]:
         yield proven(f"proved {', '.join(each.check.replace('_', ' ') for each in checks)}")
 
 
-def mode(legs: Sequence[StepRun]) -> Iterator[Finding]:
-    for leg in legs:
-        info, asked = leg.launch.engine, leg.manifest.definitions.lane.mode
+def mode(runs: Sequence[StepRun]) -> Iterator[Finding]:
+    for run in runs:
+        info, asked = run.launch.engine, run.manifest.definitions.lane.mode
         if info is None:
             continue
         if info.mode == "not_applicable":
@@ -42,34 +42,34 @@ def mode(legs: Sequence[StepRun]) -> Iterator[Finding]:
             yield "failed", "mode_differs", said
 
 
-def faults(legs: Sequence[StepRun]) -> Iterator[Finding]:
+def faults(runs: Sequence[StepRun]) -> Iterator[Finding]:
     """In any phase of any launch, even if a retry or a resumed launch got past it."""
-    for leg in legs:
-        error, found = leg.launch.error, leg.launch.preflight
+    for run in runs:
+        error, found = run.launch.error, run.launch.preflight
         if error and error.source == "engine":
-            yield "failed", error.code, f"the engine failed in {leg.name}: {error.message}"
+            yield "failed", error.code, f"the engine failed in {run.name}: {error.message}"
         for fault in found.retried_faults if found else ():
-            yield "failed", fault.code, f"{fault.message} (preflight of {leg.name})"
-        for row in leg.rows:
+            yield "failed", fault.code, f"{fault.message} (preflight of {run.name})"
+        for row in run.rows:
             for failure in row.failures:
                 if failure.class_ == "engine":
-                    yield "failed", failure.code, f"{failure.message} ({leg.place(row)})"
-    if made := sum(len(leg.rows) for leg in legs):
+                    yield "failed", failure.code, f"{failure.message} ({run.place(row)})"
+    if made := sum(len(run.rows) for run in runs):
         yield proven(f"no crash, hang or failure of the engine class in {plural(made, 'request')}")
 
 
-def unchecked(legs: Sequence[StepRun]) -> Iterator[Finding]:
+def unchecked(runs: Sequence[StepRun]) -> Iterator[Finding]:
     """Asking again until a validator no longer raises would not make that output a pass."""
-    for leg in legs:
-        for row in (row for row in leg.rows if row.outcome == "check_error"):
-            said = f"an output could not be checked ({leg.place(row)}): {row.failures[0].message}"
+    for run in runs:
+        for row in (row for row in run.rows if row.outcome == "check_error"):
+            said = f"an output could not be checked ({run.place(row)}): {row.failures[0].message}"
             yield "unknown", "check_error", said
 
 
 def fresh(state: CampaignState) -> Iterator[Finding]:
     wanted, attached = state.campaign.policy.launches, state.campaign.lanes[CANDIDATE].attaches
-    used = [leg for leg in state.ours if leg.repeats]
-    if len({leg.launch.fingerprint for leg in used}) > 1:
+    used = [run for run in state.candidate_runs if run.repeats]
+    if len({run.launch.fingerprint for run in used}) > 1:
         yield "unknown", LANE_CHANGED, "the lane's fingerprint differs between its launches"
     elif attached and wanted > 1:
         yield (
@@ -87,7 +87,7 @@ def fresh(state: CampaignState) -> Iterator[Finding]:
 def concurrency(state: CampaignState) -> Iterator[Finding]:
     steps = [step for step in state.campaign.steps if step.purpose == "concurrency"]
     for step in steps:
-        wanted, done = step.plan.concurrency, [leg for leg in state.tries(step) if leg.complete]
+        wanted, done = step.plan.concurrency, [run for run in state.tries(step) if run.complete]
         if not done:
             yield PENDING
         elif (most := _most_at_once(done[-1].launch)) < wanted:
@@ -112,10 +112,10 @@ def judge_speed(state: CampaignState, asked: Speed) -> tuple[SpeedFindings | Non
     campaign = state.campaign
     try:
         ours = _rates(state, CANDIDATE)
-        rivals = [(campaign.lanes[key].name, _rates(state, key)) for key in campaign.baselines]
+        baselines = [(campaign.lanes[key].name, _rates(state, key)) for key in campaign.baselines]
     except _Unmeasured as reason:
         return None, [("unknown", "speed_unknown", str(reason))]
-    over = [Speedup(lane=name, tok_s=own, ratio=speedup(ours, own)) for name, own in rivals]
+    over = [Speedup(lane=name, tok_s=own, ratio=speedup(ours, own)) for name, own in baselines]
     found = SpeedFindings(tok_s=ours, estimate=estimate(ours), over=over)
     bounds = [_against(found.estimate, asked.floor, ".1f", "tok/s")] if asked.floor else []
     for each in over:
@@ -138,19 +138,19 @@ def _against(found: Estimate, bound: float, form: str, unit: str) -> Finding:
 
 def _rates(state: CampaignState, lane: str) -> list[float]:
     steps = [s for s in state.campaign.steps if s.purpose == "speed" and s.lane == lane]
-    legs = [next(leg for leg in state.tries(step) if leg.complete) for step in steps]
-    return [_rate(leg, state.campaign.lanes[lane].name) for leg in legs]
+    runs = [next(run for run in state.tries(step) if run.complete) for step in steps]
+    return [_rate(run, state.campaign.lanes[lane].name) for run in runs]
 
 
-def _rate(leg: StepRun, name: str) -> float:
+def _rate(run: StepRun, name: str) -> float:
     # A probe that a weak model loops on is no failure to deliver.
-    probes = {row.task for row in leg.rows if row.task.startswith(PROBES)}
+    probes = {row.task for row in run.rows if row.task.startswith(PROBES)}
     rows = [
-        replace(r, outcome="accepted") if r.judged and r.task in probes else r for r in leg.rows
+        replace(r, outcome="accepted") if r.judged and r.task in probes else r for r in run.rows
     ]
     if any(2 * (row.cached_tokens or 0) > (row.prompt_tokens or 0) for row in rows if row.measured):
         raise _Unmeasured(f"{name} answered from its prefix cache, though the prompts were cold")
     rate = metrics(rows, len(rows)).effective_accepted_normal_tok_s
     if not rate:
-        raise _Unmeasured(f"{name} delivered no text that could be counted in {leg.name}")
+        raise _Unmeasured(f"{name} delivered no text that could be counted in {run.name}")
     return rate

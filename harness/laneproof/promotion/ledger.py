@@ -163,13 +163,13 @@ def _hash_of(text: str | bytes) -> str:
 
 
 class OneTask(NamedTuple):
-    """What a narrow grant is for. Under another name, a grammar is still the same."""
+    """What a narrow promotion is for. Under another name, a grammar is still the same."""
 
     name: str
     grammar_sha256: str | None
 
 
-def standing(entries: Sequence[Entry]) -> list[Entry]:
+def active_refusals(entries: Sequence[Entry]) -> list[Entry]:
     """The refusals for corruption that no override has lifted."""
     lifted = {refusal for entry in entries for refusal in entry.lifts}
     return [entry for entry in entries if entry.corrupted_tasks and entry.sha256 not in lifted]
@@ -178,12 +178,12 @@ def standing(entries: Sequence[Entry]) -> list[Entry]:
 def blocking(
     entries: Sequence[Entry], fingerprint: str | None, only: OneTask | None
 ) -> list[Entry]:
-    """A narrow grant is barred only by corruption in its own task."""
-    return [entry for entry in standing(entries) if _bars(entry, fingerprint, only)]
+    """A narrow promotion is barred only by corruption in its own task."""
+    return [entry for entry in active_refusals(entries) if _bars(entry, fingerprint, only)]
 
 
 def discrediting(entries: Sequence[Entry], reference_configuration: str | None) -> list[Entry]:
-    refusals = standing(entries)
+    refusals = active_refusals(entries)
     return [e for e in refusals if configuration(e.fingerprint_parts) == reference_configuration]
 
 

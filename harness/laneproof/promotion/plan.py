@@ -15,8 +15,8 @@ from laneproof.definitions.request import RunRequest, load_tasks
 from laneproof.definitions.suite import BUILT_IN, Suite
 from laneproof.definitions.task import Task
 from laneproof.definitions.task_file import load_task
+from laneproof.differences import flat
 from laneproof.engines.environment import lane_environment, masker_for
-from laneproof.engines.fingerprint import changed_in, flat
 from laneproof.errors import DefinitionError
 from laneproof.masking import MASK, Masker
 from laneproof.promotion.ledger import Entry, Ledger, promoted
@@ -31,7 +31,7 @@ from laneproof.promotion.records import (
 )
 from laneproof.promotion.steps import Planner
 from laneproof.records.store import new_run_id
-from laneproof.runner.run import refuse_masked_options
+from laneproof.runner.setup import refuse_changed_definitions, refuse_masked_options
 
 
 class PromotionRequest(Definition):
@@ -77,7 +77,7 @@ CACHES = "compile-caches"
 
 
 @dataclass(frozen=True)
-class Prepared:
+class PreparedPromotion:
     request: PromotionRequest
     campaign: Campaign
     folder: Path
@@ -91,7 +91,7 @@ class Prepared:
 
 def prepare(
     request: PromotionRequest, folder: Path | None = None, command: Sequence[str] = ()
-) -> Prepared:
+) -> PreparedPromotion:
     prepared = _prepare(request.anchored(), folder, command)
     if prepared.folder.exists() and (prepared.folder.is_file() or any(prepared.folder.iterdir())):
         raise DefinitionError(
@@ -101,7 +101,7 @@ def prepare(
     return prepared
 
 
-def prepare_again(folder: Path, changes: dict[str, Any]) -> Prepared:
+def prepare_again(folder: Path, changes: dict[str, Any]) -> PreparedPromotion:
     """`changes` are whatever flags were given again, in the shape of a `PromotionRequest`."""
     stored = StoredCampaign(folder)
     campaign = stored.campaign()
@@ -110,13 +110,11 @@ def prepare_again(folder: Path, changes: dict[str, Any]) -> Prepared:
     for each in (request.candidate, request.reference):
         refuse_masked_options(stored.folder, each)
     today = _prepare(request, stored.folder, campaign.command)
-    if changed := changed_in(_defining(campaign), _defining(today.campaign)):
-        raise DefinitionError(
-            f"{shown(stored.folder)}: cannot resume, for its definitions have changed: "
-            f"{changed}. Put them back, or start a new campaign"
-        )
-    rivals = {key: _runnable(campaign.lanes[key]) for key in campaign.baselines if key != REFERENCE}
-    return replace(today, campaign=campaign, lanes=today.lanes | rivals)
+    refuse_changed_definitions(stored.folder, _defining(campaign), _defining(today.campaign))
+    baselines = {
+        key: _runnable(campaign.lanes[key]) for key in campaign.baselines if key != REFERENCE
+    }
+    return replace(today, campaign=campaign, lanes=today.lanes | baselines)
 
 
 def _defining(campaign: Campaign) -> dict[str, Any]:
@@ -127,7 +125,9 @@ def _defining(campaign: Campaign) -> dict[str, Any]:
     }
 
 
-def _prepare(request: PromotionRequest, folder: Path | None, command: Sequence[str]) -> Prepared:
+def _prepare(
+    request: PromotionRequest, folder: Path | None, command: Sequence[str]
+) -> PreparedPromotion:
     ours, theirs, suite = request.candidate, request.reference, Suite.at(request.candidate.suite)
     policy, policy_file = request.read_policy()
     lane = load_lane(suite, ours.lane, ours.lane_flags)
@@ -151,10 +151,12 @@ def _prepare(request: PromotionRequest, folder: Path | None, command: Sequence[s
     _refuse_reserved_names(tasks)
     references = {Path(r).stem: r for r in [*map(found, policy.reference.known_answers), *named]}
     model, entries = model_name(lane, suite), Ledger(Path(str(request.ledger))).read().sound()
-    rivals = _rivals(policy, lane, [promoted(entries).get((model, task.name)) for task in tasks])
-    lanes |= {key: _runnable(entry.lane) for key, entry in rivals.items() if entry}
+    baselines = _baselines(
+        policy, lane, [promoted(entries).get((model, task.name)) for task in tasks]
+    )
+    lanes |= {key: _runnable(entry.lane) for key, entry in baselines.items() if entry}
     planner = Planner(policy, tasks, lambda reference: load_task(suite, found(reference)))
-    steps = list(planner.steps(list(rivals)))
+    steps = list(planner.steps(list(baselines)))
     maskers = [masker_for(each, lane_environment(each)) for each in lanes.values()]
 
     def masked(data: Any) -> Any:
@@ -173,13 +175,13 @@ def _prepare(request: PromotionRequest, folder: Path | None, command: Sequence[s
         lanes={key: Lane.model_validate(masked(own.model_dump())) for key, own in lanes.items()},
         lane_changes=_changes(masked(ours.lane_flags.model_dump(exclude_unset=True))),
         lane_files=lane_files(suite, str(ours.lane)),
-        baselines={key: entry.fingerprint if entry else None for key, entry in rivals.items()},
+        baselines={key: entry.fingerprint if entry else None for key, entry in baselines.items()},
         promoted_for=[task.name for task in tasks],
         task_references={task.name: task.name for task in tasks} | references,
         tasks=planner.tasks,
         steps=steps,
     )
-    return Prepared(request, campaign, folder, lanes)
+    return PreparedPromotion(request, campaign, folder, lanes)
 
 
 def _refuse_reserved_names(tasks: list[Task]) -> None:
@@ -218,19 +220,19 @@ def _with_own_cache(reference: Lane, candidate: Lane, folder: Path) -> Lane:
     return reference.model_copy(update={"cache_root": str(folder)})
 
 
-def _rivals(policy: Policy, lane: Lane, holders: list[Entry | None]) -> dict[str, Entry | None]:
+def _baselines(policy: Policy, lane: Lane, holders: list[Entry | None]) -> dict[str, Entry | None]:
     """The lanes now promoted for the tasks. The reference stands in where no other is."""
     if not (policy.speed and policy.speed.speedup):
         return {}
     if lane.model is None:
         raise DefinitionError(f'lane {lane.name}: give its "model", to find the lane now promoted')
-    rivals: dict[str, Entry | None] = {}
+    baselines: dict[str, Entry | None] = {}
     for holder in {entry and entry.fingerprint: entry for entry in holders}.values():
         if holder is None or _runnable(holder.lane) == _runnable(lane):
-            rivals[REFERENCE] = None
+            baselines[REFERENCE] = None
         else:
-            rivals[f"promoted-{holder.id}"] = holder
-    return rivals
+            baselines[f"promoted-{holder.id}"] = holder
+    return baselines
 
 
 def _runnable(stored: Lane) -> Lane:

@@ -10,19 +10,19 @@ from laneproof.definitions.files import shown
 from laneproof.definitions.task import Task
 from laneproof.engines.fingerprint import configuration
 from laneproof.errors import DefinitionError, InUseError
-from laneproof.hashing import sha256_json
+from laneproof.keys import key_of
 from laneproof.promotion.archive import pack
 from laneproof.promotion.decision import decide
 from laneproof.promotion.history import refusals
 from laneproof.promotion.ledger import BoundTask, Entry, Ledger
-from laneproof.promotion.plan import Prepared
+from laneproof.promotion.plan import PreparedPromotion
 from laneproof.promotion.records import CANDIDATE, REFERENCE, Campaign, Promotion, StoredCampaign
 from laneproof.promotion.state import CampaignState
 from laneproof.records import disk
 from laneproof.records.result import Note, TaskResult
 
 
-def record_decision(prepared: Prepared, *, interrupted: bool) -> Promotion:
+def record_decision(prepared: PreparedPromotion, *, interrupted: bool) -> Promotion:
     """It is made while the ledger is held, so that no refusal can slip in before a promotion."""
     state, ledger = CampaignState.of(StoredCampaign(prepared.folder)), prepared.ledger
     with ledger.held() as entries:
@@ -47,7 +47,7 @@ def record_given_up(stored: StoredCampaign, ledger: Ledger) -> Entry | None:
 
 def _has_written(state: CampaignState) -> bool:
     """If so, a later campaign should know that this one was given up."""
-    return any(leg.attempts for leg in state.ours)
+    return any(run.attempts for run in state.candidate_runs)
 
 
 def _append(
@@ -84,7 +84,7 @@ def claims(state: CampaignState, promotion: Promotion) -> dict[str, Any]:
         },
         "corrupted_tasks": promotion.corrupted_tasks,
         "concessions": list(campaign.policy.concessions()),
-        "policy_sha256": sha256_json(campaign.policy.model_dump()),
+        "policy_sha256": key_of(campaign.policy),
     }
 
 
@@ -95,7 +95,7 @@ def _about(campaign: Campaign) -> dict[str, Any]:
 
 def _bound(task: Task, result: TaskResult | None) -> BoundTask:
     return BoundTask(
-        sha256=sha256_json(task.model_dump()),
+        sha256=key_of(task),
         grammar=task.grammar.name if task.grammar else None,
         grammar_sha256=task.grammar.sha256 if task.grammar else None,
         validators={use.file.name: use.file.sha256 for use in task.validators},
@@ -103,12 +103,14 @@ def _bound(task: Task, result: TaskResult | None) -> BoundTask:
     )
 
 
-def record_override(prepared: Prepared, fingerprint: str, reason: str) -> Entry | None:
+def record_override(prepared: PreparedPromotion, fingerprint: str, reason: str) -> Entry | None:
     """It lets the lane try again, and promotes nothing."""
     campaign = prepared.campaign
     with prepared.ledger.held() as entries:
-        standing = refusals(campaign, fingerprint, entries)
-        lifts = [entry.sha256 for entry in standing if entry.campaign_id != campaign.campaign_id]
+        active_refusals = refusals(campaign, fingerprint, entries)
+        lifts = [
+            entry.sha256 for entry in active_refusals if entry.campaign_id != campaign.campaign_id
+        ]
         reasons = [Note(code="override", message=reason.strip())]
         entry = Entry(
             **_about(campaign),
@@ -128,7 +130,7 @@ _UNDER_WAY = ".under-way"
 
 
 @contextlib.contextmanager
-def under_way(prepared: Prepared) -> Iterator[None]:
+def under_way(prepared: PreparedPromotion) -> Iterator[None]:
     """Leaves a marker beside the ledger's entries, unless the block runs to its end."""
     markers = prepared.ledger.folder / _UNDER_WAY
     marker = markers / prepared.campaign.campaign_id
@@ -139,7 +141,7 @@ def under_way(prepared: Prepared) -> Iterator[None]:
     marker.unlink(missing_ok=True)
 
 
-def settle_abandoned(prepared: Prepared) -> Iterator[str]:
+def settle_abandoned(prepared: PreparedPromotion) -> Iterator[str]:
     """Records each as it stands, and says so. Or a kill would be a way to try until lucky."""
     markers = prepared.ledger.folder / _UNDER_WAY
     for marker in sorted(markers.glob("[!.]*")):
@@ -153,7 +155,7 @@ def settle_abandoned(prepared: Prepared) -> Iterator[str]:
             yield f"The campaign in {shown(folder)} never ended, and {outcome}."
 
 
-def _settle(prepared: Prepared, campaign_id: str, stored: StoredCampaign) -> str:
+def _settle(prepared: PreparedPromotion, campaign_id: str, stored: StoredCampaign) -> str:
     try:
         if stored.campaign().campaign_id != campaign_id:
             return "another has taken its folder"

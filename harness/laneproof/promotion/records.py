@@ -118,7 +118,7 @@ class StoredCampaign:
 
 Decision = Literal["promoted", "refused", "inconclusive"]
 Scope = Literal["general", "narrow"]
-Showing = Literal["proven", "failed", "unknown", "pending"]
+RequirementStatus = Literal["proven", "failed", "unknown", "pending"]
 
 NOT_CLEARED = "free-form output is not cleared: the grant is for this task and its grammar alone"
 EVERY_TASK, FREE_TEXT = "*", "free text"
@@ -129,7 +129,7 @@ class Requirement(Record):
     """One thing that the policy asks for. It is "pending" if the campaign did not get that far."""
 
     name: str
-    status: Showing
+    status: RequirementStatus
     code: str
     """For one that is not proven, the cause."""
     detail: str

@@ -5,7 +5,8 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from laneproof.definitions.lane import Lane
-from laneproof.engines.fingerprint import CACHE_SETTINGS, differing, flat
+from laneproof.differences import differences, flat
+from laneproof.engines.fingerprint import CACHE_SETTINGS
 from laneproof.fidelity.records import Fidelity
 from laneproof.printable import quote
 from laneproof.promotion import launches
@@ -29,7 +30,7 @@ def independent(state: CampaignState, lane: str) -> Iterator[Finding]:
         yield "failed", "shared_compile_cache", said
     if not (own and other and other.engine):
         return
-    apart = differing(own.fingerprint_parts, other.fingerprint_parts).keys() - CACHE_SETTINGS
+    apart = differences(own.fingerprint_parts, other.fingerprint_parts).keys() - CACHE_SETTINGS
     if not apart:
         yield "failed", "own_reference", f"its fingerprint is the reference's: {_SAME}"
     elif apart == {"base_url"}:
@@ -65,8 +66,9 @@ def _share_a_cache(ours: Lane, theirs: Lane, own: Launch | None, other: Launch |
 
 
 def shared_settings(ours: Launch, theirs: Launch) -> dict[str, Any]:
-    apart = differing(ours.fingerprint_parts, theirs.fingerprint_parts)
-    return {name: value for name, value in flat(ours.fingerprint_parts) if name not in apart}
+    apart = differences(ours.fingerprint_parts, theirs.fingerprint_parts)
+    changed = {path.partition("[")[0] for path in apart}
+    return {name: value for name, value in flat(ours.fingerprint_parts) if name not in changed}
 
 
 def has_other_weights(state: CampaignState) -> bool:
@@ -76,18 +78,18 @@ def has_other_weights(state: CampaignState) -> bool:
 
 def sound(state: CampaignState, fidelity: Fidelity | None, lane: str) -> Iterator[Finding]:
     """What is wrong with a reference says nothing of the candidate, so it is never "failed"."""
-    legs = [leg for leg in state.of_lane(lane) if leg.launch.engine]
+    runs = [run for run in state.of_lane(lane) if run.launch.engine]
     said = f"the reference {state.campaign.lanes[lane].name} cannot judge"
-    faults = [*launches.preflight(legs), *launches.mode(legs), *launches.faults(legs)]
+    faults = [*launches.preflight(runs), *launches.mode(runs), *launches.faults(runs)]
     causes = [detail for status, _, detail in faults if status != "proven"]
-    causes += (cause for leg in legs for cause in _shortcomings(leg))
+    causes += (cause for run in runs for cause in _shortcomings(run))
     causes += (r.message for r in (fidelity.reasons if fidelity else ()) if r.code == BROKEN)
-    if len({leg.launch.fingerprint for leg in legs}) > 1:
+    if len({run.launch.fingerprint for run in runs}) > 1:
         causes.append("its fingerprint differs between its launches")
     yield from (("unknown", BROKEN, f"{said}: {cause}") for cause in causes)
-    if not any(leg.complete for leg in legs):
+    if not any(run.complete for run in runs):
         yield PENDING
-    known = max((leg.repeats.total() for leg in legs if leg.step.purpose == "audit"), default=0)
+    known = max((run.repeats.total() for run in runs if run.step.purpose == "audit"), default=0)
     yield proven(f"another lane, with no failure, and {known} of {known} known answers right")
 
 
@@ -95,10 +97,10 @@ def is_unfit(state: CampaignState, lane: str) -> bool:
     return any(status == "unknown" for status, _, _ in sound(state, None, lane))
 
 
-def _shortcomings(leg: StepRun) -> Iterator[str]:
-    if leg.launch.engine and not leg.launch.engine.capabilities.score:
+def _shortcomings(run: StepRun) -> Iterator[str]:
+    if run.launch.engine and not run.launch.engine.capabilities.score:
         yield "its engine cannot score tokens"
-    for attempt in leg.attempts if leg.step.purpose == "audit" else ():
+    for attempt in run.attempts if run.step.purpose == "audit" else ():
         # A model that goes on after the right answer has still given it.
         wrong = [f for f in attempt.validation.failures if f.code != "truncated"]
         if wrong and attempt.phase == "measured" and not attempt.error:

@@ -1,4 +1,4 @@
-"""A campaign's stored evidence, read in, and what the plan still owes."""
+"""A campaign's stored evidence, read in, and what the plan has still to do."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -16,7 +16,7 @@ from laneproof.promotion.records import (
     REFERENCE,
     Campaign,
     Requirement,
-    Showing,
+    RequirementStatus,
     Step,
     StoredCampaign,
 )
@@ -64,11 +64,11 @@ class StepRun:
 class CampaignState:
     folder: str
     campaign: Campaign
-    legs: list[StepRun]
+    runs: list[StepRun]
 
     @classmethod
     def of(cls, stored: StoredCampaign, read: Reader = StoredRun.attempts) -> Self:
-        campaign, legs = stored.campaign(), []
+        campaign, runs = stored.campaign(), []
         steps = {step.name: step for step in campaign.steps}
         for name, run in stored.runs():
             manifest = run.manifest()
@@ -76,78 +76,80 @@ class CampaignState:
                 raise DefinitionError(f"{shown(run.folder)}: is not a launch of this campaign")
             if manifest.launches:
                 found = list(read(run)), list(run.scores())
-                legs.append(StepRun(run.folder.name, steps[name], manifest, *found))
-        return cls(str(stored.folder), campaign, legs)
+                runs.append(StepRun(run.folder.name, steps[name], manifest, *found))
+        return cls(str(stored.folder), campaign, runs)
 
     def of_lane(self, lane: str) -> list[StepRun]:
         """Without the launches that were turned away for being another lane than before."""
-        own = (leg for leg in self.legs if leg.step.lane == lane)
+        own = (run for run in self.runs if run.step.lane == lane)
         return [
-            leg for leg in own if not (leg.launch.error and leg.launch.error.code == LANE_CHANGED)
+            run for run in own if not (run.launch.error and run.launch.error.code == LANE_CHANGED)
         ]
 
     @property
-    def ours(self) -> list[StepRun]:
+    def candidate_runs(self) -> list[StepRun]:
         return self.of_lane(CANDIDATE)
 
     def identity(self, lane: str) -> Launch | None:
         """The lane's first launch that got far enough to have a fingerprint."""
-        return next((leg.launch for leg in self.of_lane(lane) if leg.launch.fingerprint), None)
+        return next((run.launch for run in self.of_lane(lane) if run.launch.fingerprint), None)
 
     def evidence(self, lane: str, keep: Callable[[Attempt], bool] | None = None) -> Evidence | None:
-        legs = [leg for leg in self.of_lane(lane) if leg.launch.engine]
-        # Once nothing is owed, a launch that was cut off while it stopped has lost nothing.
+        # Once nothing remains, a launch that was cut off while it stopped has lost nothing.
         is_whole = not self.pending()
         runs = [
-            (leg.manifest.as_finished() if is_whole else leg.manifest, filter(keep, leg.attempts))
-            for leg in legs
+            (run.manifest.as_finished() if is_whole else run.manifest, filter(keep, run.attempts))
+            for run in self.of_lane(lane)
+            if run.launch.engine
         ]
         return Evidence.joined(self.folder, runs) if runs else None
 
     def has_unscored_output(self) -> bool:
-        scores, attempts = self.scores(), (a for leg in self.ours for a in leg.attempts)
+        scores, attempts = self.scores(), (a for run in self.candidate_runs for a in run.attempts)
         return any(a.token_ids and output_key(a) not in scores for a in attempts)
 
     def scores(self, lane: str = REFERENCE) -> Scores:
-        return {scored.key: scored for leg in self.of_lane(lane) for scored in leg.scores}
+        return {scored.key: scored for run in self.of_lane(lane) for scored in run.scores}
 
     def fullest(self, task: str) -> StepRun | None:
         """The launch with the most repeats of the task, made one at a time."""
         asked = (
-            leg for leg in self.ours if leg.repeats[task] and leg.step.purpose != "concurrency"
+            run
+            for run in self.candidate_runs
+            if run.repeats[task] and run.step.purpose != "concurrency"
         )
-        return max(asked, key=lambda leg: leg.repeats[task], default=None)
+        return max(asked, key=lambda run: run.repeats[task], default=None)
 
     def tries(self, step: Step) -> list[StepRun]:
-        return [leg for leg in self.legs if leg.step.name == step.name]
+        return [run for run in self.runs if run.step.name == step.name]
 
-    def owed(self, step: Step) -> dict[str, int] | None:
+    def remaining(self, step: Step) -> dict[str, int] | None:
         """The repeats that another try must make, or None if the step is done."""
         tries = self.tries(step)
         if step.purpose == "main":
-            return dict(_owed_of_main(step, tries)) or None
-        return None if any(leg.complete for leg in tries) else step.plan.repeats_of
+            return dict(_remaining_of_main(step, tries)) or None
+        return None if any(run.complete for run in tries) else step.plan.repeats_of
 
     def pending(self) -> list[Step]:
-        return [step for step in self.campaign.steps if self.owed(step) is not None]
+        return [step for step in self.campaign.steps if self.remaining(step) is not None]
 
 
-def _owed_of_main(step: Step, tries: Sequence[StepRun]) -> Iterator[tuple[str, int]]:
+def _remaining_of_main(step: Step, tries: Sequence[StepRun]) -> Iterator[tuple[str, int]]:
     """A task's repeats count only if one launch made them all, but each task stands by itself."""
-    asked_again = {r.task for leg in tries for r in leg.rows if r.phase == "logprobs" and r.judged}
+    asked_again = {r.task for run in tries for r in run.rows if r.phase == "logprobs" and r.judged}
     for task, repeats in step.plan.repeats_of.items():
-        if not any(leg.repeats[task] >= repeats for leg in tries):
+        if not any(run.repeats[task] >= repeats for run in tries):
             yield task, repeats
         elif step.plan.logprobs and task not in asked_again:
             yield task, min(repeats, LOGPROB_CASES)
 
 
-Finding = tuple[Showing, str, str]
+Finding = tuple[RequirementStatus, str, str]
 """A status, a code for the cause, and a sentence."""
 
 PENDING: Finding = ("pending", "not_reached", "not reached")
 
-_WORST_FIRST: Sequence[Showing] = ("failed", "unknown", "pending", "proven")
+_WORST_FIRST: Sequence[RequirementStatus] = ("failed", "unknown", "pending", "proven")
 _MOST_LISTED = 12
 
 

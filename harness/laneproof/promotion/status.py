@@ -13,17 +13,24 @@ from laneproof.definitions.files import shown
 from laneproof.errors import DefinitionError
 from laneproof.promotion.archive import alterations
 from laneproof.promotion.decision import decide
-from laneproof.promotion.ledger import Entry, Ledger, discrediting, promoted, standing, withdrawn_by
+from laneproof.promotion.ledger import (
+    Entry,
+    Ledger,
+    active_refusals,
+    discrediting,
+    promoted,
+    withdrawn_by,
+)
 from laneproof.promotion.plan import ledger_at
 from laneproof.promotion.records import Campaign, Decision, Promotion, Scope, StoredCampaign
 from laneproof.promotion.state import CampaignState
 from laneproof.promotion.verify import NOT_CHECKED, verify
 from laneproof.records.base import FORMAT_VERSION, Record
 from laneproof.records.result import Note
-from laneproof.runner.observer import Observer
+from laneproof.runner.context import Context
 
 
-class Grant(Record):
+class PromotedLane(Record):
     """The lane that is now promoted for a model and a task."""
 
     model: str | None
@@ -71,7 +78,7 @@ class Status(Record):
     verified: bool
     """Whether verification was asked for."""
     ledger: str
-    promoted: list[Grant]
+    promoted: list[PromotedLane]
     history: list[Event]
     problems: list[Objection]
     notes: list[Objection]
@@ -82,7 +89,8 @@ def status(
     folder: str | None = None,
     suite: str | None = None,
     verifying: bool = False,
-    observer: Observer | None = None,
+    *,
+    context: Context,
 ) -> Status:
     ledger = ledger_at(folder, suite)
     if folder and not verifying and not ledger.folder.exists():
@@ -94,8 +102,9 @@ def status(
         said = f"{shown(ledger.folder)} holds no entry; name the ledger with --ledger"
         problems.append(Objection(entry=None, code="ledger_empty", message=said))
     for entry in entries if verifying else ():
-        (observer or Observer()).doing(f"verifying entry {entry.id}")
-        found = verify(entry, contents.folders[entry.sha256], entry in current.values(), suite)
+        context.observer.doing(f"verifying entry {entry.id}")
+        is_current = entry in current.values()
+        found = verify(entry, contents.folders[entry.sha256], is_current, suite, context)
         problems += (Objection(entry=entry.id, **dict(note)) for note in found)
     notes = [each for each in problems if each.code == NOT_CHECKED]
     problems = [each for each in problems if each.code != NOT_CHECKED]
@@ -104,7 +113,7 @@ def status(
         verified=verifying,
         ledger=str(ledger.folder),
         promoted=[
-            Grant(
+            PromotedLane(
                 **entry.model_dump(include={"model", "fingerprint", "scope", "recorded_at"}),
                 **entry.tasks[task].model_dump(include={"grammar", "tok_s"}),
                 task=task,
@@ -141,7 +150,7 @@ def _event(entry: Entry, entries: list[Entry]) -> Event:
         entry=entry.id,
         lane=entry.lane.name,
         tasks=list(entry.tasks),
-        stands=entry in standing(entries),
+        stands=entry in active_refusals(entries),
         withdrawn_by=fallen.id if fallen else None,
     )
 

@@ -49,7 +49,7 @@ class Planner:
         screen = [(self._varied, min(_SCREENED, self._requests)), *self._each(1)]
         yield self._step("screen", "screen", screen, warmup_runs=0)
         yield self._audit("screen-audit", REFERENCE, self._known_answers())
-        # Asking for log-probabilities drops the grammar, and a narrow grant expects no free text.
+        # Asking for log-probabilities drops the grammar, and a narrow policy wants no free text.
         yield self._step("main", "main", list(self._main()), logprobs=not policy.narrow)
         for count in sorted(set(policy.concurrency) - {1}):
             work = [*self._each(2 * count), (self._varied, _ROUNDS_IN_FLIGHT * count)]

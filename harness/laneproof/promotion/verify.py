@@ -6,14 +6,13 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from laneproof.checks.checker_process import CheckerProcess
 from laneproof.checks.validator import without_own_imports
 from laneproof.definitions.derived import origin
 from laneproof.definitions.files import read_bytes, shown
 from laneproof.definitions.suite import BUILT_IN, Suite
 from laneproof.definitions.task import Task
 from laneproof.definitions.task_file import TaskFlags, load_task
-from laneproof.engines.fingerprint import differences
+from laneproof.differences import differences, first_few
 from laneproof.errors import LaneproofError, NewerFormatError
 from laneproof.offline.recheck import current_task, rechecked_attempts
 from laneproof.promotion.archive import alterations, unpack
@@ -27,7 +26,7 @@ from laneproof.promotion.state import CampaignState
 from laneproof.records.attempt import Attempt
 from laneproof.records.result import Note
 from laneproof.records.store import StoredRun
-from laneproof.runner.observer import Observer
+from laneproof.runner.context import Context, Observer
 
 NOT_CHECKED = "not_checked"
 
@@ -35,7 +34,9 @@ _CHANGED = "definition_changed"
 _BINDING = ("model", "lane", "lane_changes", "fingerprint", "scope")
 
 
-def verify(entry: Entry, folder: Path, is_current: bool, suite: str | None) -> Iterator[Note]:
+def verify(
+    entry: Entry, folder: Path, is_current: bool, suite: str | None, context: Context
+) -> Iterator[Note]:
     """`folder` is the entry's own. One that is only history needs no more than its evidence."""
     if entry.kind == "override":
         return
@@ -50,7 +51,7 @@ def verify(entry: Entry, folder: Path, is_current: bool, suite: str | None) -> I
             if is_current:
                 stored, code = StoredCampaign(Path(unpacked)), _CHANGED
                 root = Suite.at(suite or folder.parent / (entry.suite or ".."))
-                today = _Today(stored.campaign(), root)
+                today = _Today(stored.campaign(), root, context)
                 yield from today.changes()
                 yield from _decided_again(entry, CampaignState.of(stored, today.judged))
         except NewerFormatError:
@@ -80,8 +81,8 @@ def _decided_again(entry: Entry, state: CampaignState) -> Iterator[Note]:
 class _Today:
     """A campaign's files as they are now, in whichever clone this is."""
 
-    def __init__(self, campaign: Campaign, suite: Suite) -> None:
-        self._campaign, self._suite = campaign, suite
+    def __init__(self, campaign: Campaign, suite: Suite, context: Context) -> None:
+        self._campaign, self._suite, self._context = campaign, suite, context
         self._home, self._built_in = campaign.roots
 
     def _moved(self, reference: str) -> str:
@@ -124,7 +125,7 @@ class _Today:
         """By today's files. Validators that came with the evidence are never run."""
         manifest = run.manifest()
         tasks, launch = [*map(self._task, manifest.definitions.tasks)], manifest.last_started()
-        with CheckerProcess(tasks, manifest.definitions.lane.model) as judge:
+        with self._context.start_checker(tasks, manifest.definitions.lane.model) as judge:
             if launch and launch.engine:
                 judge.learn_special_tokens(launch.engine.special_tokens)
             return [again for _, again in rechecked_attempts(run, tasks, judge, Observer())]
@@ -141,6 +142,6 @@ class _Today:
 
 
 def _changed(what: str, then: object, now: object) -> Iterator[Note]:
-    if paths := list(differences(then, now)):
-        where = f": {', '.join(paths[:8])}" if all(paths) else ""
+    if paths := differences(then, now):
+        where = f": {first_few(paths)}" if all(paths) else ""
         yield Note(code=_CHANGED, message=f"{what} has changed{where}")

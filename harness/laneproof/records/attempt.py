@@ -2,7 +2,7 @@
 
 from typing import Literal, Self
 
-from pydantic import Field, computed_field, field_validator
+from pydantic import ConfigDict, Field, computed_field, field_validator
 
 from laneproof.definitions.task import PromptFormat, Sampling
 from laneproof.errors import ErrorSource, LaneproofError
@@ -10,6 +10,7 @@ from laneproof.hashing import sha256_tokens
 from laneproof.printable import visible
 from laneproof.records.base import Record, finite
 from laneproof.records.validation import Validation
+from laneproof.worker.wire import Completion
 
 Phase = Literal["warmup", "measured", "logprobs"]
 Outcome = Literal["accepted", "rejected", "engine_error", "check_error"]
@@ -66,7 +67,11 @@ class Sample(Record):
     saw_nan: bool = False
 
 
-class Attempt(Sample):
+class Generation(Sample):
+    """A request and what the engine answered, before any check."""
+
+    model_config = ConfigDict(extra="forbid")  # what an engine reports must not vanish unstored
+
     phase: Phase
     repeat_index: int = Field(ge=0)
     attempt_index: int = Field(ge=0)
@@ -93,13 +98,24 @@ class Attempt(Sample):
     accepted_draft_tokens: int | None = None
     logprobs: list[tuple[float, float]] | None = None
     """In that phase: each token's log-probability, and that of the engine's own favourite."""
-    validation: Validation
-    error: Problem | None = None
 
     @field_validator("logprobs")
     @classmethod
     def _storable(cls, pairs: list[tuple[float, float]] | None) -> list[tuple[float, float]] | None:
         return pairs and [(finite(own), finite(best)) for own, best in pairs]
+
+    def answered(
+        self, request_number: int, completion: Completion, backoff_s: float | None = None
+    ) -> Self:
+        numbers = {"request_number": request_number, "backoff_s": backoff_s}
+        return self.model_validate(dict(self) | vars(completion) | numbers)
+
+
+class Attempt(Generation):
+    model_config = ConfigDict(extra="ignore")
+
+    validation: Validation
+    error: Problem | None = None
 
     @computed_field  # type: ignore[prop-decorator]
     @property

@@ -30,7 +30,7 @@ class Preflight(Record):
         return [finding for finding in self.findings if finding.status == "failed"]
 
 
-class Examination(Record):
+class DoctorResult(Record):
     """The result of `laneproof doctor`."""
 
     lane: str

@@ -34,18 +34,18 @@ def payload(folder: Path, ledger: Path | None, task: str | None) -> dict[str, An
     if task not in campaign.promoted_for:
         hint = suggestion(task, campaign.promoted_for)
         raise DefinitionError(f'--task: the lane was not promoted for "{task}"{hint}')
-    leg, lane = state.fullest(task), campaign.lanes[CANDIDATE]
-    info = leg.launch.engine if leg else None
-    if not (leg and info):
+    run, lane = state.fullest(task), campaign.lanes[CANDIDATE]
+    info = run.launch.engine if run else None
+    if not (run and info):
         raise AssertionError("a promotion has had its repeats")
-    rows = [row for row in leg.rows if row.task == task and row.measured]
+    rows = [row for row in run.rows if row.task == task and row.measured]
     figures, name = metrics(rows, len(rows)), lane.traits.project or lane.engine
     prompts = [row.prompt_tokens for row in rows if row.prompt_tokens is not None]
     tokens = figures.accepted_output_tokens
     return {
         "hfId": None if Path(lane.model or info.model or "/").is_absolute() else promotion.model,
         "modelRevision": info.model_revision,
-        "hardware": _hardware(leg.launch, info) if not lane.attaches else None,
+        "hardware": _hardware(run.launch, info) if not lane.attaches else None,
         "engineName": name,
         "engineVersion": next(
             (v for key, v in info.versions.items() if key.startswith(name)), None

@@ -8,7 +8,7 @@ from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeEl
 from laneproof.printable import visible
 from laneproof.records.attempt import Attempt
 from laneproof.reports.formats.terminal import console, line
-from laneproof.runner.observer import Observer
+from laneproof.runner.context import Observer
 
 _PLAIN_INTERVAL_S = 15
 

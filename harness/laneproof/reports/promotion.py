@@ -12,7 +12,7 @@ from laneproof.printable import plural
 from laneproof.promotion.plan import CACHES, DEFAULT_TASK
 from laneproof.promotion.records import NOT_CLEARED, PROBES, Campaign, Promotion, Step
 from laneproof.promotion.state import CampaignState
-from laneproof.promotion.status import Event, Grant, Review, Status
+from laneproof.promotion.status import Event, PromotedLane, Review, Status
 from laneproof.reports.document import (
     NO_VERDICT,
     Badge,
@@ -151,7 +151,7 @@ def stored_promotion_report(folder: Path, ledger: Path | None = None) -> Report:
             *(what_ran(run.manifest, "the reference") for run in state.of_lane(REFERENCE)[-1:]),
             repeat_section(campaign.command),
         ],
-        records=lambda: attempt_records(*(folder / run.name for run in state.legs)),
+        records=lambda: attempt_records(*(folder / run.name for run in state.runs)),
     )
 
 
@@ -233,8 +233,10 @@ def _about_the_lane(state: CampaignState, promotion: Promotion) -> list[Section]
     folder, found = Path(state.folder), promotion.fidelity
     ours, theirs = state.evidence(CANDIDATE), state.evidence(REFERENCE)
     if not (ours and found):
-        return [what_ran(run.manifest, "the lane") for run in state.ours[-1:]]
-    runs = OpenRun(*(folder / run.name for run in state.ours if run.launch.engine), within=folder)
+        return [what_ran(run.manifest, "the lane") for run in state.candidate_runs[-1:]]
+    runs = OpenRun(
+        *(folder / run.name for run in state.candidate_runs if run.launch.engine), within=folder
+    )
     # A narrow verdict passes over rejects, but what the audit found in them is still shown.
     narrow = promotion.scope == "narrow"
     audit = AuditedTokens(ours, [*filter(None, [theirs])], state.scores(), found, strict=narrow)
@@ -277,7 +279,7 @@ def status_report(status: Status) -> Report:
     return Report("status", said, verdict, notes=notes, summary=sections)
 
 
-def _promoted_row(grant: Grant) -> TableRow:
+def _promoted_row(grant: PromotedLane) -> TableRow:
     limits = [*grant.doubts]
     if grant.lane_changes:
         limits.insert(0, f"not as its file stands, but with {', '.join(grant.lane_changes)}")

@@ -13,7 +13,7 @@ from laneproof.definitions.files import shown
 from laneproof.definitions.suite import STARTER_FILES
 from laneproof.offline.catalogue import SuiteEntry
 from laneproof.printable import plural, visible
-from laneproof.records.preflight import Examination
+from laneproof.records.preflight import DoctorResult
 from laneproof.reports.document import (
     NO_VERDICT,
     Badge,
@@ -116,7 +116,7 @@ def _context(failure: "FileFailure") -> list[Fact]:
     return [("", f"| {text}") for text in lines]
 
 
-def doctor_report(found: Examination) -> Report:
+def doctor_report(found: DoctorResult) -> Report:
     findings = (TableRow([badge(f.status), f.check, f.detail]) for f in found.preflight.findings)
     notes = [f"not honoured: {name} ({why})" for name, why in found.engine.unhonoured.items()]
     if "regex" not in found.engine.capabilities.grammars:

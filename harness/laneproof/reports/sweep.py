@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pydantic import JsonValue
 
-from laneproof.engines.fingerprint import flat
+from laneproof.differences import flat
 from laneproof.fidelity.evidence import Evidence
 from laneproof.fidelity.records import FAILING_VERDICTS, Fidelity
 from laneproof.metrics.statistics import SPEED_CONFIDENCE

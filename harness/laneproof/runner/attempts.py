@@ -1,4 +1,4 @@
-"""One attempt: generate, judge, record."""
+"""One attempt: generate, check, record."""
 
 import itertools
 import random
@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 from laneproof.checks.checker_process import CheckerProcess
 from laneproof.definitions.request import Definitions
@@ -15,10 +15,10 @@ from laneproof.engines.failures import wait_before_retry
 from laneproof.engines.protocol import Engine, Request
 from laneproof.errors import CheckError, DefinitionError, EngineError
 from laneproof.hashing import sha256_text
-from laneproof.records.attempt import Attempt, GrammarUse, Phase, Problem, Sample
+from laneproof.records.attempt import Attempt, Generation, GrammarUse, Phase, Problem, Sample
 from laneproof.records.manifest import Launch
 from laneproof.records.validation import Failure, FailureClass, Validation
-from laneproof.runner.prompts import Questions
+from laneproof.runner.prompts import TaskPrompts
 from laneproof.worker.wire import Completion
 
 _LONGEST_PAUSE_S = 0.5
@@ -29,11 +29,11 @@ class Abandoned(Exception):
 
 
 @dataclass(frozen=True)
-class Ready:
+class PreparedTask:
     """A task that this engine is known to be able to run."""
 
     task: Task
-    questions: Questions
+    prompts: TaskPrompts
     grammar: GrammarUse | None
 
 
@@ -70,7 +70,7 @@ class Attempts:
     definitions: Definitions
     launch: Launch
     engine: Engine
-    judge: CheckerProcess
+    checker: CheckerProcess
     record: Callable[[Attempt], None]
 
     def __post_init__(self) -> None:
@@ -85,13 +85,13 @@ class Attempts:
         self.stopping.set()
         self.engine.close()
 
-    def prepare(self, task: Task) -> Ready:
-        questions = Questions(task, self.engine)
+    def prepare(self, task: Task) -> PreparedTask:
+        prompts = TaskPrompts(task, self.engine)
         # Fitting filler takes many calls, which would hold up overlapping requests later.
         for index in range(len(task.every_case()) if task.fixed_shape else 1):
-            questions.ask("measured", index)
+            prompts.of("measured", index)
         if task.grammar is None:
-            return Ready(task, questions, None)
+            return PreparedTask(task, prompts, None)
         if task.grammar.kind not in self.engine.info.capabilities.grammars:
             raise DefinitionError(
                 f"task {task.name}: lane {self.definitions.lane.name} cannot enforce its "
@@ -99,19 +99,23 @@ class Attempts:
             )
         backend = self.engine.compile_grammar(task.grammar)
         use = GrammarUse(name=task.grammar.name, sha256=task.grammar.sha256, backend=backend)
-        return Ready(task, questions, use)
+        return PreparedTask(task, prompts, use)
 
-    def ask_for_logprobs(self, ready: Ready, repeat_index: int, max_tokens: int) -> Attempt:
+    def ask_for_logprobs(
+        self, prepared: PreparedTask, repeat_index: int, max_tokens: int
+    ) -> Attempt:
         """Greedy and with no grammar or penalty, so that every engine means the same by them."""
         plain = {"grammar": None, "sampling": Sampling(), "max_tokens": max_tokens}
-        task = ready.task.model_copy(update=plain)
-        return self.make(Ready(task, ready.questions, None), "logprobs", repeat_index, 0)
+        task = prepared.task.model_copy(update=plain)
+        return self.make(PreparedTask(task, prepared.prompts, None), "logprobs", repeat_index, 0)
 
-    def make(self, ready: Ready, phase: Phase, repeat_index: int, attempt_index: int) -> Attempt:
-        task, plan, preflight = ready.task, self.definitions.plan, self.launch.preflight
-        question = ready.questions.ask(phase, repeat_index)
+    def make(
+        self, prepared: PreparedTask, phase: Phase, repeat_index: int, attempt_index: int
+    ) -> Attempt:
+        task, plan, preflight = prepared.task, self.definitions.plan, self.launch.preflight
+        filled = prepared.prompts.of(phase, repeat_index)
         request = Request(
-            prompt=question.rendered,
+            prompt=filled.rendered,
             max_tokens=task.max_tokens,
             sampling=plan.sampling(task, repeat_index, attempt_index),
             stop=task.stop,
@@ -122,61 +126,66 @@ class Attempts:
             ignore_eos=task.fixed_shape,
             echoed=bool(preflight and preflight.echoes_prefill),
         )
-        asked: dict[str, Any] = {
-            "task": task.name,
-            "case": question.case.id if question.case else None,
-            "marker": question.marker,
-            "prompt": question.rendered.prompt,
-            "prompt_token_ids": question.rendered.token_ids,
-            "thinking_open": question.rendered.thinking_open,
-            "grammar": ready.grammar,
-            "stop": task.stop,
-            "sampling": request.sampling,
-            "max_tokens": request.max_tokens,
-            "cold": request.cold,
-            "ignore_eos": request.ignore_eos,
-            "phase": phase,
-            "repeat_index": repeat_index,
-            "attempt_index": attempt_index,
-            "launch": self.launch.index,
-        }
-        fields = self._generate(request, asked)
+        asked = Generation(
+            task=task.name,
+            case=filled.case.id if filled.case else None,
+            marker=filled.marker,
+            prompt=filled.rendered.prompt,
+            prompt_token_ids=filled.rendered.token_ids,
+            thinking_open=filled.rendered.thinking_open,
+            grammar=prepared.grammar,
+            stop=task.stop,
+            sampling=request.sampling,
+            max_tokens=request.max_tokens,
+            cold=request.cold,
+            ignore_eos=request.ignore_eos,
+            phase=phase,
+            repeat_index=repeat_index,
+            attempt_index=attempt_index,
+            launch=self.launch.index,
+            request_number=1,
+            **vars(_nothing(0, 0)),
+        )
+        generation = self._generate(request, asked)
         try:
-            attempt = Attempt(**fields, validation=self.judge.check(Sample(**fields)))
+            attempt = Attempt(**dict(generation), validation=self.checker.check(generation))
         except CheckError as error:
-            self._record_error(fields, error)
+            self._record_error(generation, error)
             raise
         self.record(attempt)
         return attempt
 
-    def _generate(self, request: Request, asked: dict[str, Any]) -> dict[str, Any]:
+    def _generate(self, request: Request, asked: Generation) -> Generation:
         """Each try that fails is an attempt on the record, charged with the wait after it."""
         limit, retries_made = self.definitions.plan.transport_retries, 0
         while True:
             with _Slot(self._slots, self.stopping) as slot:
                 if self.stopping.is_set():
                     raise Abandoned
-                fields = {**asked, "request_number": next(self._request_numbers)}
+                number = next(self._request_numbers)
                 try:
                     done = self.engine.generate(replace(request, answered=slot.hand_on))
                     _refuse_overrun(done, request.max_tokens)
-                    return fields | vars(done)
+                    return asked.answered(number, done)
                 except EngineError as error:
                     wait_s = wait_before_retry(error, retries_made, limit)
-                    elapsed_s = slot.held_s() + (wait_s or 0)
-                    nothing = Completion("", None, None, None, slot.taken_at, elapsed_s)
-                    self._record_error({**fields, **vars(nothing), "backoff_s": wait_s}, error)
+                    nothing = _nothing(slot.taken_at, slot.held_s() + (wait_s or 0))
+                    self._record_error(asked.answered(number, nothing, wait_s), error)
                     if wait_s is None:
                         self.stopping.set()  # now, or a waiting thread would take the freed slot
                         raise
                 self.stopping.wait(wait_s)
             retries_made += 1
 
-    def _record_error(self, fields: dict[str, Any], error: EngineError | CheckError) -> None:
+    def _record_error(self, generation: Generation, error: EngineError | CheckError) -> None:
         if self._abandoned:
             raise Abandoned
-        validation = unjudged(Sample(**fields), error)
-        self.record(Attempt(**fields, validation=validation, error=Problem.of(error)))
+        validation = unjudged(generation, error)
+        self.record(Attempt(**dict(generation), validation=validation, error=Problem.of(error)))
+
+
+def _nothing(started_at: float, elapsed_s: float) -> Completion:
+    return Completion("", None, None, None, started_at, elapsed_s)
 
 
 def _refuse_overrun(done: Completion, budget: int) -> None:

@@ -10,20 +10,20 @@ from laneproof.definitions.suite import Suite
 from laneproof.definitions.task import PromptFormat
 from laneproof.engines.environment import lane_environment, masker_for
 from laneproof.engines.failures import refuse_survivors, with_retries
-from laneproof.engines.launch import launch_engine
 from laneproof.engines.preflight import Needs, preflight
 from laneproof.engines.protocol import Engine, Request
 from laneproof.errors import DefinitionError
 from laneproof.processes.log import Log
 from laneproof.records import disk
 from laneproof.records.attempt import Prompt
-from laneproof.records.preflight import Examination, Preflight
+from laneproof.records.preflight import DoctorResult, Preflight
 from laneproof.records.store import new_run_id
-from laneproof.runner.observer import Observer
+from laneproof.runner.context import Context
 from laneproof.worker.wire import Mode, ResolvedMode
 
 
-def examine(request: RunRequest, observer: Observer) -> Examination:
+def examine(request: RunRequest, context: Context) -> DoctorResult:
+    observer = context.observer
     lane = load_lane(Suite.at(request.suite), request.lane, request.lane_flags)
     env = lane_environment(lane)
     path = Path("runs", f"{new_run_id(lane.name)}-doctor.log").absolute()
@@ -33,13 +33,13 @@ def examine(request: RunRequest, observer: Observer) -> Examination:
         observer.say(f"Engine log: {shown(path)}")
     log = Log(path, masker_for(lane, env))
     observer.doing("starting the engine")
-    with contextlib.closing(launch_engine(lane, env, log)) as engine:
+    with contextlib.closing(context.start_engine(lane, env, log)) as engine:
         observer.doing("preflight")
         prompt_format = request.task_flags.prompt_format or _format_it_takes(engine)
         needs = Needs(engine.info.capabilities.grammars, prefill=True, format=prompt_format)
         found = preflight(lane, engine, needs, log.mask)
     refuse_survivors(log)
-    return Examination(
+    return DoctorResult(
         lane=lane.name,
         requested_mode=lane.mode,
         engine=engine.info,

@@ -1,172 +1,206 @@
-"""One launch of a run's lane, kept on the record from before it starts until after it ends."""
+"""Holding a launch of a lane: start, run, score, stop.
+
+    with launched(setup, folder, context) as launch:
+        launch.start(expect=first_launch)
+        launch.run(stop_when=is_refused)
+        launch.score([other_run])
+
+The launch is on the record from before it starts until after it ends. An error or Ctrl-C ends
+the block, is recorded as its ending, and goes no further.
+"""
 
 import contextlib
 import os
 import platform
 import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Container, Iterable, Iterator
 from datetime import UTC, datetime
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import psutil
 
 import laneproof
 from laneproof.checks.checker_process import CheckerProcess
+from laneproof.differences import differences
 from laneproof.engines.environment import relevant
 from laneproof.engines.failures import refuse_survivors
-from laneproof.engines.fingerprint import changed_in, fingerprint_parts
-from laneproof.engines.launch import launch_engine
+from laneproof.engines.fingerprint import fingerprint_parts
 from laneproof.engines.preflight import Needs, preflight
 from laneproof.engines.protocol import Engine
-from laneproof.errors import DefinitionError, LaneproofError, PreflightError, StoreError
+from laneproof.errors import LaneproofError, PreflightError, StoreError
 from laneproof.hashing import sha256_json
 from laneproof.processes.log import Log
 from laneproof.processes.memory import PeakMemory
 from laneproof.records.attempt import Attempt, Problem
-from laneproof.records.manifest import Hardware, Launch, Manifest
-from laneproof.records.store import ENGINE_LOG, RunStore
+from laneproof.records.manifest import Ending, Hardware, Launch
+from laneproof.records.store import ENGINE_LOG, RunStore, StoredRun
 from laneproof.runner.attempts import Attempts
-from laneproof.runner.observer import Enough, Observer
+from laneproof.runner.context import Context
+from laneproof.runner.publishing import publish
 from laneproof.runner.repeats import Repeats, Work
-from laneproof.runner.setup import Setup
-
-Afterwards = Callable[[Attempts, RunStore], None]
-"""More work for a launch's engine, once its repeats are done."""
+from laneproof.runner.scoring import Scorer
+from laneproof.runner.setup import Setup, refuse_changed_lane
 
 
-class Launcher:
-    def __init__(self, store: RunStore, manifest: Manifest, setup: Setup) -> None:
-        self._manifest = self._before = manifest
-        self._store, self._definitions = store, setup.definitions
-        self._env, self._masker = setup.env, setup.masker
-        self._launch = Launch(
-            index=len(manifest.launches),
+@contextlib.contextmanager
+def launched(
+    setup: Setup, folder: Path, context: Context, *, with_result: bool = True
+) -> Iterator["ActiveLaunch"]:
+    """A new run of one launch. One that only serves as evidence needs no `result.json`."""
+    manifest = setup.new_manifest(context.command)
+    with (
+        setup.checker(context) as checker,
+        contextlib.closing(RunStore.create(folder, manifest)) as store,
+    ):
+        with ActiveLaunch(setup, store, checker, context).held() as launch:
+            yield launch
+        if with_result:
+            publish(store, launch.manifest, setup)
+
+
+class ActiveLaunch:
+    engine: Engine
+    attempts: Attempts
+    """For single requests. Both are there once the launch has started."""
+
+    def __init__(
+        self, setup: Setup, store: RunStore, checker: CheckerProcess, context: Context
+    ) -> None:
+        self._setup, self.store, self._checker, self._context = setup, store, checker, context
+        self._lane, self.observer = setup.definitions.lane, context.observer
+        self._log = Log(store.folder / ENGINE_LOG, setup.masker)
+        self._cleanup = contextlib.ExitStack()
+        self._stop_when: Callable[[Attempt], bool] | None = None
+        self.stopped = False
+        self.manifest = store.manifest().model_copy(update={"request": setup.stored_request()})
+        """True even when the disk would no longer take it."""
+        self._earlier = self.manifest.launches
+        self.record = Launch(
+            index=len(self._earlier),
             laneproof_version=laneproof.__version__,
             started_at=_now(),
             hardware=hardware(),
-            environment=setup.masker.data(relevant(setup.definitions.lane, setup.env)),
+            environment=setup.masker.data(relevant(self._lane, setup.env)),
         )
 
-    def run(
-        self, work: Work, judge: CheckerProcess, observer: Observer, afterwards: Afterwards | None
-    ) -> Manifest:
-        """The manifest that it returns is true even when the disk would no longer take it."""
-        log = Log(self._store.folder / ENGINE_LOG, self._masker)
-        with self._recording():
-            self._update()
-            with contextlib.closing(self._start(log, observer)) as engine:
-                observer.doing("preflight")
-                self._preflight(engine)
-                observer.launched(self._launch)
-                attempts = self._measure(engine, work, judge, observer)
-                if afterwards:
-                    afterwards(attempts, self._store)
-                observer.doing("stopping the engine")
-            refuse_survivors(log)
-        return self._manifest
-
-    def join(self, host: Attempts, work: Work, observer: Observer) -> Manifest:
-        """Like `run`, on the engine that another run of the same lane has started, and logs."""
-        with self._recording():
-            shared = {"engine", "fingerprint", "fingerprint_parts"}
-            known = {name: getattr(host.launch, name) for name in shared}
-            self._update(**known, concurrency=self._concurrency(host.engine))
-            self._preflight(host.engine)
-            observer.launched(self._launch)
-            self._measure(host.engine, work, host.judge, observer)
-        return self._manifest
-
     @contextlib.contextmanager
-    def _recording(self) -> Iterator[None]:
-        """However the launch ends, that goes on the record and no further."""
+    def held(self) -> Iterator[Self]:
         try:
-            yield
-            self._update(ending="finished", ended_at=_now())
-        except (Enough, KeyboardInterrupt) as cause:
-            ending = "stopped" if isinstance(cause, Enough) else "interrupted"
-            with contextlib.suppress(StoreError):
-                self._update(ending=ending, ended_at=_now())
+            with self._cleanup:
+                yield self
+            refuse_survivors(self._log)
+            self._update(ending="stopped" if self.stopped else "finished", ended_at=_now())
+        except KeyboardInterrupt:
+            self._end_early("interrupted")
         except LaneproofError as error:
-            with contextlib.suppress(StoreError):
-                self._update(ending="failed", ended_at=_now(), error=Problem.of(error))
+            self._end_early("failed", Problem.of(error))
 
-    def _preflight(self, engine: Engine) -> None:
-        lane, tasks = self._definitions.lane, self._definitions.tasks
+    def start(self, expect: Launch | None = None, ignoring: Collection[str] = ()) -> None:
+        """Refuses a lane whose fingerprint is not that of `expect`, `ignoring` some settings."""
+        lane, masker = self._lane, self._setup.masker
+        self._update()
+        self._log.heading(f"launch {self.record.index} of {lane.name}, {self.record.started_at}")
+        where = lane.base_url or lane.model or lane.command[0]
+        self.observer.say(masker.text(f"Lane {lane.name}: {lane.engine}, {where}"))
+        self.observer.doing("starting the engine")
+        clock = time.perf_counter()
+        self.engine = self._context.start_engine(lane, self._setup.env, self._log)
+        self._cleanup.callback(self.engine.close)
+        self._cleanup.callback(self.observer.doing, "stopping the engine")
+        info, startup_s = self.engine.info, time.perf_counter() - clock
+        parts = masker.data(fingerprint_parts(lane, self.record.environment, info))
+        changed = differences(expect.fingerprint_parts, parts) if expect else {}
+        refuse_changed_lane(lane.name, [path for path in changed if path not in ignoring])
+        asked = f" ({lane.mode} was requested)" if lane.mode not in (None, info.mode) else ""
+        mode = info.mode.replace("not_applicable", "not applicable")
+        self.observer.say(f"Ready in {startup_s:.0f} s, mode {mode}{asked}")
+        self._begin(parts, startup_s)
+
+    def share(self, host: "ActiveLaunch") -> None:
+        """In place of `start`: use the engine that another run of the lane holds, and logs."""
+        self.engine = host.engine
+        self._begin(host.record.fingerprint_parts, None)
+
+    def run(
+        self, work: Work | None = None, stop_when: Callable[[Attempt], bool] | None = None
+    ) -> None:
+        """Does `work`, by default the whole plan. `stop_when` sees each stored attempt."""
+        if self.stopped:
+            return
+        self._stop_when, peak = stop_when, PeakMemory(self.engine.pid)
+        try:
+            with peak:
+                work = work or Work.left(self._setup.definitions, [])
+                Repeats(self.attempts, work, self.observer).run()
+        finally:
+            self._stop_when = None
+            figures = {
+                "peak_memory_bytes": peak.host_bytes,
+                "peak_gpu_memory_bytes": peak.gpu_bytes,
+            }
+            self.record = self.record.model_copy(update=figures)
+
+    def score(
+        self, runs: Iterable[StoredRun], skip: Container[str] = (), *, runners_up: bool = False
+    ) -> None:
+        """Scores the outputs of `runs`, if this engine can, but for those with keys in `skip`."""
+        for run in runs if self.engine.info.capabilities.score else ():
+            self._scorer.score_run(run, skip, runners_up=runners_up)
+
+    def stop(self) -> None:
+        """Makes no more requests, with nothing amiss: its campaign has seen enough."""
+        self.stopped = True
+        self.attempts.stopping.set()
+
+    @cached_property
+    def _scorer(self) -> Scorer:
+        return Scorer(self.engine, self.store, self.observer)
+
+    def _begin(self, parts: dict[str, Any], startup_s: float | None) -> None:
+        info, definitions = self.engine.info, self._setup.definitions
+        self._update(
+            engine=info,
+            startup_s=startup_s,
+            concurrency=definitions.plan.concurrency if info.capabilities.concurrent else 1,
+            fingerprint=sha256_json(parts),
+            fingerprint_parts=parts,
+        )
+        self._preflight()
+        self.observer.launched(self.record)
+        self._checker.learn_special_tokens(info.special_tokens)
+        self.attempts = Attempts(definitions, self.record, self.engine, self._checker, self._keep)
+
+    def _preflight(self) -> None:
+        self.observer.doing("preflight")
+        tasks = self._setup.definitions.tasks
         needs = Needs(
             grammars={task.grammar.kind for task in tasks if task.grammar},
             prefill=any(task.prefill for task in tasks),
             format="chat" if any(task.prompt_format == "chat" for task in tasks) else "raw",
         )
-        found = preflight(lane, engine, needs, self._masker.text)
+        found = preflight(self._lane, self.engine, needs, self._setup.masker.text)
         self._update(preflight=found)
         if reasons := [f"{finding.check}: {finding.detail}" for finding in found.failures()]:
-            raise PreflightError(f"lane {lane.name} is refused. {'; '.join(reasons)}")
+            raise PreflightError(f"lane {self._lane.name} is refused. {'; '.join(reasons)}")
 
-    def _measure(
-        self, engine: Engine, work: Work, judge: CheckerProcess, observer: Observer
-    ) -> Attempts:
-        def record(attempt: Attempt) -> None:
-            self._store.append(attempt)
-            observer.attempt(attempt)
+    def _keep(self, attempt: Attempt) -> None:
+        self.store.append(attempt)
+        self.observer.attempt(attempt)
+        if self._stop_when and not self.stopped and self._stop_when(attempt):
+            self.stop()
 
-        judge.learn_special_tokens(engine.info.special_tokens)
-        attempts = Attempts(self._definitions, self._launch, engine, judge, record)
-        peak = PeakMemory(engine.pid)
-        try:
-            with peak:
-                Repeats(attempts, work, observer).run()
-        finally:
-            figures = {
-                "peak_memory_bytes": peak.host_bytes,
-                "peak_gpu_memory_bytes": peak.gpu_bytes,
-            }
-            self._launch = self._launch.model_copy(update=figures)
-        return attempts
-
-    def _start(self, log: Log, observer: Observer) -> Engine:
-        lane = self._definitions.lane
-        log.heading(f"launch {self._launch.index} of {lane.name}, {self._launch.started_at}")
-        where = lane.base_url or lane.model or lane.command[0]
-        observer.say(self._masker.text(f"Lane {lane.name}: {lane.engine}, {where}"))
-        observer.doing("starting the engine")
-        clock = time.perf_counter()
-        engine = launch_engine(lane, self._env, log)
-        try:
-            self._identify(engine, time.perf_counter() - clock)
-        except BaseException:
-            engine.close()
-            raise
-        asked = f" ({lane.mode} was requested)" if lane.mode not in (None, engine.info.mode) else ""
-        mode = engine.info.mode.replace("not_applicable", "not applicable")
-        observer.say(f"Ready in {self._launch.startup_s:.0f} s, mode {mode}{asked}")
-        return engine
-
-    def _identify(self, engine: Engine, startup_s: float) -> None:
-        lane, earlier = self._before.definitions.lane, self._before.last_started()
-        parts = self._masker.data(fingerprint_parts(lane, self._launch.environment, engine.info))
-        if earlier and (changed := changed_in(earlier.fingerprint_parts, parts)):
-            raise DefinitionError(
-                f"cannot resume: the lane is no longer what launch {earlier.index} ran; "
-                f"it differs in {changed}"
-            )
-        self._update(
-            engine=engine.info,
-            startup_s=startup_s,
-            concurrency=self._concurrency(engine),
-            fingerprint=sha256_json(parts),
-            fingerprint_parts=parts,
-        )
-
-    def _concurrency(self, engine: Engine) -> int:
-        return self._definitions.plan.concurrency if engine.info.capabilities.concurrent else 1
+    def _end_early(self, ending: Ending, error: Problem | None = None) -> None:
+        with contextlib.suppress(StoreError):
+            self._update(ending=ending, ended_at=_now(), error=error)
 
     def _update(self, **changes: Any) -> None:
-        self._launch = self._launch.model_copy(update=changes)
-        launches = [*self._before.launches, self._launch]
-        self._manifest = self._before.model_copy(update={"launches": launches})
-        self._store.save(self._manifest)
+        self.record = self.record.model_copy(update=changes)
+        launches = [*self._earlier, self.record]
+        self.manifest = self.manifest.model_copy(update={"launches": launches})
+        self.store.save(self.manifest)
 
 
 def _now() -> str:

@@ -14,7 +14,7 @@ from laneproof.records.attempt import Phase, Prompt
 
 
 @dataclass(frozen=True)
-class Question:
+class FilledPrompt:
     case: Case | None
     marker: str | None
     rendered: Rendered
@@ -36,14 +36,14 @@ def prompt_of(task: Task, case: Case | None, marker: str | None, filler: str = "
     )
 
 
-class Questions:
+class TaskPrompts:
     def __init__(self, task: Task, engine: Engine) -> None:
         self._task, self._engine = task, engine
         self._marked = uses(task, MARKER)
         self._fillers: dict[str | None, str] = {}
-        self._last: Question | None = None
+        self._last: FilledPrompt | None = None
 
-    def ask(self, phase: Phase, repeat_index: int) -> Question:
+    def of(self, phase: Phase, repeat_index: int) -> FilledPrompt:
         task, last = self._task, self._last
         case = task.case_for(repeat_index)
         number = -1 - repeat_index if phase == "warmup" else repeat_index
@@ -52,8 +52,8 @@ class Questions:
             return last
         rendered = self._engine.render(prompt_of(task, case, marker, self._filler(case, marker)))
         self._refuse_overlong(rendered)
-        self._last = question = Question(case, marker, rendered)
-        return question
+        self._last = filled = FilledPrompt(case, marker, rendered)
+        return filled
 
     def _filler(self, case: Case | None, marker: str | None) -> str:
         task, key = self._task, case.id if case else None

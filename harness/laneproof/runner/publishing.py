@@ -10,10 +10,13 @@ from laneproof.definitions.files import shown
 from laneproof.definitions.request import RunRequest
 from laneproof.definitions.task import Task
 from laneproof.errors import DefinitionError, StoreError
+from laneproof.metrics.summary import summarise
 from laneproof.records import disk
-from laneproof.records.attempt import Attempt
+from laneproof.records.attempt import Attempt, Problem
+from laneproof.records.manifest import Manifest
 from laneproof.records.result import Result
 from laneproof.records.store import ATTEMPTS, ENGINE_LOG, MANIFEST, OUTPUTS, RESULT, StoredRun
+from laneproof.runner.setup import Setup
 
 _SUFFIXES = {"text": ".txt", "json": ".json", "html": ".html"}
 _REJECTED = "rejected"
@@ -59,7 +62,18 @@ def _may_write(out: Path, run_id: str) -> bool:
         return False
 
 
-def publish(run: StoredRun, request: RunRequest, tasks: list[Task], result: Result) -> None:
+def publish(run: StoredRun, manifest: Manifest, setup: Setup) -> Result:
+    """The run's result. One that could not be written out is no pass."""
+    result = summarise(manifest, run.attempts(), str(run.folder))
+    try:
+        _write(run, setup.request, setup.definitions.tasks, result)
+    except StoreError as error:
+        problem = result.error or Problem.of(error)
+        return result.model_copy(update={"passed": False, "status": "incomplete", "error": problem})
+    return result
+
+
+def _write(run: StoredRun, request: RunRequest, tasks: list[Task], result: Result) -> None:
     text = result.model_dump_json(indent=2) + "\n"
     disk.replace(run.folder / RESULT, text)
     _write_outputs(run.attempts(), tasks, run.folder / OUTPUTS)

@@ -1,5 +1,6 @@
-"""The repeat loop: which attempts a launch still owes, and in what order it makes them."""
+"""The repeat loop: which attempts a launch has still to make, and in what order it makes them."""
 
+import contextlib
 import itertools
 import threading
 from collections.abc import Callable, Iterable, Iterator
@@ -10,13 +11,13 @@ from laneproof.definitions.request import LOGPROB_CASES, Definitions
 from laneproof.metrics.rows import Row, by_repeat, is_settled
 from laneproof.metrics.soak import expected_repeats, time_left_s
 from laneproof.records.attempt import Attempt
-from laneproof.runner.attempts import Abandoned, Attempts, Ready
-from laneproof.runner.observer import Observer
+from laneproof.runner.attempts import Abandoned, Attempts, PreparedTask
+from laneproof.runner.context import Observer
 
 _ABANDON_WAIT_S = 15
 _LOGPROB_TOKENS = 128
 
-Job = tuple[Ready, int, int]
+Job = tuple[PreparedTask, int, int]
 """A task, a repeat, and the attempts that the repeat has used."""
 
 
@@ -53,6 +54,17 @@ class Work:
         }
         return cls(unsettled, expected, time_left_s(plan, rows), logprobs)
 
+    @classmethod
+    def round(cls, definitions: Definitions, number: int) -> "Work":
+        """The plan's repeats once more, after `number` rounds of them."""
+        sizes = {task.name: definitions.plan.repeats(task) for task in definitions.tasks}
+        unsettled = {
+            task: dict.fromkeys(range(size * number, size * (number + 1)), 0)
+            for task, size in sizes.items()
+        }
+        expected = {task: size * (number + 1) for task, size in sizes.items()}
+        return cls(unsettled, expected, 0, {task: [] for task in sizes})
+
     def involves(self, task: str) -> bool:
         return bool(self.soak_s or self.unsettled[task] or self.logprobs[task])
 
@@ -67,49 +79,55 @@ class Repeats:
         self._lock = threading.RLock()
 
     def run(self) -> None:
+        with contextlib.suppress(Abandoned):  # the launch was told to stop
+            self._run()
+
+    def _run(self) -> None:
         # All before any: the last task's grammar should not be refused an hour into the run.
         self._observer.doing("compiling grammars")
         tasks = [t for t in self._attempts.definitions.tasks if self._work.involves(t.name)]
-        readies = [self._attempts.prepare(task) for task in tasks]
+        prepared = [self._attempts.prepare(task) for task in tasks]
         if self._work.soak_s:
-            for ready in readies:
-                self._warm_up(ready)
+            for each in prepared:
+                self._warm_up(each)
             self._observer.doing(f"soaking for {self._work.soak_s:.0f} s")
-            self._work_through(itertools.chain(*map(self._owed, readies), self._soak(readies)))
+            self._work_through(
+                itertools.chain(*map(self._unsettled, prepared), self._soak(prepared))
+            )
         else:
-            for ready in readies:
-                self._warm_up(ready)
-                self._observer.doing(ready.task.name)
-                self._work_through(self._owed(ready))
-        for ready in readies:
-            self._gather_logprobs(ready)
+            for each in prepared:
+                self._warm_up(each)
+                self._observer.doing(each.task.name)
+                self._work_through(self._unsettled(each))
+        for each in prepared:
+            self._gather_logprobs(each)
 
-    def _gather_logprobs(self, ready: Ready) -> None:
+    def _gather_logprobs(self, prepared: PreparedTask) -> None:
         """In a pass of its own, for asking changes the speed and perhaps the code path."""
-        task = ready.task
+        task = prepared.task
         for index in self._work.logprobs[task.name]:
             self._observer.doing(f"{task.name}: gathering log-probabilities")
-            self._attempts.ask_for_logprobs(ready, index, min(task.max_tokens, _LOGPROB_TOKENS))
+            self._attempts.ask_for_logprobs(prepared, index, min(task.max_tokens, _LOGPROB_TOKENS))
 
-    def _warm_up(self, ready: Ready) -> None:
-        self._observer.doing(f"{ready.task.name}: warming up")
+    def _warm_up(self, prepared: PreparedTask) -> None:
+        self._observer.doing(f"{prepared.task.name}: warming up")
         for index in range(self._plan.warmup_runs):
-            self._attempts.make(ready, "warmup", index, 0)
+            self._attempts.make(prepared, "warmup", index, 0)
 
-    def _owed(self, ready: Ready) -> Iterator[Job]:
-        return ((ready, i, used) for i, used in self._work.unsettled[ready.task.name].items())
+    def _unsettled(self, prepared: PreparedTask) -> Iterator[Job]:
+        return ((prepared, i, used) for i, used in self._work.unsettled[prepared.task.name].items())
 
-    def _soak(self, readies: list[Ready]) -> Iterator[Job]:
+    def _soak(self, prepared: list[PreparedTask]) -> Iterator[Job]:
         """The tasks in turn, until the attempts on record span the time asked for."""
-        for extra, ready in ((n, ready) for n in itertools.count() for ready in readies):
+        for extra, each in ((n, each) for n in itertools.count() for each in prepared):
             if self._last_end - self._first_start >= self._work.soak_s:
                 return
-            yield ready, self._work.expected[ready.task.name] + extra, 0
+            yield each, self._work.expected[each.task.name] + extra, 0
 
     def _repeat(self, job: Job) -> None:
-        ready, repeat_index, used = job
+        prepared, repeat_index, used = job
         for attempt_index in range(used, self._plan.retry_until_pass):
-            attempt = self._attempts.make(ready, "measured", repeat_index, attempt_index)
+            attempt = self._attempts.make(prepared, "measured", repeat_index, attempt_index)
             with self._lock:
                 self._first_start = min(self._first_start, attempt.started_at)
                 self._last_end = max(self._last_end, attempt.ended_at)

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from functools import lru_cache
 
 from laneproof.definitions.files import shown
@@ -14,7 +14,7 @@ from laneproof.records.base import finite
 from laneproof.records.manifest import gives_logits
 from laneproof.records.scores import TOP_K, Scored, ScoredToken, TopLogprob, output_key
 from laneproof.records.store import RunStore, StoredRun
-from laneproof.runner.observer import Observer
+from laneproof.runner.context import Observer
 
 _SHOWN_TOKENS = 4
 
@@ -22,46 +22,41 @@ _SHOWN_TOKENS = 4
 class Scorer:
     """Keeps the scores in the reference's own run. Identical outputs are scored once."""
 
-    def __init__(
-        self,
-        engine: Engine,
-        store: RunStore,
-        observer: Observer,
-        done: Iterable[str] = (),
-        *,
-        runners_up: bool = False,
-    ) -> None:
-        """`done` are the keys that an earlier launch of this reference has scored."""
+    def __init__(self, engine: Engine, store: RunStore, observer: Observer) -> None:
         self._engine, self._store, self._observer = engine, store, observer
         self._render = lru_cache(64)(engine.render)
         self._texts: dict[int, str] = {}
-        self._done, self._runners_up = set(done), runners_up
+        self._done: set[str] = set()
 
-    def score_run(self, run: StoredRun) -> None:
-        if not self._engine.info.capabilities.score:
-            return
+    def score_run(self, run: StoredRun, skip: Container[str], *, runners_up: bool) -> None:
         if gives_logits(self._store.manifest()):
             raise DefinitionError("a reference must give log-probabilities; drop its logprobs_mode")
         self._refuse_another_tokenizer(run)
         for attempt in run.attempts():
-            if attempt.token_ids is not None and (key := output_key(attempt)) not in self._done:
+            key = output_key(attempt)
+            if attempt.token_ids is not None and key not in self._done and key not in skip:
                 self._observer.doing(f"scoring output {len(self._done) + 1}")
                 prompt_ids = self._same_prompt(run, attempt)
-                self._store.append_scores(self._score(key, prompt_ids, attempt.token_ids))
+                scored = self._score(key, prompt_ids, attempt.token_ids, runners_up)
+                self._store.append_scores(scored)
                 self._done.add(key)
 
-    def _score(self, key: str, prompt_ids: list[int], token_ids: list[int]) -> Scored:
+    def _score(
+        self, key: str, prompt_ids: list[int], token_ids: list[int], runners_up: bool
+    ) -> Scored:
         clock = time.perf_counter()
         scores = self._engine.score(prompt_ids, token_ids, TOP_K) if token_ids else []
-        kept = [[(i, p) for i, p in s.top if self._runners_up or p > s.logprob] for s in scores]
+        kept = [[(i, p) for i, p in s.top if runners_up or p > s.logprob] for s in scores]
         self._learn([*token_ids, *(i for top in kept for i, _ in top)])
         tokens = [
             ScoredToken(
                 text=self._texts[token],
                 logprob=finite(score.logprob),
                 exact=score.exact,
-                rivals=[self._rival(i, p) for i, p in top if p > score.logprob],
-                runners_up=[self._rival(i, p) for i, p in top if p <= score.logprob and i != token],
+                likelier=[self._top_logprob(i, p) for i, p in top if p > score.logprob],
+                runners_up=[
+                    self._top_logprob(i, p) for i, p in top if p <= score.logprob and i != token
+                ],
             )
             for token, score, top in zip(token_ids, scores, kept, strict=True)
         ]
@@ -70,7 +65,7 @@ class Scorer:
             key=key, tokens=tokens, saw_nan=saw_nan, elapsed_s=time.perf_counter() - clock
         )
 
-    def _rival(self, token: int, logprob: float) -> TopLogprob:
+    def _top_logprob(self, token: int, logprob: float) -> TopLogprob:
         return TopLogprob(id=token, text=self._texts[token], logprob=finite(logprob))
 
     def _learn(self, token_ids: Iterable[int]) -> None:

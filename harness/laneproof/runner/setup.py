@@ -1,15 +1,22 @@
 """All that can be settled, and all that can go wrong, before an engine starts."""
 
-from collections.abc import Sequence
+import json
+from collections.abc import Collection, Sequence
+from pathlib import Path
 
 from laneproof.checks.checker_process import CheckerProcess
+from laneproof.definitions.files import shown
 from laneproof.definitions.lane import Lane
 from laneproof.definitions.request import Definitions, RunRequest
+from laneproof.differences import differences, first_few
 from laneproof.engines.environment import lane_environment, masker_for
-from laneproof.hashing import sha256_json
+from laneproof.errors import LANE_CHANGED, DefinitionError
+from laneproof.keys import key_of
 from laneproof.markers import marker_for
+from laneproof.masking import MASK
 from laneproof.records.manifest import Manifest
 from laneproof.records.store import new_run_id
+from laneproof.runner.context import Context
 from laneproof.runner.prompts import prompt_of
 
 
@@ -36,8 +43,33 @@ class Setup:
             command=self.masker.data(list(command)),
             request=self.stored_request(),
             definitions=self.stored_definitions(),
-            task_sha256={t.name: sha256_json(t.model_dump()) for t in self.definitions.tasks},
+            task_sha256={t.name: key_of(t) for t in self.definitions.tasks},
         )
 
-    def judge(self) -> CheckerProcess:
-        return CheckerProcess(self.definitions.tasks, self.definitions.lane.model)
+    def checker(self, context: Context) -> CheckerProcess:
+        return context.start_checker(self.definitions.tasks, self.definitions.lane.model)
+
+
+def refuse_changed_lane(name: str, changed: Collection[str]) -> None:
+    """Evidence from launches that differ in the `changed` parts cannot be put together."""
+    if changed:
+        raise DefinitionError(
+            f"lane {name} is no longer what it was at its first launch: it differs in "
+            f"{first_few(changed)}. Put that back, or start afresh",
+            code=LANE_CHANGED,
+        )
+
+
+def refuse_changed_definitions(folder: Path, stored: object, today: object) -> None:
+    """For whatever is resumed in `folder`. Both are JSON values."""
+    if changed := differences(stored, today):
+        raise DefinitionError(
+            f"{shown(folder)}: cannot resume, for its definitions have changed: "
+            f"{first_few(changed)}. Put them back, or start afresh in another folder"
+        )
+
+
+def refuse_masked_options(folder: Path, request: RunRequest) -> None:
+    """For a request that was read back from `folder`."""
+    if MASK in json.dumps(request.lane_flags.options):
+        raise DefinitionError(f"{shown(folder)}: a secret --option was not stored; give it again")

@@ -3,44 +3,36 @@
 Only a mistake found before anything was started is raised.
 """
 
-import contextlib
 import shutil
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any
 
-from laneproof.checks.checker_process import CheckerProcess
 from laneproof.definitions.files import beside, shown
 from laneproof.definitions.lane import Lane
 from laneproof.definitions.request import Definitions, RunRequest
 from laneproof.engines.environment import lane_environment, masker_for
-from laneproof.engines.fingerprint import CACHE_SETTINGS, changed_in, differing
-from laneproof.errors import LANE_CHANGED, DefinitionError, LaneproofError
-from laneproof.fidelity.audit import reference_setup, score_runs
+from laneproof.engines.fingerprint import CACHE_SETTINGS
+from laneproof.errors import DefinitionError
+from laneproof.fidelity.audit import measure_noise, reference_setup
 from laneproof.fidelity.records import FAILING_VERDICTS
 from laneproof.hashing import sha256_json
 from laneproof.masking import Masker
-from laneproof.metrics.summary import summarise
 from laneproof.printable import plural
 from laneproof.records import disk
 from laneproof.records.attempt import Problem
-from laneproof.records.manifest import Launch, Manifest
+from laneproof.records.manifest import Launch
 from laneproof.records.scores import output_key
-from laneproof.records.store import RESULT, RunStore, StoredRun, new_run_id
-from laneproof.runner.attempts import Attempts
-from laneproof.runner.launch import Launcher
-from laneproof.runner.observer import Observer
-from laneproof.runner.publishing import publish
-from laneproof.runner.repeats import Work
-from laneproof.runner.run import refuse_masked_options
-from laneproof.runner.setup import Setup
+from laneproof.records.store import RESULT, StoredRun, new_run_id
+from laneproof.runner.context import Context
+from laneproof.runner.launch import ActiveLaunch, launched
+from laneproof.runner.setup import Setup, refuse_changed_definitions, refuse_masked_options
 from laneproof.sweep.plan import Job, SweepPlan, plan_sweep
 from laneproof.sweep.progress import progress_of, stops_the_sweep
 from laneproof.sweep.records import SWEEP, UNSCORED, StoredSweep, Sweep, SweepManifest, Unscored
 from laneproof.sweep.result import (
     audits_of,
-    has_a_judge,
+    has_a_reference,
     launches_of,
     same_but_for_its_cache,
     sweep_result,
@@ -75,34 +67,25 @@ class PreparedSweep:
         request = RunRequest.model_validate(before.request).with_changes(again)
         refuse_masked_options(folder, request)
         prepared = cls(file or Path(before.file), request)
-        old, new = map(_measuring, (before.plan, prepared.stored_plan))
-        if changed := changed_in(old, new):
-            raise DefinitionError(
-                f"{shown(folder)}: cannot resume, for its definitions have changed: "
-                f"{changed}. Put them back, or start a new sweep"
-            )
+        refuse_changed_definitions(folder, *map(_measuring, (before.plan, prepared.stored_plan)))
         judge = {"judge": before.plan.judge}  # or a new baseline would overturn the verdicts
         prepared.plan = prepared.plan.model_copy(update=judge)
         prepared.stored_plan = prepared.stored_plan.model_copy(update=judge)
         prepared._resumed = folder
         return prepared
 
-    def check_validators(self) -> None:
+    def check_validators(self, context: Context) -> None:
         """Running does this too."""
-        CheckerProcess(self.plan.tasks()).close()
+        context.start_checker(self.plan.tasks(), None).close()
 
-    def run(
-        self,
-        folder: Path | None = None,
-        observer: Observer | None = None,
-        command: Sequence[str] = (),
-    ) -> Sweep:
-        observer, sweep_id = observer or Observer(), new_run_id(self.file.stem)
+    def run(self, folder: Path | None, context: Context) -> Sweep:
+        self.check_validators(context)
+        sweep_id = new_run_id(self.file.stem)
         stored = StoredSweep(self._resumed or folder or Path("runs", sweep_id))
-        sweeper = Sweeper(stored, self.plan, self.stored_plan, self.request, observer, command)
-        with contextlib.closing(sweeper), disk.locked(stored.folder):
-            self._save(stored, sweep_id, command)
-            observer.say(f"Sweep folder: {shown(stored.folder)}")
+        sweeper = Sweeper(stored, self.plan, self.stored_plan, self.request, context)
+        with disk.locked(stored.folder):
+            self._save(stored, sweep_id, context.command)
+            context.observer.say(f"Sweep folder: {shown(stored.folder)}")
             ending: dict[str, object] = {}
             try:
                 sweeper.run()
@@ -160,29 +143,24 @@ class Sweeper:
         plan: SweepPlan,
         masked: SweepPlan,
         request: RunRequest,
-        observer: Observer,
-        command: Sequence[str],
+        context: Context,
     ) -> None:
         self._stored, self._plan, self._masked = stored, plan, masked
-        self._request, self._observer, self._command = request, observer, command
+        self._request, self._context, self._observer = request, context, context.observer
         self._lanes = lanes_with_own_caches(plan, stored.caches)
-        self._judge = CheckerProcess(plan.tasks())
-
-    def close(self) -> None:
-        self._judge.close()
 
     def run(self) -> None:
         lanes = range(len(self._plan.lanes))
         for round_ in range(self._plan.launches):
             # There and back, so that a machine which warms up favours no lane.
             for lane in reversed(lanes) if round_ % 2 else lanes:
-                while jobs := self._owed(lane, round_):
+                while jobs := self._remaining(lane, round_):
                     self._launch(lane, round_, jobs)
         self._audit()
 
-    def _owed(self, lane: int, round_: int) -> list[Job]:
+    def _remaining(self, lane: int, round_: int) -> list[Job]:
         progress = progress_of(self._stored, self._plan, lane)
-        return [self._plan.jobs[name] for name, own in progress.items() if own.owes(round_)]
+        return [self._plan.jobs[name] for name, own in progress.items() if own.is_due(round_)]
 
     def _launch(self, lane: int, round_: int, jobs: list[Job]) -> None:
         plan = self._plan
@@ -190,34 +168,30 @@ class Sweeper:
         number = f"{lane + 1}/{len(plan.lanes)}" + f", round {round_ + 1}" * (plan.launches > 1)
         self._observer.say(f"[{number}] {first}" + f", and {len(others)} more" * bool(others))
         setup = self._setup(lane, plan.probes, logprobs=True, warmup_runs=0, retry_until_pass=1)
-        manifest, work = setup.new_manifest(self._command), Work.left(setup.definitions, [])
+        earlier = launches_of(self._stored, plan, lane)
+        expected = earlier[0].probes.manifest().last_started() if earlier else None
         folder = self._stored.new_launch(lane, round_)
-        with contextlib.closing(RunStore.create(folder, manifest)) as store:
-            measure = partial(self._measure, lane, jobs)
-            ended = Launcher(store, manifest, setup).run(work, self._judge, self._observer, measure)
-        self._see_to(_heeded(ended), "Blocked")
+        with launched(setup, folder, self._context, with_result=False) as host:
+            host.start(expected, ignoring=CACHE_SETTINGS)  # the cache moves with the sweep's folder
+            host.run()
+            for job in jobs:
+                problem = self._measure(lane, job, host)
+                if problem and problem.source == "engine":
+                    break
+        self._see_to(host.record, "Blocked")
 
-    def _measure(self, lane: int, jobs: list[Job], host: Attempts, probes: RunStore) -> None:
-        self._refuse_another_lane(lane, host.launch)
-        for job in jobs:
-            setup = self._setup(lane, [job], concurrency=job.concurrency)
-            manifest, folder = setup.new_manifest(self._command), probes.folder / job.task.name
-            with contextlib.closing(RunStore.create(folder, manifest)) as store:
-                work = Work.left(setup.definitions, [])
-                ended = Launcher(store, manifest, setup).join(host, work, self._observer)
-                result = summarise(ended, store.attempts(), str(folder))
-                publish(store, self._request, [job.task], result)
-            problem = _heeded(ended)
-            self._see_to(problem, f"Blocked at {job.workload or job.task.name}")
-            if problem and problem.source in ("engine", "check"):
-                return
+    def _measure(self, lane: int, job: Job, host: ActiveLaunch) -> Problem | None:
+        setup = self._setup(lane, [job], concurrency=job.concurrency)
+        with launched(setup, host.store.folder / job.task.name, self._context) as launch:
+            launch.share(host)
+            launch.run()
+        self._see_to(launch.record, f"Blocked at {job.workload or job.task.name}")
+        return launch.record.error
 
-    def _see_to(self, problem: Problem | None, heading: str) -> None:
-        if problem:
-            self._observer.say(f"{heading}: {problem.message}")
-        if problem and problem.source == "check":  # the judge may have been killed
-            self._judge.close()
-            self._judge = CheckerProcess(self._plan.tasks())
+    def _see_to(self, launch: Launch, heading: str) -> None:
+        _raise_if_fatal(launch)
+        if launch.error:
+            self._observer.say(f"{heading}: {launch.error.message}")
 
     def _setup(self, lane: int, jobs: list[Job], **changes: object) -> Setup:
         repeats = {job.task.name: job.repeat for job in jobs}
@@ -228,40 +202,38 @@ class Sweeper:
         )
         return Setup(self._request, definitions)
 
-    def _refuse_another_lane(self, lane: int, now: Launch) -> None:
-        first = launches_of(self._stored, self._plan, lane)[0].probes.manifest().launches[0]
-        # The cache moves with the sweep's folder.
-        apart = differing(first.fingerprint_parts, now.fingerprint_parts).keys() - CACHE_SETTINGS
-        if changed := sorted(apart):
-            raise DefinitionError(
-                f"lane {lane + 1} is no longer what the sweep first ran; it differs in "
-                f"{changed}. Put it back, or start a new sweep",
-                code=LANE_CHANGED,
-            )
-
     def _audit(self) -> None:
         stored, plan = self._stored, self._plan
         launches = [launches_of(stored, plan, lane) for lane in range(len(plan.lanes))]
         runs = [run for own in launches for launch in own for run in launch.runs()]
         masked = self._masked.reference or self._masked.lanes[plan.judge]
-        if not (runs and has_a_judge(stored, plan)) or self._is_audited(runs, masked):
+        if not (runs and has_a_reference(stored, plan)) or self._is_audited(runs, masked):
             return
-        folder, unscored = stored.new_audit(), {}
-
-        def refused(run: StoredRun, error: LaneproofError) -> None:
-            unscored[stored.place(run)] = Problem.of(error)
-            disk.replace(folder / UNSCORED, Unscored(runs=unscored).model_dump_json(indent=2))
-
-        def accuses(_: StoredRun) -> bool:
-            return any(own and own.fidelity in FAILING_VERDICTS for own in audits_of(stored, plan))
-
         # A resumed sweep may have another reference.
         cache = stored.caches / f"reference-{sha256_json(masked.model_dump())[:8]}"
         reference = compiling_into(cache, plan.reference or plan.lanes[plan.judge])
         setup = reference_setup(self._request, reference, runs[:1])
         self._observer.say(f"Auditing {plural(sum(map(bool, launches)), 'lane')}")
-        rest = self._observer, self._command
-        _heeded(score_runs(runs, setup, folder, accuses, *rest, refused=refused).manifest())
+        with launched(setup, stored.new_audit(), self._context, with_result=False) as launch:
+            launch.start()
+            self._score(launch, runs)
+            measure_noise(launch, runs, self._has_a_failing_lane)
+        _raise_if_fatal(launch.record)
+
+    def _score(self, reference: ActiveLaunch, runs: list[StoredRun]) -> None:
+        """A run that the reference cannot take is noted, and the rest are scored."""
+        unscored = {}
+        for run in runs:
+            try:
+                reference.score([run])
+            except DefinitionError as error:
+                unscored[self._stored.place(run)] = Problem.of(error)
+                text = Unscored(runs=unscored).model_dump_json(indent=2)
+                disk.replace(reference.store.folder / UNSCORED, text)
+
+    def _has_a_failing_lane(self) -> bool:
+        audits = audits_of(self._stored, self._plan)
+        return any(audit and audit.fidelity in FAILING_VERDICTS for audit in audits)
 
     def _is_audited(self, runs: list[StoredRun], reference: Lane) -> bool:
         if not (audit := self._stored.audit()):
@@ -275,14 +247,12 @@ class Sweeper:
         )
 
 
-def _heeded(manifest: Manifest) -> Problem | None:
-    """What ended a run, unless that ends the sweep too."""
-    launch = manifest.launches[-1]
-    if launch.ending in ("interrupted", "stopped"):
+def _raise_if_fatal(launch: Launch) -> None:
+    """What ended a launch may end the sweep too."""
+    if launch.ending == "interrupted":
         raise KeyboardInterrupt
     if launch.error and stops_the_sweep(launch.error):
         raise Stopped(launch.error)
-    return launch.error
 
 
 def compiling_into(folder: Path, lane: Lane) -> Lane:

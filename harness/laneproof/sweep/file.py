@@ -30,7 +30,7 @@ _SUFFIX = re.compile(r"\.(gguf|toml|regex|json|py)(?=$|:)")
 
 Key = tuple[str, ...]
 Name = Annotated[str, Field(min_length=1)]
-Context = Annotated[int, Field(gt=0)]
+ContextLength = Annotated[int, Field(gt=0)]
 Concurrency = Annotated[int, Field(gt=0, le=1024)]
 
 
@@ -52,7 +52,7 @@ class Settings(Definition):
     model: Name | None = None
     mode: Mode | None = None
     patch: str | None = None
-    context: Context | None = None
+    context: ContextLength | None = None
     options: dict[str, JsonValue] = {}
     env: dict[str, JsonValue] = {}
     """False unsets a variable."""
@@ -65,7 +65,7 @@ class Matrix(Definition):
     model: list[Name] = []
     mode: list[Mode] = []
     patch: list[str] = []
-    context: list[Context] = []
+    context: list[ContextLength] = []
     options: dict[str, JsonValue] = {}
     env: dict[str, list[JsonValue]] = {}
     grammar: list[Name] = []

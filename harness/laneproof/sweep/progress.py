@@ -47,7 +47,7 @@ class Progress:
     """One a round."""
     blocked: Problem | None = None
 
-    def owes(self, round_: int) -> bool:
+    def is_due(self, round_: int) -> bool:
         return not self.blocked and len(self.finished) <= round_
 
 
@@ -111,7 +111,7 @@ def measure_of(job: Job, progress: Progress, launches: int) -> Measure:
         workload=job.workload or job.task.name,
         speed_only=job.task.fixed_shape,
         speeds=[_speed(done) or 0 for done in progress.finished],
-        pending=progress.owes(launches - 1),
+        pending=progress.is_due(launches - 1),
         blocked=progress.blocked,
         metrics=metrics(_pooled(progress.finished, job), job.repeat * len(results))
         if results

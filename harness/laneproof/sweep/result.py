@@ -1,7 +1,6 @@
 """A sweep's result, from its folder alone."""
 
-import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from laneproof.definitions.lane import Lane
@@ -10,12 +9,10 @@ from laneproof.errors import LANE_CHANGED
 from laneproof.fidelity.assessment import assess
 from laneproof.fidelity.evidence import Evidence
 from laneproof.fidelity.records import Fidelity, Strictness
-from laneproof.fidelity.verdict import NEVER_DRIFT_NATS
 from laneproof.metrics.rows import Row, by_repeat
 from laneproof.records.attempt import Problem
 from laneproof.records.manifest import Manifest
 from laneproof.records.result import Note
-from laneproof.records.scores import Scores
 from laneproof.sweep.plan import Cell, SweepPlan
 from laneproof.sweep.progress import (
     Progress,
@@ -53,9 +50,9 @@ def sweep_result(folder: Path) -> Sweep:
     ]
     cells = ranked(unranked, plan.baseline, plan.noise)
     audited = audit and any(e.ending in ("finished", "failed") for e in audit.manifest().launches)
-    owed = any(job.owes(plan.launches - 1) for jobs in progress for job in jobs.values())
-    unjudged = not (owed or has_a_judge(stored, plan))
-    complete = not owed and bool(audited or unjudged or not any(audits))
+    remaining = any(job.is_due(plan.launches - 1) for jobs in progress for job in jobs.values())
+    unjudged = not (remaining or has_a_reference(stored, plan))
+    complete = not remaining and bool(audited or unjudged or not any(audits))
     error = error_of(audit) if audit else None
     best = next((cell.name for cell in cells if can_be_best(cell)), None)
     baseline = next(cell for cell in cells if cell.baseline)
@@ -71,7 +68,10 @@ def sweep_result(folder: Path) -> Sweep:
         noise=plan.noise,
         cells=cells,
         audits=audits,
-        notes=[*_about_the_judge(plan, unjudged or bool(error)), *_about_the_sweep(plan, baseline)],
+        notes=[
+            *_about_the_reference(plan, unjudged or bool(error)),
+            *_about_the_sweep(plan, baseline),
+        ],
         error=error,
     )
 
@@ -96,7 +96,7 @@ def _cell(
         settings=cell.settings,
         lane=cell.lane,
         fidelity=audit.fidelity if audit else "inconclusive",
-        on_trust=bool(audit and is_its_own_judge(audit)),
+        on_trust=bool(audit and is_its_own_reference(audit)),
         objections=[] if blocked else list(_objections(measures, crash)),
         measures=measures,
         blocked=blocked,
@@ -119,7 +119,7 @@ def _reference_name(plan: SweepPlan, audit: Manifest) -> str:
     return plan.name_of(plan.judge) if is_swept else lane.name
 
 
-def _about_the_judge(plan: SweepPlan, has_failed: bool) -> Iterator[Note]:
+def _about_the_reference(plan: SweepPlan, has_failed: bool) -> Iterator[Note]:
     if plan.reference:
         return
     judge = f"the lane of {plan.name_of(plan.judge)}"
@@ -158,12 +158,12 @@ def launches_of(stored: StoredSweep, plan: SweepPlan, lane: int) -> list[StoredL
     ]
 
 
-def has_a_judge(stored: StoredSweep, plan: SweepPlan) -> bool:
+def has_a_reference(stored: StoredSweep, plan: SweepPlan) -> bool:
     """No lane stands in for one that did not run: were it corrupted, it would condemn the sound."""
     return bool(plan.reference) or any(each.jobs for each in launches_of(stored, plan, plan.judge))
 
 
-def is_its_own_judge(audit: Fidelity) -> bool:
+def is_its_own_reference(audit: Fidelity) -> bool:
     return audit.passed and audit.settings_differences.keys() <= CACHE_SETTINGS
 
 
@@ -184,7 +184,7 @@ def audits_of(stored: StoredSweep, plan: SweepPlan) -> list[Fidelity | None]:
         # A job that was cut off is run again, or blocks its cell. Its siblings can still be clean.
         whole = [(run.manifest().as_finished(), run.attempts()) for run in runs]
         evidence = Evidence.joined(str(runs[0].folder.parents[1]), whole)
-        found = assess_swept(evidence, references, scores)
+        found = assess(evidence, references, scores, Strictness())
         if found.fidelity == "corrupted":
             return found
         if lost := [stored.place(each.probes) for each in launches if _lost_probes(each, plan)]:
@@ -212,22 +212,3 @@ def _unaudited(found: Fidelity, code: str, message: str) -> Fidelity:
     reasons = [Note(code=code, message=message), *found.reasons]
     changes = {"fidelity": "inconclusive", "passed": False, "reasons": reasons}
     return found.model_copy(update=changes)
-
-
-_QUANTIZES = re.compile(r"^model$|quantization|cache.d?type")
-_TAIL_TO_MEAN_DIFFERENCE = 40
-
-
-def assess_swept(lane: Evidence, references: Sequence[Evidence], scores: Scores) -> Fidelity:
-    """As `assess`, except that it may say drifted in place of corrupted. Never anything better."""
-    found = assess(lane, references, scores, Strictness())
-    requantized = any(map(_QUANTIZES.search, found.settings_differences))
-    if not (found.fidelity == "corrupted" and requantized):
-        return found
-    usual = found.signals["mean_difference"] or 0
-    tail = min(_TAIL_TO_MEAN_DIFFERENCE * usual, NEVER_DRIFT_NATS)
-    if tail <= found.noise_floor.limits["margin"]:
-        return found
-    again = assess(lane, references, scores, Strictness(limits={"margin": tail}))
-    is_coarse = any(reason.code == "mean_difference" for reason in again.reasons)
-    return again if again.fidelity == "drifted" and is_coarse else found

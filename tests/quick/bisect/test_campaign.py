@@ -36,9 +36,8 @@ class Bench(Stage):
     def __init__(self, workspace, monkeypatch):
         super().__init__(workspace, monkeypatch)
         workspace.write("tasks/free.toml", 'prompt = "Report on the lab."\nmax_tokens = 40')
-        monkeypatch.setattr("laneproof.runner.launch.launch_engine", self._launch)
 
-    def _launch(self, lane, env, _log):
+    def start_engine(self, lane, env, log):
         self.quirks[lane.name] = {"says": TEXT} | self.does(lane, env)
         return Engine(lane, self)
 
@@ -62,7 +61,12 @@ class Bench(Stage):
 
     def bisect(self, folder=FOLDER, **more):
         asked = {"run": RunRequest(tasks=["free"]), "probes": [], "max_requests": 20} | more
-        return driver.bisect(BisectRequest(good="plain", bad="tuned", **asked), folder)
+        return driver.bisect(
+            BisectRequest(good="plain", bad="tuned", **asked), folder, self.context
+        )
+
+    def resume(self):
+        return driver.resume(FOLDER, {}, None, self.context)
 
 
 @pytest.fixture
@@ -83,7 +87,7 @@ def test_a_pair_that_strikes_request_40_is_found_and_a_resumed_bisection_repeats
     bench.interrupt(3)
     assert bench.bisect(max_requests=90).interrupted
 
-    found = driver.resume(FOLDER)
+    found = bench.resume()
 
     assert [(c.settings, c.inseparable) for c in found.causes] == [(["env.K0", "env.K1"], [])]
     assert outcomes(found) == ["clean", "faulty", None, "clean", "clean", "faulty", "clean"]
@@ -160,12 +164,12 @@ def test_a_change_before_resuming_stops_it_until_that_is_put_back(bench, launch,
     as_it_was = bench.does
     bench.also(lambda *_: FAULT | {part: "another"})
 
-    found = driver.resume(FOLDER)
+    found = bench.resume()
 
     assert (found.status, found.guilty, found.error.code) == ("inconclusive", [], "lane_changed")
-    assert f"did not have the {named} that" in found.error.message
+    assert f"it differs in {named}." in found.error.message
     bench.does = as_it_was
-    assert driver.resume(FOLDER).guilty == ["env.K3"]
+    assert bench.resume().guilty == ["env.K3"]
 
 
 @pytest.mark.parametrize(("swapped", "guilty"), [(False, ["env.K0"]), (True, [])])

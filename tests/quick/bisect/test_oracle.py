@@ -23,7 +23,6 @@ def judged(mix, own=(), good=None, **strictness):
         for key, scored in good.scores().items()
     }
     oracle = Oracle(good.evidence(), scores, Strictness(**strictness))
-    oracle.allow_for("float32")
     own = {key: scored for run in own for key, scored in run.scores().items()}
     return oracle.judge(mix.evidence().manifest, [mix.attempt()], own)
 
@@ -34,7 +33,7 @@ def with_token(char, **changes):
 
 def test_the_good_lanes_own_output_is_clean_even_if_a_validator_rejects_it():
     found = judged(Run(failures=[Failure("wrong_answer", "a weak model")]))
-    assert (found.faults, found.gaps, found.stood_in) == ([], [], False)
+    assert (found.faults, found.fidelity, found.stood_in) == ([], "identical", False)
 
 
 @pytest.mark.parametrize(("char", "margin"), [("u", 4.0), ("#", 9.0)])
@@ -55,18 +54,19 @@ def test_a_token_that_a_grammar_forced_or_that_was_sampled_is_no_fault():
 
 def test_an_answer_to_another_rendering_of_the_prompt_is_unknown():
     found = judged(with_token("u", changes={"prompt_token_ids": [1, 2]}))
-    assert (found.faults, bool(found.gaps)) == ([], True)
+    assert (found.faults, found.fidelity) == ([], "inconclusive")
 
 
 def test_what_follows_a_near_tie_is_unknown_and_not_clean():
     found = judged(Run(text=ROUNDED))
-    assert (found.faults, found.gaps[0]) == ([], "the reference has not scored it")
+    assert found.fidelity == "inconclusive"
+    assert found.reasons[0].message.endswith("the reference has not scored it")
 
 
 def test_a_mix_that_scores_as_the_good_lane_does_may_score_the_rest_itself():
     mix = Run(text=ROUNDED)
     found = judged(mix, own=[Run(), mix])
-    assert (found.faults, found.gaps, found.stood_in) == ([], [], True)
+    assert (found.faults, found.fidelity, found.stood_in) == ([], "identical", True)
 
     corrupt = Run(text=ROUNDED, margins={50: 12})
     assert judged(corrupt, own=[Run(), corrupt]).worst.index == 50
@@ -76,7 +76,7 @@ def test_a_mix_that_scores_as_the_good_lane_does_may_score_the_rest_itself():
 def test_a_mix_that_scores_otherwise_or_has_not_shown_it_cannot_clear_itself(proof):
     mix = Run(text=ROUNDED)
     found = judged(mix, own=[*proof, mix])
-    assert (found.faults, bool(found.gaps), found.stood_in) == ([], True, False)
+    assert (found.faults, found.fidelity, found.stood_in) == ([], "inconclusive", False)
 
 
 def test_drift_and_engine_failures_are_faults_with_no_wrong_token():

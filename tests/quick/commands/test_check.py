@@ -5,6 +5,7 @@ import pytest
 from laneproof.definitions.task import Task
 from laneproof.errors import DefinitionError
 from laneproof.offline.check import CheckRequest, SavedOutput, check
+from support.played import IN_PROCESS
 
 LETTER = 'prompt = "Write."\nprefill_text = "Dear Ada,\\n"\ngrammar = "body"\n'
 WORDS = """prompt = "Say {{word}}."
@@ -34,7 +35,7 @@ def judged(workspace):
         for name, content in files.items():
             workspace.write(name, content)
         task = toml and str(workspace.write("tasks/t.toml", toml))
-        return check(list(files), CheckRequest(task=task, **request))
+        return check(list(files), CheckRequest(task=task, **request), IN_PROCESS)
 
     return judged
 

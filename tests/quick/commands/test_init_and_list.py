@@ -7,6 +7,7 @@ from laneproof.definitions.suite import Suite, write_starter_suite
 from laneproof.errors import DefinitionError
 from laneproof.offline.catalogue import catalogue
 from laneproof.offline.check import CheckRequest, check
+from support.played import IN_PROCESS
 
 KINDS = ["tasks", "lanes", "grammars", "validators"]
 
@@ -24,7 +25,7 @@ def test_the_starter_suite_resolves_to_a_run_and_rejects_a_wrong_answer(workspac
     write_starter_suite(workspace.folder)
     definitions = resolve(RunRequest(tasks=["price"], lane=Suite.at().default_lane()))
     assert (definitions.lane.engine, len(definitions.tasks[0].cases)) == ("embedded", 4)
-    result = check(["samples/kettle.json"], CheckRequest(task="price", case="lamp"))
+    result = check(["samples/kettle.json"], CheckRequest(task="price", case="lamp"), IN_PROCESS)
     assert [failure.code for failure in result.failures] == ["wrong_item", "wrong_price"]
 
 

@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 from laneproof.errors import CheckError, DefinitionError
-from laneproof.offline.recheck import recheck
+from support.played import recheck
 from support.workspace import Workspace
 
 VALIDATORS = """from laneproof import Failure, validator

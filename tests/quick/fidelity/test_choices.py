@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from laneproof.definitions.grammar import Grammar
-from laneproof.grammar.choices import Step, UnfollowedError, open_rivals
+from laneproof.grammar.choices import GrammarStep, UnfollowedError, open_rivals
 
 PERSON = {
     "type": "object",
@@ -26,7 +26,9 @@ def left_open(grammar, spelled, at, rivals, text=None):
         ("regex", grammar) if isinstance(grammar, str) else ("json_schema", json.dumps(grammar))
     )
     tokens = spelled.split("|")
-    steps = [Step(token, rivals if index == at else []) for index, token in enumerate(tokens)]
+    steps = [
+        GrammarStep(token, rivals if index == at else []) for index, token in enumerate(tokens)
+    ]
     grammar = Grammar(name="g", kind=kind, text=source)
     found = list(open_rivals(grammar, text or "".join(tokens), steps))
     if at >= len(found):

@@ -130,7 +130,7 @@ def test_a_stored_reference_whose_lane_has_changed_is_refused(workspace, lanes):
     runs = store_run(workspace, "fast"), store_run(workspace, "plain")
     workspace.write("lanes/plain.toml", 'extends = "fast"')
     done = workspace.laneproof("compare", *runs, "--json")
-    assert (done.status, done.json["error"]["code"]) == (2, "reference_changed")
+    assert (done.status, done.json["error"]["code"]) == (2, "lane_changed")
 
 
 @pytest.mark.parametrize(

@@ -6,13 +6,11 @@ from pathlib import Path
 
 import pytest
 
-import laneproof
 from laneproof.promotion.driver import run_promotion
 from laneproof.promotion.plan import prepare_again
-from laneproof.promotion.status import status
 from laneproof.records import disk
-from laneproof.runner.observer import Observer
-from support.played import codes, said
+from laneproof.runner.context import Observer
+from support.played import codes, said, status
 
 BRIEF = {"repeat": 4, "probes": {"requests": 10, "long": []}}
 
@@ -50,9 +48,9 @@ def kill(stage, monkeypatch):
     return campaign
 
 
-def another(**more):
+def another(stage, **more):
     listener = Listener()
-    done = laneproof.promote("fast", "plain", "status", policy=BRIEF, observer=listener, **more)
+    done = stage.promote(policy=BRIEF, observer=listener, **more)
     return done, listener.news
 
 
@@ -60,51 +58,57 @@ def test_corruption_that_it_found_stands(stage, kill):
     stage.quirks["fast"] = {"in_launch": {0: {"slips_free": True}}}
     kill()
 
-    done, news = another()
+    done, news = another(stage)
 
     assert codes(done.reasons) == ["refusal_stands"]
     assert news == ["The campaign in campaign never ended, and is now recorded as refused."]
-    assert (another()[1], status(verifying=True).problems) == ([], [])
+    assert (another(stage)[1], status(verifying=True).problems) == ([], [])
 
 
 def test_an_unfinished_one_is_noted_and_can_still_be_resumed(stage, kill):
     stage.quirks["fast"] = {"in_launch": {1: {"slips_every": [100, 8]}}}
     kill(before="audit")
 
-    done, _ = another()
+    done, _ = another(stage)
 
     assert "unfinished" in said(done.notes, "tried_before")
-    assert codes(run_promotion(prepare_again(Path("campaign"), {})).reasons) == ["corrupted"]
+    assert codes(run_promotion(prepare_again(Path("campaign"), {}), stage.context).reasons) == [
+        "corrupted"
+    ]
     assert (history(), status().promoted) == (["inconclusive", "promoted", "refused"], [])
 
 
-def test_resuming_it_records_it_once(kill):
+def test_resuming_it_records_it_once(stage, kill):
     kill(before="main")
-    assert run_promotion(prepare_again(Path("campaign"), {})).passed
-    assert (another()[1], history()) == ([], ["promoted", "promoted"])
+    assert run_promotion(prepare_again(Path("campaign"), {}), stage.context).passed
+    assert (another(stage)[1], history()) == ([], ["promoted", "promoted"])
 
 
-def test_no_lane_is_promoted_behind_its_owners_back(kill):
+def test_no_lane_is_promoted_behind_its_owners_back(stage, kill):
     kill()
-    assert "has nothing against its lane" in another()[1][0]
+    assert "has nothing against its lane" in another(stage)[1][0]
     assert history() == ["promoted"]
 
 
-def test_one_that_is_still_running_is_left_alone(kill):
+def test_one_that_is_still_running_is_left_alone(stage, kill):
     kill(before="main")
     with disk.locked(Path("campaign")):
-        assert (another()[1], history()) == ([], ["promoted"])
-    assert "recorded as inconclusive" in another()[1][0]
+        assert (another(stage)[1], history()) == ([], ["promoted"])
+    assert "recorded as inconclusive" in another(stage)[1][0]
 
 
 @pytest.mark.parametrize(
     "harm", [shutil.rmtree, lambda folder: (folder / "01-screen/manifest.json").write_text("{")]
 )
-def test_one_that_cannot_be_read_is_named_once_and_stops_nothing(kill, harm):
+def test_one_that_cannot_be_read_is_named_once_and_stops_nothing(stage, kill, harm):
     kill(before="main")
     harm(Path("campaign"))
-    done, (news,) = another()
-    assert (done.passed, "cannot be recorded: campaign" in news, another()[1]) == (True, True, [])
+    done, (news,) = another(stage)
+    assert (done.passed, "cannot be recorded: campaign" in news, another(stage)[1]) == (
+        True,
+        True,
+        [],
+    )
 
 
 def test_git_is_not_shown_the_marker(kill):

@@ -101,10 +101,10 @@ def test_the_api_returns_results_that_are_true_only_if_they_passed(stage, capfd)
     stage.lane("broken", slips_free=True, unready_at=[2])
 
     results = [
-        laneproof.run("fast", "status", repeat=2, plan={"warmup_runs": 0}),
-        laneproof.run("broken", ["status"], repeat=2),
-        laneproof.compare("fast", "plain", probes="fidelity_short"),
-        laneproof.compare("broken", "plain", probes="fidelity_short"),
+        laneproof.run("fast", "status", repeat=2, plan={"warmup_runs": 0}, context=stage.context),
+        laneproof.run("broken", ["status"], repeat=2, context=stage.context),
+        laneproof.compare("fast", "plain", probes="fidelity_short", context=stage.context),
+        laneproof.compare("broken", "plain", probes="fidelity_short", context=stage.context),
         stage.briefly("fast"),
         stage.briefly("broken"),
     ]
@@ -118,6 +118,6 @@ def test_the_api_returns_results_that_are_true_only_if_they_passed(stage, capfd)
 
 def test_an_engines_failure_is_a_result_and_a_bad_argument_an_error(stage):
     stage.quirks["fast"] = {"will_not_start": True}
-    assert laneproof.run("fast", "status").error.code == "out_of_memory"
+    assert laneproof.run("fast", "status", context=stage.context).error.code == "out_of_memory"
     with pytest.raises(laneproof.LaneproofError, match='did you mean "options"'):
-        laneproof.run("fast", "status", lane_changes={"option": {}})
+        laneproof.run("fast", "status", lane_changes={"option": {}}, context=stage.context)

@@ -12,8 +12,7 @@ from laneproof import Failure, LaneproofError
 from laneproof.promotion.driver import run_promotion
 from laneproof.promotion.ledger import Ledger
 from laneproof.promotion.plan import prepare_again
-from laneproof.promotion.status import status
-from support.played import TASK, VALIDATOR, codes, said
+from support.played import TASK, VALIDATOR, codes, said, status
 
 POLICY = "repeat = 4\n[probes]\nrequests = 10\nlong = []\n"
 BRIEF = {"repeat": 2, "probes": {"requests": 4, "long": []}}
@@ -29,7 +28,9 @@ def problems(**where):
 
 
 def resume(stage, **more):
-    return run_promotion(prepare_again(stage.workspace.folder / "campaign", {}), **more)
+    return run_promotion(
+        prepare_again(stage.workspace.folder / "campaign", {}), stage.context, **more
+    )
 
 
 @pytest.fixture

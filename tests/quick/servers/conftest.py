@@ -11,8 +11,8 @@ from laneproof.engines.launch import launch_engine
 from laneproof.engines.protocol import Request
 from laneproof.processes.log import Log
 from laneproof.records.attempt import Prompt
+from laneproof.runner.context import Context
 from laneproof.runner.doctor import examine
-from laneproof.runner.observer import Observer
 from laneproof.runner.run import run
 from support import scripted_server
 
@@ -57,10 +57,10 @@ class Bench:
 
     def run(self, tasks=("word",), **plan):
         request = RunRequest(lane="scripted", tasks=list(tasks), plan={"warmup_runs": 0, **plan})
-        return run(request, self.workspace.folder / "run")
+        return run(request, self.workspace.folder / "run", Context())
 
     def doctor(self):
-        return examine(RunRequest(lane="scripted"), Observer())
+        return examine(RunRequest(lane="scripted"), Context())
 
 
 def toml(value):

@@ -8,6 +8,7 @@ import pytest
 from laneproof.definitions.request import Plan
 from laneproof.metrics.rows import Row
 from laneproof.metrics.soak import time_left_s, timeline
+from laneproof.runner.context import Context
 from laneproof.runner.run import resume
 from support.workspace import finish, wait_until
 
@@ -51,7 +52,7 @@ def test_ctrl_c_blames_nothing_on_the_server_and_resume_does_the_rest(bench, wor
     assert done.status == 130
     assert "Traceback" not in done.stderr
     assert [a["error"]["code"] for a in workspace.attempts() if a["error"]] == ["rate_limited"]
-    assert resume(workspace.folder / "run").passed
+    assert resume(workspace.folder / "run", None, Context()).passed
     assert delivered(workspace) == list(range(10))
 
 

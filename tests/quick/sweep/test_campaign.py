@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -32,7 +33,7 @@ def stage(workspace, monkeypatch):
         Path(env["VLLM_CACHE_ROOT"]).mkdir(parents=True, exist_ok=True)
         return PlayedEngine(lane, stage)
 
-    monkeypatch.setattr("laneproof.runner.launch.launch_engine", launch)
+    stage.context = replace(stage.context, start_engine=launch)
     return stage
 
 
@@ -44,13 +45,13 @@ def write(top="", **variants):
     Path("a.toml").write_text("repeat = 2\n" * ("repeat" not in top) + text)
 
 
-def swept(top="", **variants):
+def swept(stage, top="", **variants):
     write(top, **variants)
-    return PreparedSweep(Path("a.toml"), RunRequest()).run(OUT)
+    return PreparedSweep(Path("a.toml"), RunRequest()).run(OUT, stage.context)
 
 
-def resumed(folder=OUT):
-    return PreparedSweep.resuming(folder).run()
+def resumed(stage, folder=OUT):
+    return PreparedSweep.resuming(folder).run(None, stage.context)
 
 
 def by_name(sweep, field):
@@ -61,10 +62,10 @@ def caches(stage):
     return [env["VLLM_CACHE_ROOT"] for env in stage.envs]
 
 
-def test_no_lane_stands_in_for_a_judge_that_will_not_start():
+def test_no_lane_stands_in_for_a_judge_that_will_not_start(stage):
     variants = {"base": {"will_not_start": True}, "wrong": WRONG, "sound": {}}
 
-    first = swept(**variants)
+    first = swept(stage, **variants)
 
     assert (first.complete, first.best, first.reference) == (True, None, None)
     assert by_name(first, "rank") == {"wrong": 1, "sound": 2, "base": None}
@@ -72,23 +73,23 @@ def test_no_lane_stands_in_for_a_judge_that_will_not_start():
     assert 'name a "reference"' in said(first.notes, "no_judge")
 
     write(JUDGED, **variants)
-    again = resumed()
+    again = resumed(stage)
     assert (again.best, by_name(again, "mark")["wrong"]) == ("sound", "corrupted")
 
 
 def test_another_baseline_is_not_another_judge(stage):
-    swept(sound={}, wrong=WRONG)
+    swept(stage, sound={}, wrong=WRONG)
     write('baseline = "wrong"', sound={}, wrong=WRONG)
 
-    again = resumed()
+    again = resumed(stage)
 
     assert (again.baseline, again.reference, again.best) == ("wrong", "sound", "sound")
     assert (by_name(again, "mark")["wrong"], len(stage.launches)) == ("corrupted", 3)
 
 
 @pytest.mark.parametrize("top", ["", 'reference = "fast"'])
-def test_the_judges_own_lane_is_taken_on_trust(top):
-    result = swept(top, same={}, slow={"tok_s": 50})
+def test_the_judges_own_lane_is_taken_on_trust(stage, top):
+    result = swept(stage, top, same={}, slow={"tok_s": 50})
 
     assert by_name(result, "on_trust") == {"same": True, "slow": False}
     assert sweep_report(result).headline.endswith("taken on trust")
@@ -97,8 +98,8 @@ def test_the_judges_own_lane_is_taken_on_trust(top):
     assert [cell.get_text() for cell in first.select("td")[:3]] == ["1", "neutral", "on trust"]
 
 
-def test_a_lane_whose_probes_are_lost_is_unaudited():
-    swept(JUDGED, sound={}, rash={"tok_s": 200, "slips_free": True})
+def test_a_lane_whose_probes_are_lost_is_unaudited(stage):
+    swept(stage, JUDGED, sound={}, rash={"tok_s": 200, "slips_free": True})
     (OUT / "lane-02/round-1/001/attempts.jsonl").write_text("")
 
     result = sweep_result(OUT)
@@ -107,8 +108,8 @@ def test_a_lane_whose_probes_are_lost_is_unaudited():
     assert "lane-02/round-1/001" in said(result.audits[1].reasons, "probes_missing")
 
 
-def test_each_row_of_the_csv_begins_with_its_own_cells_verdict():
-    swept(JUDGED, base={}, quick={"tok_s": 200}, wrong=WRONG, huge={"will_not_start": True})
+def test_each_row_of_the_csv_begins_with_its_own_cells_verdict(stage):
+    swept(stage, JUDGED, base={}, quick={"tok_s": 200}, wrong=WRONG, huge={"will_not_start": True})
     rows = list(csv.reader(io.StringIO(rendered(report_of(OUT), "csv"))))
     assert [(row[0], row[2]) for row in rows] == [
         ("laneproof_verdict", "cell"),
@@ -122,10 +123,10 @@ def test_each_row_of_the_csv_begins_with_its_own_cells_verdict():
 def test_each_lane_keeps_a_cache_of_its_own_until_the_sweep_is_complete(stage):
     stage.lane("fast", 'cache_root = "shared"')
     stage.quirks["fast"] = {"in_launch": {2: {"interrupted_at": 2}}}
-    assert swept("launches = 2", a={}, b={"tok_s": 200}).interrupted
+    assert swept(stage, "launches = 2", a={}, b={"tok_s": 200}).interrupted
     assert all(Path(cache).is_dir() for cache in caches(stage))
 
-    assert resumed().passed
+    assert resumed(stage).passed
 
     a, b, *later, reference = caches(stage)
     assert (later, len({a, b, reference})) == ([b, b, a], 3)
@@ -133,28 +134,28 @@ def test_each_lane_keeps_a_cache_of_its_own_until_the_sweep_is_complete(stage):
 
 
 def test_caches_that_the_matrix_compares_are_used_and_kept(stage):
-    swept('matrix.env.VLLM_CACHE_ROOT = ["old", "new"]', a={}, b={"tok_s": 200})
+    swept(stage, 'matrix.env.VLLM_CACHE_ROOT = ["old", "new"]', a={}, b={"tok_s": 200})
     *lanes, reference = caches(stage)
     assert (lanes, reference in lanes, Path("old").is_dir()) == (["old", "new"] * 2, False, True)
 
 
 def test_a_sweep_that_was_moved_can_be_resumed(stage):
     stage.quirks["fast"] = {"in_launch": {0: {"interrupted_at": 3}}}
-    assert swept().interrupted
-    assert resumed(OUT.rename("moved")).passed
+    assert swept(stage).interrupted
+    assert resumed(stage, OUT.rename("moved")).passed
 
 
-def test_a_cell_that_ran_warm_is_neither_better_nor_best():
-    result = swept(JUDGED, cold={}, warm={"always_warm": True, "tok_s": 300})
+def test_a_cell_that_ran_warm_is_neither_better_nor_best(stage):
+    result = swept(stage, JUDGED, cold={}, warm={"always_warm": True, "tok_s": 300})
     warm = result.cells[1]
     assert (result.best, warm.name, warm.mark) == ("cold", "warm", "neutral")
     assert "from its prefix cache" in " ".join(remarks(warm, result))
 
 
-def test_a_lane_that_crashed_in_one_cell_is_not_best_in_another():
+def test_a_lane_that_crashed_in_one_cell_is_not_best_in_another(stage):
     # Two requests probe, two time the first cell, and the next begins the second.
     top = f"{JUDGED}matrix.concurrency = [1, 2]"
-    result = swept(top, steady={}, frail={"crashes_at": 5, "tok_s": 200})
+    result = swept(stage, top, steady={}, frail={"crashes_at": 5, "tok_s": 200})
 
     sibling = next(cell for cell in result.cells if cell.name == "frail concurrency=1")
     assert (result.best.split()[0], sibling.rank) == ("steady", 3)
@@ -165,7 +166,7 @@ def test_a_lane_that_crashed_in_one_cell_is_not_best_in_another():
 def test_cells_share_a_launch_until_one_runs_out_of_memory(stage):
     stage.quirks["fast"] = {"in_launch": {0: {"runs_out_at": 5}}}
 
-    result = swept(f"{JUDGED}matrix.concurrency = [1, 2, 3, 4]")
+    result = swept(stage, f"{JUDGED}matrix.concurrency = [1, 2, 3, 4]")
 
     cells = {cell.settings["concurrency"]: cell for cell in result.cells}
     assert (cells[2].mark, cells[2].blocked.code) == ("blocked", "out_of_memory")
@@ -175,25 +176,25 @@ def test_cells_share_a_launch_until_one_runs_out_of_memory(stage):
 
 def test_a_sweep_is_not_resumed_on_other_definitions_or_weights(stage):
     stage.quirks["fast"] = {"interrupted_at": 3}
-    assert swept().interrupted
+    assert swept(stage).interrupted
 
     write("repeat = 3")
     with pytest.raises(DefinitionError, match=r"cannot resume.*repeat"):
-        resumed()
+        resumed(stage)
     with pytest.raises(DefinitionError, match="is not empty"):
-        swept()
+        swept(stage)
     stage.quirks["fast"] = {"weights": "others"}
-    changed = resumed()
+    changed = resumed(stage)
     assert (changed.error.code, changed.cells[0].mark) == ("lane_changed", "pending")
 
     stage.quirks.clear()
-    assert resumed().passed
+    assert resumed(stage).passed
 
 
 def test_rounds_go_there_and_back_and_no_secret_is_stored(stage):
     secret = "hf_0123456789abcdef"
 
-    result = swept(f'launches = 2\nmatrix.env.HF_TOKEN = [false, "{secret}"]')
+    result = swept(stage, f'launches = 2\nmatrix.env.HF_TOKEN = [false, "{secret}"]')
 
     assert [env.get("HF_TOKEN") for env in stage.envs] == [None, secret, secret, None, None]
     assert {cell.measures[0].metrics.accepted_outputs for cell in result.cells} == {4}

@@ -8,6 +8,7 @@ import pytest
 
 from laneproof.definitions.request import RunRequest
 from laneproof.errors import DefinitionError
+from laneproof.runner.context import Context
 from laneproof.sweep.driver import PreparedSweep
 from laneproof.sweep.result import sweep_result
 from support import scripted_server
@@ -38,7 +39,7 @@ def write(workspace, monkeypatch):
 
 
 def swept(file):
-    return PreparedSweep(file, RunRequest()).run(Path("out"))
+    return PreparedSweep(file, RunRequest()).run(Path("out"), Context())
 
 
 def test_stable_wrong_tokens_are_corrupted_in_a_sweep_of_shapes_alone(workspace, write):
@@ -90,7 +91,7 @@ def test_a_killed_sweep_redoes_only_the_job_that_it_was_in(workspace, write):
     process = workspace.start("sweep", "a.toml", "--run-dir", "out")
     wait_until(lambda: len(workspace.read_lines("second/requests.jsonl")) == 6)
     with pytest.raises(DefinitionError, match="another laneproof is using it"):
-        PreparedSweep.resuming(Path("out")).run()
+        PreparedSweep.resuming(Path("out")).run(None, Context())
     process.kill()
     finish(process)
     so_far = sweep_result(Path("out"))
@@ -114,7 +115,7 @@ def test_what_the_reference_cannot_score_is_unaudited_until_another_can(workspac
 
     workspace.script_lane("night", "night", **other)
     write(f'{ONE_TASK}reference = "night"', plain={}, other=other)
-    again = PreparedSweep.resuming(Path("out")).run()
+    again = PreparedSweep.resuming(Path("out")).run(None, Context())
 
     assert (again.best, again.reference) == ("other", "night")
     assert len(workspace.read_lines("other/launches.jsonl")) == 1

@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Self
 
-from laneproof.fidelity.evidence import Evidence, Output, request_key
+from laneproof.fidelity.evidence import AuditedOutput, Evidence, request_key
 from laneproof.fidelity.records import FAILING_VERDICTS, Fidelity, NoiseFloor, Side, TokenInContext
-from laneproof.fidelity.tokens import TokenComparison, read
+from laneproof.fidelity.tokens import TokenComparison, compare_tokens
 from laneproof.metrics.statistics import CONFIDENCE
 from laneproof.printable import plural, quote, visible
 from laneproof.records.scores import Scores
@@ -170,7 +170,7 @@ class AuditedTokens:
         self._scores, self._limits = scores, found.noise_floor.limits
         self._theirs = {request_key(o.attempt): o for r in references for o in r.outputs.values()}
         marked: defaultdict[int, dict[int, TokenComparison]] = defaultdict(dict)
-        for token in read([candidate], scores, {}).tokens:
+        for token in compare_tokens([candidate], scores, {}).tokens:
             if self._style(token) != "plain":
                 marked[id(token.output)][token.index] = token
         worst = [(max(own.values(), key=_weight), own) for own in marked.values()]
@@ -209,7 +209,7 @@ class AuditedTokens:
         return "faint" if token.margin or self._differs(token) else "plain"
 
     def _passage(
-        self, run: OpenRun, output: Output, marked: Mapping[int, TokenComparison]
+        self, run: OpenRun, output: AuditedOutput, marked: Mapping[int, TokenComparison]
     ) -> Passage:
         texts = [token.text for token in self._scores[output.key].tokens]
         pieces = [*map(Piece, texts)]

@@ -2,7 +2,8 @@
 
 import pytest
 
-from laneproof.sweep.result import assess_swept
+from laneproof.fidelity.assessment import assess
+from laneproof.fidelity.records import Strictness
 from support.evidence import Run
 
 COARSE = {"dtype": "float16", "quantization": "awq"}
@@ -24,4 +25,4 @@ def test_only_coarseness_that_shows_throughout_excuses_it(settings, difference, 
     lane = Run(margins={7: margin}, difference=difference, settings=settings)
     reference = Run(prompt="Other.", settings=PLAIN)
     scores = lane.scores() | reference.scores()
-    assert assess_swept(lane.evidence(), [reference.evidence()], scores).fidelity == verdict
+    assert assess(lane.evidence(), [reference.evidence()], scores, Strictness()).fidelity == verdict
