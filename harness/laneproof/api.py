@@ -84,8 +84,9 @@ def run(
         task_flags=task_changes,
         plan={**(plan or {}), **counts},
     )
-    result = running.run(request, _path(run_dir), _with(observer, context))
-    return _returned(RunResult, result, result.run_dir, observer)
+    context = _with(observer, context)
+    result = running.run(request, _path(run_dir), context)
+    return _returned(RunResult, result, result.run_dir, context)
 
 
 def compare(
@@ -114,10 +115,9 @@ def compare(
     theirs = _request(reference, reference_changes, suite)
     limits = parse(Strictness, {"exact": exact, **(strictness or {})}, "strictness")
     chosen = None if probes is None else _names(probes)
-    found = comparing.compare(
-        ours, theirs, chosen, limits, _path(run_dir), _with(observer, context)
-    )
-    return _returned(Comparison, found, found.saved_as and Path(found.saved_as).parent, observer)
+    context = _with(observer, context)
+    found = comparing.compare(ours, theirs, chosen, limits, _path(run_dir), context)
+    return _returned(Comparison, found, found.saved_as and Path(found.saved_as).parent, context)
 
 
 def promote(
@@ -142,8 +142,9 @@ def promote(
     if isinstance(policy, Mapping):
         more["policy"] = parse(Policy, more["policy"], "policy")
     request = parse(PromotionRequest, {"candidate": ours, "reference": theirs, **more}, _PLACE)
-    promotion = run_promotion(prepare(request, _path(run_dir)), _with(observer, context), override)
-    return _returned(PromotionResult, promotion, promotion.run_dir, observer)
+    context = _with(observer, context)
+    promotion = run_promotion(prepare(request, _path(run_dir)), context, override)
+    return _returned(PromotionResult, promotion, promotion.run_dir, context)
 
 
 def _with(observer: Observer | None, context: Context | None) -> Context:
@@ -183,14 +184,14 @@ def _returned(
     kind: type[V],
     result: Result | Fidelity | Promotion,
     folder: Name | None,
-    observer: Observer | None,
+    context: Context,
 ) -> V:
     """By now the engine is stopped and the evidence is stored, so Ctrl-C can go on its way."""
     try:
         if folder:
             leave_report(Path(folder))
     except Exception as error:  # which may not change the verdict
-        (observer or Observer()).say(f"no report was written: {error}")
+        context.observer.say(f"no report was written: {error}")
     if result.interrupted:
         raise KeyboardInterrupt
     return kind(**dict(result))

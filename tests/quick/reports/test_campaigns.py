@@ -112,11 +112,9 @@ def test_a_sweep_puts_a_fast_corrupted_cell_below_the_clean_ones(stage):
 
 
 def test_the_python_functions_leave_a_page_as_the_commands_do(stage):
-    folders = [
-        laneproof.run("fast", "status", repeat=1).run_dir,
-        Path(laneproof.compare("fast", "plain", probes="fidelity_short").saved_as).parent,
-        stage.briefly().run_dir,
-    ]
+    ran = laneproof.run("fast", "status", repeat=1, context=stage.context)
+    compared = laneproof.compare("fast", "plain", probes="fidelity_short", context=stage.context)
+    folders = [ran.run_dir, Path(compared.saved_as).parent, stage.briefly().run_dir]
     pages = [BeautifulSoup(Path(each, "report.html").read_text(), "lxml") for each in folders]
     verdicts = [page.select_one(".verdict").get_text() for page in pages]
     assert verdicts == ["passed", "identical", "promoted"]
