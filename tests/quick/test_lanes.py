@@ -1,5 +1,7 @@
 """From lane files and flags to the settings and environment that an engine gets."""
 
+import os
+
 import pytest
 
 from laneproof.definitions.lane_file import LaneFile, load_lane
@@ -32,7 +34,8 @@ echo "sourcing, noisily"
 export GRAPH="${GRAPH:-1}" FORCE=1 DROPPED=1 KEPT="${KEPT:-default}"
 if [ -n "$(echo yes)" ]; then export LINES_OF_TEXT=$'a=b\\nc'; fi
 export HERE="$(basename "$(dirname "${BASH_SOURCE[0]}")")"
-NOT_EXPORTED=1
+NOT_EXPORTED=1 no_proxy=localhost working=2
+export DERIVED="$working"
 """
 
 
@@ -67,7 +70,21 @@ def test_an_environment_file_is_real_bash(lane, monkeypatch):
 
     wanted = {"GRAPH": "1", "FORCE": "1", "FROM_BASE": "1", "HERE": "scripts"}
     assert shown.items() >= {**wanted, "KEPT": "from the shell", "LINES_OF_TEXT": "a=b\nc"}.items()
-    assert shown.keys() & {"DROPPED", "NOT_EXPORTED", "UNRELATED", "SHLVL"} == set()
+    assert shown.items() >= {"NOT_EXPORTED": "1", "no_proxy": "localhost", "DERIVED": "2"}.items()
+    assert shown.keys() & {"DROPPED", "working", "UNRELATED", "SHLVL", "IFS"} == set()
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_an_environment_file_saved_on_windows_sets_the_same(lane, workspace, encoding):
+    clean = lane_environment(lane())
+    workspace.write("my labs é/scripts/env.sh", SCRIPT.replace("\n", "\r\n").encode(encoding))
+    assert lane_environment(lane()) == clean
+
+
+def test_a_file_that_another_sources_keeps_its_working_variables_to_itself(lane, workspace):
+    inner = workspace.write("activate", "_OLD_PATH=$PATH\nstep=1\nKERNEL=fused\n[[ a =~ a ]]\n")
+    workspace.write("my labs é/scripts/env.sh", f"source {inner}")
+    assert lane_environment(lane()).keys() - os.environ.keys() == {"KERNEL", "FROM_BASE"}
 
 
 def test_a_modes_variables_come_last(lane):
@@ -87,7 +104,13 @@ def test_a_childs_environment_file_overrides_its_parents_variables(lane, workspa
         ("set -eu\necho $NEVER_SET\n", "NEVER_SET: unbound variable"),
         ("source /nowhere/setvars.sh\nexport A=1\n", "No such file"),
         ("export A=1\nexit 0\n", "exited with status 0"),
-        ("export A=1\r\n", "Windows line ends"),
+        ("A=1\r\nB = 2\r\n", "line 2: B: command not found"),
+        ("source <(printf 'A=1\\r\\n')", "A ends in a carriage return"),
+        ("A=1\nset B=2\n", "line 2: bash sets no variable with `set`"),
+        ("export A= fused\n", "ends at the space"),
+        ("A=http://host/?a=1&b=2\n", "ends at the &"),
+        ("A=“1”\n", "curly quotes"),
+        ("A=1\xa0\n", "no-break"),
     ],
 )
 def test_an_environment_file_that_goes_wrong_stops_the_run(lane, workspace, script, message):
@@ -106,7 +129,12 @@ def test_an_environment_file_that_goes_wrong_stops_the_run(lane, workspace, scri
         ('extends = "mine"', "extends goes in a circle: mine.toml -> mine.toml"),
         ('extends = "smal-vllm"', 'did you mean "small-vllm"'),
         ("[env]\nA = true", "env.A: write the value in quotes"),
-        ('[options]\nmode = "eager"', '"mode" belongs above the first [table]'),
+        ('options = { mode = "eager" }', '"mode" belongs above the first [table]'),
+        ('[options]\ncache_root = "cache"', '"cache_root" is below [options]'),
+        ('[env]\nA = 1\nmode = "eager"', '"mode" is below [env]'),
+        ('[modes.graph.env]\nunset = ["A"]', '"unset" is below [modes.graph.env]'),
+        ('[extra_body]\nmodel = "other"', '"model" is below [extra_body]'),
+        ('[options.compilation_config]\nmode = "eager"', "belongs above the first [table]"),
         ('env_files = ["gone.sh"]', "env_files: there is no file lanes/gone.sh"),
         ('model = "./gone"', "model: there is no lanes/gone"),
         ('patch = "kernel.py"', 'write it as "file.py:function"'),
@@ -116,6 +144,13 @@ def test_a_mistake_names_its_place_and_cause(lane, text, message):
     with pytest.raises(DefinitionError) as caught:
         lane(text)
     assert message in str(caught.value)
+
+
+def test_a_setting_of_the_engine_may_share_its_name_with_a_key_of_the_lane(lane):
+    tables = '[options.compilation_config]\nmode = 3\n[options.speculative_config]\nmodel = "a/b"'
+    found = lane(f'extends = "small-vllm"\nenv = {{ python = "3" }}\n{tables}')
+    assert found.options["speculative_config"] == {"model": "a/b"}
+    assert lane_environment(found)["python"] == "3"
 
 
 @pytest.mark.parametrize(("name", "graph", "forced"), [("graph", "1", True), ("eager", "0", False)])

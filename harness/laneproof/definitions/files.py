@@ -1,10 +1,12 @@
 """Reading a user's file as bytes, text, TOML or JSON. An error names the file and the line."""
 
+import contextlib
 import json
 import math
 import os
 import re
 import tomllib
+from collections.abc import Iterator
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -21,6 +23,7 @@ _LINE_END = re.compile(r"\r{0,2}\n|\r")  # on Windows, Python's csv.writer can e
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _KEY = r"""[ \t]*+(?:[\w-]++|"[^"\n]*+"|'[^'\n]*+')[ \t]*+"""
 _DEEP_KEY = re.compile(rf"(?:^|[\[{{,])(?:{_KEY}\.){{{MAX_NESTING}}}", re.MULTILINE)
+_HEADER = re.compile(r"^[ \t]*\[[^\[\]\n]+\]", re.MULTILINE)
 _USUAL_CAUSES = {
     "[“”‘’]": "curly quotes should be straight ones",
     "[\xa0\u200b\ufeff]": "the line holds a no-break or invisible space; type it again",
@@ -79,15 +82,20 @@ def undecodable(error: UnicodeDecodeError) -> tuple[str, str]:
     return before, f"byte 0x{error.object[error.start]:02x} is not {error.encoding.upper()}"
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, errors: str = "strict") -> str:
     """With Unix line ends."""
     try:
-        text = decode(read_bytes(path))
+        text = decode(read_bytes(path), errors)
     except UnicodeDecodeError as error:
         raise _not_text(path, *undecodable(error)) from None
     if "\0" in text:
         raise _not_text(path, text.partition("\0")[0], "holds NUL")
     return _LINE_END.sub("\n", text)
+
+
+def read_script(path: Path) -> str:
+    """To a shell any byte is text, so one that is not UTF-8 is kept."""
+    return read_text(path, "surrogateescape")
 
 
 def _not_text(path: Path, before: str, cause: str) -> DefinitionError:
@@ -117,6 +125,20 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise _too_deep(shown(path)) from None
     _refuse_unstorable(data, shown(path))
     return data
+
+
+def headed_tables(path: Path) -> Iterator[tuple[tuple[str, ...], dict[str, Any]]]:
+    """The tables of a TOML file that have a [header], which takes in every key below it."""
+    data = read_toml(path)
+    for header in _HEADER.findall(read_text(path)):
+        # What looks like a header may be a line of a string, or of a list.
+        with contextlib.suppress(ValueError, LookupError, TypeError):
+            keys, table, step = list[str](), data, tomllib.loads(header)
+            while step:
+                ((key, step),) = step.items()
+                keys, table = [*keys, key], table[key]
+            if isinstance(table, dict):
+                yield tuple(keys), table
 
 
 def parse_json(text: str, place: str) -> Any:

@@ -2,15 +2,15 @@
 
 import hashlib
 import shlex
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import reduce
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from pydantic import Field, JsonValue, field_validator
 
 from laneproof.definitions.base import Definition, parse
-from laneproof.definitions.files import beside, read_bytes, read_toml, shown
+from laneproof.definitions.files import beside, headed_tables, read_bytes, read_toml, shown
 from laneproof.definitions.lane import (
     BaseUrl,
     Deadlines,
@@ -28,6 +28,7 @@ from laneproof.worker.wire import Mode
 
 FLAGS = "the command line"
 
+_TAKE_ANY_NAME = {"env", "options", "extra_body"}
 _THE_TASKS_TO_SET = {*Sampling.model_fields, "repeat_penalty", "max_tokens", "n_predict", "stop"}
 
 
@@ -80,7 +81,26 @@ class LaneFile(Overlay):
 
 
 def read_lane_file(path: Path) -> LaneFile:
+    refuse_stray_keys(path, LaneFile.model_fields)
     return parse(LaneFile, read_toml(path), shown(path))
+
+
+def refuse_stray_keys(path: Path, own: Collection[str]) -> None:
+    """Below a table that takes any name, one of the file's `own` keys would go to the engine."""
+    for keys, table in headed_tables(path):
+        for key in table if _TAKE_ANY_NAME.intersection(keys) else ():
+            if key in own and not _is_also_the_engines(keys[-1], key, table[key]):
+                raise DefinitionError(
+                    f'{shown(path)}: "{key}" is below [{".".join(keys)}], so it would only be '
+                    "handed to the engine; it belongs above the first [table] of the file (if it "
+                    f"is for the engine, write {keys[-1]} = {{ {key} = ... }})"
+                )
+
+
+def _is_also_the_engines(table: str, key: str, value: object) -> bool:
+    if (table, key) == ("compilation_config", "mode"):
+        return value not in get_args(Mode)
+    return (table, key) in (("speculative_config", "model"), ("extra_body", "stop_token_ids"))
 
 
 def load_lane(

@@ -62,7 +62,12 @@ class PromotionRequest(Definition):
     def read_policy(self) -> tuple[Policy, Path | None]:
         if isinstance(self.policy, Policy):
             return self.policy, None
-        return read_policy(Path(self.policy)), Path(self.policy)
+        path = Path(self.policy)
+        if not (policy := read_policy(path)).model_fields_set:
+            raise DefinitionError(
+                f"{shown(path)}: the policy is empty; write one, or name none to get the default"
+            )
+        return policy, path
 
 
 def ledger_at(folder: str | Path | None, suite: str | Path | None) -> Ledger:

@@ -11,7 +11,7 @@ from laneproof.definitions.base import Definition, parse
 from laneproof.definitions.derived import unconstrained, varied
 from laneproof.definitions.files import read_toml, shown
 from laneproof.definitions.lane import Lane
-from laneproof.definitions.lane_file import LaneFile, load_lane
+from laneproof.definitions.lane_file import LaneFile, load_lane, refuse_stray_keys
 from laneproof.definitions.request import Plan, RunRequest, load_tasks
 from laneproof.definitions.suite import Suite
 from laneproof.definitions.task import CODES, Case, CheckSettings, Sampling, Task
@@ -19,7 +19,7 @@ from laneproof.definitions.task_file import NONE, TaskFlags, load_task, tagged
 from laneproof.errors import DefinitionError, suggestion
 from laneproof.masking import Masker
 from laneproof.printable import visible
-from laneproof.sweep.file import OWN, Combination, Settings, SweepFile, lengths
+from laneproof.sweep.file import OWN, Combination, Matrix, Settings, SweepFile, lengths
 
 _REPEATS = 5
 _PROBE_TAG, _PROBE_CASES, _PROBE_TOKENS = "fidelity", 6, 64
@@ -166,6 +166,7 @@ class SweepPlan(Definition):
 def plan_sweep(path: Path, request: RunRequest) -> SweepPlan:
     """`request` gives the suite, and flags that lie over each lane and under a cell's settings."""
     suite, place = Suite.at(request.suite), shown(path)
+    refuse_stray_keys(path, {*SweepFile.model_fields, *Matrix.model_fields})
     file = parse(SweepFile, read_toml(path), place)
     source = Jobs(suite, file, path)
     lanes: list[Lane] = []

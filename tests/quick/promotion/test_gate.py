@@ -3,6 +3,7 @@
 import pytest
 
 from laneproof import LaneproofError
+from laneproof.errors import DefinitionError
 from laneproof.hashing import sha256_text
 from laneproof.records.store import StoredRun
 from support.played import TASK, codes, said
@@ -277,3 +278,11 @@ def test_a_narrow_grant_needs_its_free_tokens_and_one_constrained_task(stage):
     assert (few.decision, codes(few.reasons)) == ("inconclusive", ["too_few_free_tokens"])
     with pytest.raises(LaneproofError, match="exactly one task, with a grammar"):
         stage.promote(tasks="short_sum", policy=NARROW)
+
+
+@pytest.mark.parametrize("text", ["", "\ufeff\r\n", "# pass_rate = 0.99\n"])
+def test_an_empty_policy_is_refused_before_any_launch(stage, text):
+    stage.workspace.write("policy.toml", text)
+    with pytest.raises(DefinitionError, match=r"policy\.toml: the policy is empty"):
+        stage.promote(policy="policy.toml")
+    assert stage.launches == []

@@ -1,0 +1,106 @@
+"""Sourcing an environment file with bash, and the slips that bash would take without a word."""
+
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+from laneproof.definitions.files import read_bytes, read_script, shown
+from laneproof.errors import DefinitionError
+from laneproof.masking import Masker
+
+_DEADLINE_S = 120
+_SHELL_STATE = ("_", "SHLVL", "PWD", "OLDPWD")
+_BASH_SETS = re.compile(r"BASH|COMP_|(?:REPLY|OPTARG|PS1|COLUMNS|LINES)$")
+_ASSIGNED = re.compile(r"\b([A-Za-z_]\w*):?=")
+_READ = re.compile(r"\$\{?[#!]?(\w+)")
+_SLIPS = {
+    r"(?i:set) +\"?\w+=": "bash sets no variable with `set`; write NAME=value",
+    r"export +\w+=[\w./:,-]* +[A-Za-z_]\w* *$": "the value ends at the space; put it in quotes",
+    r"(?:export +)?\w+=[^\s'\"`($]*&\w": "the value ends at the &; put it in quotes",
+    r"(?:export +)?\w+=[“”‘’]": "curly quotes should be straight ones",
+    r"(?:export +)?\w+=[^\s'\"]*[\xa0\u200b\ufeff]": "it holds a no-break or invisible space",
+}
+# Files, not pipes: the script may print anything, and may leave a background job holding them.
+_SCRIPT = """\
+compgen -v >| {folder}/before
+_LANEPROOF_SOURCE={path}
+source {source}
+set +eux
+{env} -0 >| {folder}/exported
+IFS=$'\\n'
+export $(compgen -v)
+{env} -0 >| {folder}/all
+"""
+
+
+def assigned_in(path: Path) -> set[str]:
+    """The names that the file itself may set, even to the values that they already have."""
+    return set(_ASSIGNED.findall(read_script(path)))
+
+
+def sourced(path: Path, env: dict[str, str]) -> dict[str, str]:
+    """`env` after sourcing `path`, with what it sets and forgets to export."""
+    text = read_script(path)
+    for number, line in enumerate(text.split("\n"), 1):
+        for cause in (cause for sign, cause in _SLIPS.items() if re.match(sign, line.lstrip())):
+            raise DefinitionError(f"{shown(path)}, line {number}: {cause}")
+    after, unexported = _run(path, text, env)
+    # A script's working variables are by custom not capitalised, but neither is http_proxy.
+    never_read = set(_ASSIGNED.findall(text)) - set(_READ.findall(text))
+    after |= {n: v for n, v in unexported.items() if n[0].isupper() or n in never_read}
+    for name in (name for name, v in after.items() if v.endswith("\r") and env.get(name) != v):
+        raise DefinitionError(
+            f"{shown(path)}: {name} ends in a carriage return; if it comes from a file with "
+            "Windows line ends, list that file in env_files instead of sourcing it"
+        )
+    kept = {name: env[name] for name in _SHELL_STATE if name in env}
+    return {name: value for name, value in after.items() if name not in _SHELL_STATE} | kept
+
+
+def _run(path: Path, text: str, env: dict[str, str]) -> tuple[dict[str, str], dict[str, str]]:
+    """The variables that bash then exports, and the new ones that it does not."""
+    place, bash, printenv = shown(path), shutil.which("bash"), shutil.which("env")
+    if not (bash and printenv):
+        raise DefinitionError(f"{place}: an environment file needs bash and env on the PATH")
+    with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryFile() as said:
+        folder, source = Path(scratch), path
+        if os.fsencode(text) != read_bytes(path):
+            # Bash takes a byte-order mark or a CR for text. A copy must still find its neighbours.
+            source = folder / "copy"
+            source.write_bytes(os.fsencode(text.replace("BASH_SOURCE", "_LANEPROOF_SOURCE")))
+        words = {"folder": folder, "path": path, "source": source, "env": printenv}
+        script = _SCRIPT.format_map({key: shlex.quote(str(word)) for key, word in words.items()})
+        try:
+            status = subprocess.run(
+                [bash, "--noprofile", "--norc", "-c", script],
+                env=env,
+                stdin=subprocess.DEVNULL,
+                stdout=said,
+                stderr=said,
+                timeout=_DEADLINE_S,
+                check=False,
+            ).returncode
+        except subprocess.TimeoutExpired:
+            raise DefinitionError(f"{place}: still running after {_DEADLINE_S} s") from None
+        said.seek(0)
+        output = Masker(env).text(said.read().decode(errors="replace")).splitlines()
+        # Without `set -e` bash carries on past its own errors, and half a lane would start.
+        own = f"{source}: line "
+        complaints = [f"line {line.removeprefix(own)}" for line in output if line.startswith(own)]
+        ended = (folder / "all").exists()
+        if status or not ended or complaints:
+            reason = "bash reported an error" if ended else f"bash exited with status {status}"
+            message = f"{place}: {reason} while sourcing it"
+            raise DefinitionError(message, log=complaints or output[-5:])
+        exported, every = (_variables(folder / name) for name in ("exported", "all"))
+        new = every.keys() - exported.keys() - set((folder / "before").read_text().split())
+    return exported, {name: every[name] for name in sorted(new) if not _BASH_SETS.match(name)}
+
+
+def _variables(path: Path) -> dict[str, str]:
+    entries = os.fsdecode(path.read_bytes()).split("\0")[:-1]
+    return dict(entry.partition("=")[::2] for entry in entries)
