@@ -63,9 +63,9 @@ class Dialect(ABC):
     def grammar_backend(self, info: EngineInfo) -> str | None:
         return None
 
-    def ask(self, model: type[E], path: str, body: object = None) -> E:
-        """POST `body`, or GET without one, and read the reply as `model`."""
-        reply = self.endpoint.send(path, body)
+    def ask(self, model: type[E], path: str, body: object = None, tokens: int = 0) -> E:
+        """POST `body`, or GET without one. The reply may grow with the `tokens` that it is of."""
+        reply = self.endpoint.send(path, body, tokens)
         if reply.fault:
             raise reply.fault
         return parse(model, bytes(reply.body))

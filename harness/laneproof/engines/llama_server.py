@@ -197,7 +197,8 @@ class LlamaDialect(TokenizingDialect):
     def _choices(self, context: list[int], count: int, top_k: int) -> list[_Choice]:
         """Greedy steps from `context`, at least one and up to the first that goes unreported."""
         body = {"prompt": context, "n_probs": top_k, "return_tokens": True, **_GREEDY}
-        decoded = or_none(lambda: self.ask(_Decoded, "/completion", body | {"n_predict": count}))
+        body["n_predict"] = count
+        decoded = or_none(lambda: self.ask(_Decoded, "/completion", body, len(context) + count))
         steps = (
             zip(decoded.tokens, decoded.completion_probabilities, strict=False) if decoded else ()
         )
@@ -232,7 +233,8 @@ class LlamaDialect(TokenizingDialect):
         if request.ignore_eos:
             body["ignore_eos"] = True
         if sampling.repetition_penalty != 1:
-            body["repeat_last_n"] = -1  # the whole context, as the other engines have it
+            # All of the text, as the other engines have it. Newer builds refuse -1 for that.
+            body["repeat_last_n"] = len(request.prompt.token_ids or ()) + request.max_tokens
         if request.grammar and request.grammar.kind == "regex":
             body["grammar"] = regex_to_gbnf(request.grammar.text)
         elif request.grammar:

@@ -169,6 +169,12 @@ def test_sampling_and_extra_fields_reach_the_server(bench, dialect):
     assert sent(bench, *given, penalty, "priority") == [*given.values(), 1.1, 3]
 
 
+def test_llama_cpps_penalty_reaches_back_over_all_of_the_text(bench):
+    bench.attach("llama-server").launch()
+    done = bench.generate(max_tokens=40, sampling=Sampling(repetition_penalty=1.2))
+    assert bench.server.requests[-1]["repeat_last_n"] == done.prompt_tokens + 40
+
+
 def test_a_server_that_takes_only_openais_own_fields_can_be_used(bench):
     bench.attach(refuses=["return_token_ids", "top_k", "min_p", "repetition_penalty"]).launch()
     done = bench.generate()
