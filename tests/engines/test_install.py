@@ -1,9 +1,11 @@
 """laneproof as a user gets it: in a clean environment, away from the checkout, with no extra."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
+import tomllib
 
 import pytest
 
@@ -64,6 +66,28 @@ def test_a_missing_extra_prints_the_command_that_installs_it(installed, workspac
     assert "laneproof[embedded]" in done.stderr
     assert f"{installed}/python" in done.stderr.splitlines()[-1]
     assert " -m pip install 'llguidance" in done.stderr.splitlines()[-1]
+
+
+@pytest.mark.parametrize(
+    ("extra", "also"), [("vllm", ""), ("vllm", "vllm==0.20.1"), ("embedded", "")]
+)
+def test_each_extra_resolves(tmp_path, extra, also):
+    """uv reads only the packages' metadata, where pip would download gigabytes."""
+    (tmp_path / "also.txt").write_text(also)
+    uv = [sys.executable, "-m", "uv", "pip", "compile", "--quiet", "--only-binary", "vllm"]
+    asked = [ROOT / "pyproject.toml", "--extra", extra, "--constraint", tmp_path / "also.txt"]
+    done = subprocess.run([*uv, *asked], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert f"\n{'outlines' if extra == 'embedded' else extra}==" in done.stdout
+
+
+def test_grammars_are_followed_alike_with_the_oldest_llguidance_allowed(tmp_path):
+    needed = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    (oldest,) = (each.replace(">=", "==") for each in needed if each.startswith("llguidance"))
+    python = [sys.executable, "-m"]
+    subprocess.run([*python, "pip", "-q", "install", "--target", tmp_path, oldest], check=True)
+    tests = [*python, "pytest", "-q", ROOT / "tests/quick/fidelity/test_choices.py"]
+    subprocess.run(tests, env=os.environ | {"PYTHONPATH": str(tmp_path)}, check=True)
 
 
 def test_it_installs_from_a_git_url(installed, workspace):

@@ -5,6 +5,7 @@ that the engine could not have emitted would be a false accusation, so only what
 allows counts here. This works on text, and needs no tokenizer.
 """
 
+import json
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -18,12 +19,8 @@ from laneproof.definitions.grammar import Grammar
 _PART_OF_A_CHARACTER = "\ufffd"
 _JSON_ATOM = re.compile(r'"(?:[^"\\]|\\.?)*+"?|[\w.+-]++', re.DOTALL)
 _COLON = re.compile(r"\s*:")
-_TOLERANT: Any = {
-    "coerce_one_of": True,
-    "json_allow_general_unicode_escapes": True,
-    "lenient": True,
-    "whitespace_flexible": True,
-}
+_ESCAPE = re.compile(r"(?:\\u[dD][89abAB]\w\w)?\\u[0-9a-fA-F]{4}|\\.")
+_TOLERANT: Any = {"coerce_one_of": True, "lenient": True, "whitespace_flexible": True}
 
 
 class UnfollowedError(Exception):
@@ -57,21 +54,47 @@ def open_rivals(
         ):
             yield None
             continue
-        matcher.consume_tokens([*text[consumed:at].encode()])
-        consumed = at
+        escape = layout.escape_around(at) if layout else None
+        upto = escape.start() if escape else at
+        matcher.consume_tokens(_spelled(grammar, text[consumed:upto]))
+        consumed = upto
         if matcher.is_error():
             return
         fixed = len(matcher.compute_ff_bytes())
         if matcher.is_stopped() or (at < len(text) and len(step.token.encode()) <= fixed):
             yield None
             continue
+        written = (_within(escape, at, step.token, r) if escape else r for r in step.rivals)
+        spelled = [_spelled(grammar, each) for each in written]
         yield [
             index
             for index, rival in enumerate(step.rivals)
             if _is_portable(rival, step.token)
             and (layout is None or layout.keeps_to(rival, at, at + len(step.token)))
-            and fixed < len(rival.encode()) == matcher.validate_tokens([*rival.encode()])
+            and fixed < len(spelled[index]) == matcher.validate_tokens(spelled[index])
         ]
+
+
+def _spelled(grammar: Grammar, text: str) -> list[int]:
+    r"""As bytes, with JSON's \u00e9 as é: vLLM's older llguidance takes no such escape."""
+    if grammar.kind == "json_schema":
+        text = _ESCAPE.sub(lambda escape: _shortest(escape[0]), text)
+    return [*text.encode(errors="replace")]
+
+
+def _shortest(escape: str) -> str:
+    try:
+        character = json.loads(f'"{escape}"')
+    except ValueError:
+        return escape
+    return escape if character == "\x7f" else json.dumps(character, ensure_ascii=False)[1:-1]
+
+
+def _within(escape: re.Match[str], at: int, token: str, rival: str) -> str:
+    """The escape, had `rival` stood in it for `token`."""
+    return (
+        escape.string[escape.start() : at] + rival + escape.string[at + len(token) : escape.end()]
+    )
 
 
 def _is_portable(rival: str, token: str) -> bool:
@@ -105,6 +128,11 @@ class _JsonLayout:
         for atom in _JSON_ATOM.finditer(text):
             if not _COLON.match(text, atom.end()):
                 self._atoms[atom.start() : atom.end()] = [atom] * len(atom[0])
+        escapes = _ESCAPE.finditer(text)
+        self._escapes = {at: e for e in escapes for at in range(e.start() + 1, e.end())}
+
+    def escape_around(self, at: int) -> re.Match[str] | None:
+        return self._escapes.get(at)
 
     def value_in(self, start: int, end: int) -> re.Match[str] | None:
         return next(filter(None, self._atoms[start:end]), None)
@@ -124,7 +152,7 @@ class _JsonLayout:
 def can_begin(grammar: Grammar, text: str) -> bool | None:
     """Whether llguidance would let a model write `text`. None if it refuses the grammar."""
     matcher = _compiled(grammar.kind, grammar.text).deep_copy()
-    return None if matcher.is_error() else matcher.consume_tokens([*text.encode(errors="replace")])
+    return None if matcher.is_error() else matcher.consume_tokens(_spelled(grammar, text))
 
 
 @lru_cache(32)

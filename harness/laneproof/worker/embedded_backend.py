@@ -218,5 +218,19 @@ def _load(spec: Start, device: Any) -> tuple[Any, Any]:
         raise Refusal(f'dtype "{dtype}" is not one of torch\'s; try float32, bfloat16 or float16')
     passed = {name: spec.options[name] for name in _LOAD_OPTIONS if name in spec.options}
     model = transformers.AutoModelForCausalLM.from_pretrained(spec.model, dtype=dtype, **passed)
+    _refuse_misread_rotary(model)
     passed.pop("attn_implementation", None)
     return model.to(device).eval(), transformers.AutoTokenizer.from_pretrained(spec.model, **passed)
+
+
+def _refuse_misread_rotary(model: Any) -> None:
+    """An older transformers loads MiniMax-M2 without complaint, and rotates all of each head."""
+    config = model.config
+    if not type(model).__module__.startswith("transformers.models.minimax_m2."):
+        return
+    rotated = config.rope_parameters.get("partial_rotary_factor", 1) * config.head_dim
+    if getattr(config, "rotary_dim", None) not in (None, round(rotated)):
+        raise Refusal(
+            f"transformers {transformers.__version__} ignores this model's rotary_dim, and so "
+            "would compute another model; install 5.18 or later"
+        )

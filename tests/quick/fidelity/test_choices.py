@@ -87,6 +87,19 @@ def test_white_space_around_json_and_escapes_in_it_are_followed():
     assert left_open(PERSON, '\n|{"name":"\\u00e9| a|"}|\n|\n', 2, [" b"]) == [" b"]
 
 
+@pytest.mark.parametrize(
+    ("text", "at", "rivals", "allowed"),
+    [
+        (r'{"name":"|\u|00|e9| a|"}', 3, ["e8", "zz", "e"], ["e8"]),
+        (r'{"name":"|\ud83d|\u|de00| a|"}', 4, [" b"], [" b"]),
+        (r'{"name":"|\|\u0041| a|"}', 3, [" b"], [" b"]),
+        (r'{"name":"|\u0022\u000a\u007f| a|"}', 2, [" b"], [" b"]),
+    ],
+)
+def test_an_escape_is_followed_however_tokens_cut_it(text, at, rivals, allowed):
+    assert left_open(PERSON, text, at, rivals) == allowed
+
+
 def test_keys_in_another_order_end_the_following():
     assert left_open(PERSON, '{"age":|1|,"name":"|Ada|"}', 1, ["2"]) == ["2"]
     assert left_open(PERSON, '{"age":|1|,"name":"|Ada|"}', 3, ["Bo"]) == "not followed"
