@@ -1,10 +1,17 @@
 """The three dialects, on real llama.cpp and real vLLM, started by laneproof and attached to."""
 
+import contextlib
 import json
 
 import psutil
 import pytest
 
+from laneproof.definitions.lane import Lane
+from laneproof.definitions.task import Sampling
+from laneproof.engines.launch import launch_engine
+from laneproof.engines.protocol import Request
+from laneproof.processes.log import Log
+from laneproof.records.attempt import Prompt
 from support.engines import LLAMA_BIN, VLLM_PYTHON, answers
 
 TASKS = ["--task", "skeleton_status_html", "--task", "port_json"]
@@ -74,6 +81,27 @@ def test_a_running_vllm_server_is_used_and_its_mode_is_not_guessed(workspace, vl
     result = deliver(workspace, lane, concurrency=4)
     assert (result["runtime"]["resolved_mode"], result["metrics"]["cache"]) == ("unknown",) * 2
     assert answers(f"{vllm_server}/health")
+
+
+def test_vllms_server_scores_an_output_that_fills_its_context(vllm_server):
+    lane = Lane(name="served", engine="vllm-server", base_url=vllm_server)
+    with contextlib.closing(launch_engine(lane, {}, Log())) as engine:
+        ids = engine.render(Prompt(user="one two three " * 1000, format="raw")).token_ids
+        ids = ids[: engine.info.context_length]
+        scores = engine.score(ids[:-8], ids[-8:], 20)
+    assert [(score.top[0][0], score.exact) for score in scores] == [(i, True) for i in ids[-8:]]
+
+
+def test_llama_cpp_applies_a_penalty_to_all_of_the_prompt(llama_server):
+    lane = Lane(name="served", engine="llama-server", base_url=llama_server)
+    with contextlib.closing(launch_engine(lane, {}, Log())) as engine:
+        text = "The capital of France is Paris." + " la" * 80 + "\nThe capital of France is"
+        prompt = engine.render(Prompt(user=text, format="raw"))
+        plain, penalised = (
+            engine.generate(Request(prompt, 1, Sampling(repetition_penalty=penalty))).text
+            for penalty in (1, 2)
+        )
+    assert plain == " Paris" != penalised
 
 
 def test_the_openai_dialect_on_vllm(workspace, vllm_server):

@@ -4,7 +4,12 @@ from types import SimpleNamespace as Bag
 
 import pytest
 
-from laneproof.worker.vllm_settings import arguments_for, resolved_mode, unhonoured
+from laneproof.worker.vllm_settings import (
+    arguments_for,
+    resolved_mode,
+    scoring_arguments,
+    unhonoured,
+)
 
 PIECEWISE = {"compilation_config": {"cudagraph_mode": "PIECEWISE", "compile_sizes": [1]}}
 
@@ -64,3 +69,20 @@ def test_a_dropped_or_overridden_option_is_found_and_a_respelled_one_is_not():
         "compilation_config.cudagraph_mode",
         "compilation_config.level",
     }
+
+
+@pytest.mark.parametrize(
+    ("options", "known", "arguments"),
+    [
+        ({}, ["max_num_scheduled_tokens"], {"max_num_scheduled_tokens": 512}),
+        ({"max_num_batched_tokens": 8192}, [], {"long_prefill_token_threshold": 512}),
+        ({"max_num_batched_tokens": 256}, [], {}),
+        ({"max_model_len": -1}, [], {"long_prefill_token_threshold": 512}),
+        ({"enable_chunked_prefill": False}, [], {}),
+        ({"long_prefill_token_threshold": 2048}, [], {}),
+    ],
+)
+def test_a_reference_reads_small_chunks_by_the_argument_that_its_vllm_has(
+    options, known, arguments
+):
+    assert scoring_arguments(options, known) == arguments

@@ -39,6 +39,7 @@ class Quirks:
     turn_end: str = ""
     """What the template puts after a prefill that it does not continue."""
     ignores_budget: bool = False
+    context: int = 4096
     # What the server has, and tells.
     key: str | None = None
     refuses: list = field(default_factory=list)
@@ -185,7 +186,9 @@ class ScriptedServer(ThreadingHTTPServer):
         """The answer to anything but a generation."""
         match path:
             case "/v1/models":
-                return {"data": [{"id": "scripted", "max_model_len": 4096}]}
+                return {
+                    "data": [{"id": "scripted", "max_model_len": Quirks(**self.quirks).context}]
+                }
             case "/props":
                 return {"model_path": "scripted.gguf", "build_info": "b1", "eos_token": "</s>"}
             case "/version":
@@ -204,6 +207,27 @@ class ScriptedServer(ThreadingHTTPServer):
             case "/detokenize":
                 return dict.fromkeys(["prompt", "content"], decode(body["tokens"]))
         return None
+
+
+def ranked(token):
+    """The model expects whatever token it is shown, and holds the 19 after it for rivals."""
+    return {token + rank: -0.1 - rank for rank in range(20)}
+
+
+def vllm_scores(body):
+    """With a row for each token of the prompt too. After the prompt it expects "y"."""
+    rows = (
+        {
+            i: {"logprob": p - 1 / 3e9, "rank": rank, "decoded_token": decode([i])}
+            for rank, (i, p) in enumerate(ranked(token).items(), 1)
+        }
+        for token in body["prompt"][1:]
+    )
+    choice = {"prompt_logprobs": [None, *rows]}
+    if body.get("logprobs") and body["return_tokens_as_token_ids"]:
+        top = {f"token_id:{i}": p for i, p in ranked(ord("y")).items()}
+        choice["logprobs"] = {"top_logprobs": [top]}
+    return {"choices": [choice]}
 
 
 def pieces(answer, step):
@@ -292,6 +316,12 @@ class Handler(BaseHTTPRequestHandler):
             self.refuse(404, "Not Found")
         elif unknown := [name for name in quirks.refuses if name in body]:
             self.refuse(400, f"Unrecognized request argument: {unknown[0]}")
+        elif body.get("repeat_last_n", 0) < 0:
+            self.refuse(400, "Field 'repeat_last_n': Value must be between 0 and 2147483647")
+        elif "prompt_logprobs" in body and len(body["prompt"]) >= quirks.context:
+            self.refuse(400, "the prompt leaves no room for a token")
+        elif "prompt_logprobs" in body:
+            self.whole(200, vllm_scores(body))
         elif path in ("/completion", "/v1/completions", "/v1/chat/completions"):
             self.generate(path, body, quirks)
         elif (facts := server.facts(path, body)) is not None:

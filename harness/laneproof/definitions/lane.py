@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, model_validator
+from pydantic.json_schema import SkipJsonSchema
 
 from laneproof.definitions.base import Definition, Sha256
 from laneproof.definitions.engine_registry import EngineTraits, traits_of
@@ -98,6 +99,8 @@ class Lane(Definition):
     extra_body: dict[str, JsonValue] = {}
     traits: EngineTraits = EngineTraits()
     """Of its engine. A stored lane has them; any other gets them from the registry."""
+    is_scoring: SkipJsonSchema[bool] = Field(False, exclude=True)
+    """Of one launch, and never stored: it is a reference that will score long prompts."""
 
     @property
     def attaches(self) -> bool:

@@ -1,5 +1,6 @@
 """vLLM's server: its command, and its dialect, which sends token ids so that the prompt is ours."""
 
+import json
 import re
 import threading
 import uuid
@@ -10,8 +11,8 @@ from typing import Any
 
 from laneproof.definitions.lane import Lane
 from laneproof.engines.dialect import Tokenized, TokenizingDialect, or_none
-from laneproof.engines.endpoint import Endpoint
-from laneproof.engines.events import ServerJson
+from laneproof.engines.endpoint import Endpoint, Reply, malformed
+from laneproof.engines.events import ServerJson, parse
 from laneproof.engines.openai import STREAMING, own_logprobs, read_answer
 from laneproof.engines.protocol import Messages, Rendered, Request, prompt_text
 from laneproof.engines.server_engine import ServerCommand, option_flags
@@ -52,28 +53,39 @@ class _ServerInfo(ServerJson):
     vllm_config: dict[str, Any]
 
 
-class _Logprob(ServerJson):
-    logprob: float
+class _Next(ServerJson):
+    top_logprobs: list[dict[str, float]]
 
 
 class _Scored(ServerJson):
-    prompt_logprobs: list[dict[int, _Logprob] | None]
+    prompt_logprobs: list[dict[int, float]]
+    logprobs: _Next | None = None
 
 
-class _Scores(ServerJson):
-    choices: list[_Scored]
+def _read_scores(reply: Reply, skipped: int) -> _Scored:
+    """vLLM also scores the `skipped` tokens of the prompt, at 1.5 kB each. None is kept."""
+    if reply.fault:
+        raise reply.fault
+    try:
+        whole = json.loads(reply.body, object_hook=lambda table: table.get("logprob", table))
+        (choice,) = whole["choices"]
+        del choice["prompt_logprobs"][:skipped]
+    except (ValueError, LookupError, TypeError, RecursionError):
+        raise malformed("no prompt log-probabilities", bytes(reply.body[:200])) from None
+    return parse(_Scored, json.dumps(choice).encode())
 
 
 class VllmDialect(TokenizingDialect):
     def __init__(self, lane: Lane, endpoint: Endpoint) -> None:
         super().__init__(lane, endpoint)
         self._model = ""
+        self._context_length: int | None = None
         self._drafts: tuple[int, int] | None = None
         self._counting = threading.Lock()
 
     def handshake(self) -> EngineInfo:
         model = self.served_model()
-        self._model = model.id
+        self._model, self._context_length = model.id, model.max_model_len
         self._learn_tokenizer()
         self.generate(Request(self.render(self.test_prompt), max_tokens=1))
         self._drafts = self._draft_totals()
@@ -147,16 +159,20 @@ class VllmDialect(TokenizingDialect):
         )
 
     def score(self, prompt_ids: list[int], token_ids: list[int], top_k: int) -> list[TokenScore]:
-        body = {"model": self._model, "prompt": prompt_ids + token_ids, "max_tokens": 1}
-        (scored,) = self.ask(_Scores, "/v1/completions", {**body, "prompt_logprobs": top_k}).choices
-        return [
-            TokenScore.among(
-                {i: entry.logprob for i, entry in (entries or {}).items()}, token, top_k
-            )
-            for token, entries in zip(
-                token_ids, scored.prompt_logprobs[len(prompt_ids) :], strict=True
-            )
-        ]
+        ids = prompt_ids + token_ids
+        body = {"model": self._model, "prompt": ids, "max_tokens": 1, "prompt_logprobs": top_k}
+        if fills_the_context := len(ids) == self._context_length:
+            # A prompt must leave room for a token, so the last is scored as that token.
+            body |= {"prompt": ids[:-1], "logprobs": top_k, "return_tokens_as_token_ids": True}
+        scored = _read_scores(
+            self.endpoint.send("/v1/completions", body, len(ids)), len(prompt_ids)
+        )
+        steps = scored.prompt_logprobs
+        for top in scored.logprobs.top_logprobs if fills_the_context and scored.logprobs else ():
+            steps.append({int(name.removeprefix("token_id:")): p for name, p in top.items()})
+        if len(steps) != len(token_ids) or not all(steps):
+            raise malformed("log-probabilities for other tokens than those to score", b"")
+        return [TokenScore.among(*pair, top_k) for pair in zip(steps, token_ids, strict=True)]
 
     def grammar_backend(self, info: EngineInfo) -> str | None:
         backend = info.settings.get("structured_outputs_config.backend")
@@ -218,6 +234,11 @@ def vllm_command(lane: Lane, address: list[str], env: Mapping[str, str], log: Lo
         else ["vllm.entrypoints.cli.main", "serve"]
     )
     options = {"enable_prompt_tokens_details": True, **lane.options}
+    chunks = {}
+    if lane.is_scoring:
+        known = (package / "engine/arg_utils.py").read_text(encoding="utf-8")
+        chunks = vllm_settings.scoring_arguments(options, known)
     argv = [python, "-m", *entry, str(lane.model), *address]
-    argv += option_flags(vllm_settings.arguments_for(lane.mode, options))
-    return ServerCommand(argv, activated, provenance=lambda: identify_vllm(lane, env, log))
+    argv += option_flags(vllm_settings.arguments_for(lane.mode, options) | chunks)
+    found = {"scoring_chunk": vllm_settings.SCORING_CHUNK} if chunks else {}
+    return ServerCommand(argv, activated, provenance=lambda: identify_vllm(lane, env, log) | found)

@@ -76,6 +76,7 @@ class WorkerEngine:
             options=lane.options,
             stop_token_ids=lane.stop_token_ids,
             patch=f"{lane.patch.path}:{lane.patch.function}" if lane.patch else None,
+            is_scoring=lane.is_scoring,
         )
         try:
             info = self._call("start", start, "startup_s", "starting")

@@ -126,4 +126,5 @@ def reference_setup(
     tasks = {task.name: task.model_copy(update=bare) for task in stored}
     repeats = dict.fromkeys(tasks, 0) | {task.name: len(task.every_case()) for task in questions}
     plan = Plan(warmup_runs=0, repeats_of=repeats)
-    return Setup(request, Definitions(lane=lane, tasks=[*tasks.values(), *questions], plan=plan))
+    definitions = Definitions(lane=lane, tasks=[*tasks.values(), *questions], plan=plan)
+    return Setup(request, definitions, is_scoring=True)

@@ -34,8 +34,8 @@ def compare(
     """The tasks and the plan are those of `candidate`. Without `probes`, the suite's are used."""
     request = with_probes(candidate.in_its_suite(), probes)
     lane = reference.in_its_suite().model_dump(include={"lane", "lane_flags"}, exclude_unset=True)
-    requests = request, RunRequest.model_validate({**request.given(), "lane_flags": {}, **lane})
-    ours, theirs = (Setup(each, resolve(each)) for each in requests)
+    other = RunRequest.model_validate({**request.given(), "lane_flags": {}, **lane})
+    ours, theirs = Setup(request, resolve(request)), Setup(other, resolve(other), is_scoring=True)
     name = f"{ours.definitions.lane.name}-vs-{theirs.definitions.lane.name}"
     folder = (folder or Path("runs", new_run_id(name))).absolute()
     if any((folder / name).exists() for name in (CANDIDATE, REFERENCE, FIDELITY)):

@@ -56,14 +56,16 @@ def first_parting(
 
 def speed_ratio(candidate: Evidence, reference: Evidence) -> SpeedRatio | None:
     """The geometric mean over pairs of like requests, in normally tokenized text if it is known."""
-    theirs = _by_request(reference)
+    theirs, launch = _by_request(reference), reference.manifest.last_started()
+    slowed_past = (launch and launch.engine and launch.engine.scoring_chunk) or math.inf
     ratios = []
     for request, own in _by_request(candidate).items():
         timed = ([row for row in rows if row.measured] for rows in (own, theirs.get(request, [])))
         for a, b in zip(*timed, strict=False):
             normal = a.normal_tokens and b.normal_tokens
             ours, others = (a.normal_tokens, b.normal_tokens) if normal else (a.tokens, b.tokens)
-            if ours and others and a.elapsed_s and b.elapsed_s:
+            is_fair = (b.prompt_tokens or 0) <= slowed_past
+            if is_fair and ours and others and a.elapsed_s and b.elapsed_s:
                 ratios.append(math.log(ours / a.elapsed_s * b.elapsed_s / others))
     if not ratios:
         return None

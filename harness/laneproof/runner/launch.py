@@ -100,7 +100,8 @@ class ActiveLaunch:
 
     def start(self, expect: Launch | None = None, ignoring: Collection[str] = ()) -> None:
         """Refuses a lane whose fingerprint is not that of `expect`, `ignoring` some settings."""
-        lane, masker = self._lane, self._setup.masker
+        lane = self._lane.model_copy(update={"is_scoring": self._setup.is_scoring})
+        masker = self._setup.masker
         self._update()
         self._log.heading(f"launch {self.record.index} of {lane.name}, {self.record.started_at}")
         where = lane.base_url or lane.model or lane.command[0]

@@ -21,8 +21,10 @@ from laneproof.runner.prompts import prompt_of
 
 
 class Setup:
-    def __init__(self, request: RunRequest, definitions: Definitions) -> None:
-        self.request, self.definitions = request, definitions
+    def __init__(
+        self, request: RunRequest, definitions: Definitions, *, is_scoring: bool = False
+    ) -> None:
+        self.request, self.definitions, self.is_scoring = request, definitions, is_scoring
         for task in definitions.tasks:
             for case in task.every_case():
                 prompt_of(task, case, marker_for(task.name, 0))

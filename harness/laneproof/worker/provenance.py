@@ -49,7 +49,7 @@ def build_sha256(package: str) -> str | None:
     return sha256_files(root, (p for p in root.rglob("*") if "__pycache__" not in p.parts))
 
 
-def model_identity(model: str, revision: str | None, cache: str | None) -> dict[str, str | None]:
+def model_identity(model: str, revision: str | None, cache: str | None) -> dict[str, Any]:
     """The hub commit, where there is one, and a hash of the weights, config and tokenizer."""
     path, commit = Path(model), None
     if not path.exists():

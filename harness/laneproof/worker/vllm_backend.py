@@ -52,8 +52,11 @@ class RankProbe:
 class VllmBackend:
     def __init__(self, spec: Start) -> None:
         self._spec = spec
-        _refuse_unknown(spec.options)
-        arguments = vllm_settings.arguments_for(spec.mode, spec.options)
+        known = {field.name for field in dataclasses.fields(vllm.EngineArgs)}
+        known |= set(inspect.signature(vllm.LLM.__init__).parameters)
+        _refuse_unknown(spec.options, known)
+        self._chunks = spec.is_scoring and vllm_settings.scoring_arguments(spec.options, known)
+        arguments = vllm_settings.arguments_for(spec.mode, spec.options) | (self._chunks or {})
         # Ray's workers could not import the probe, and vLLM takes only one extension.
         self._probed = "worker_extension_cls" not in spec.options and not any(
             spec.options.get(name) == "ray"
@@ -62,6 +65,7 @@ class VllmBackend:
         probe = {"worker_extension_cls": f"{__name__}.RankProbe"} if self._probed else {}
         self._llm = vllm.LLM(model=spec.model, **arguments, **probe)
         self._in_flight: dict[str, tuple[Future[Completion], Callable[[Any], Completion]]] = {}
+        self._grammar_backend: str | None = None
         self._config = self._llm.llm_engine.vllm_config
         self.tokens = Tokenizer(self._llm.get_tokenizer(), _chat_template(spec.options))
 
@@ -83,6 +87,7 @@ class VllmBackend:
             special_tokens=self.tokens.special(),
             context_length=self._config.model_config.max_model_len,
             devices=[rank["device"] for rank in ranks],
+            scoring_chunk=vllm_settings.SCORING_CHUNK if self._chunks else None,
             **files,
         )
 
@@ -93,9 +98,10 @@ class VllmBackend:
         output = self._run({"prompt_token_ids": request.prompt_token_ids}, params)
         if output.outputs[0].finish_reason == "error":
             raise Refusal("vLLM could not compile the grammar; its log has the reason")
-        # With backend "auto", the only trace of vLLM's choice.
-        backend: str | None = getattr(params.structured_outputs, "_backend", None)
-        return backend
+        # With backend "auto" vLLM picks one for each grammar, but uses the first for them all.
+        picked = getattr(params.structured_outputs, "_backend", None)
+        self._grammar_backend = self._grammar_backend or picked
+        return self._grammar_backend
 
     def generate(self, request: Generate) -> Completion | Future[Completion]:
         prompt: dict[str, Any] = {"prompt_token_ids": request.prompt_token_ids}
@@ -157,9 +163,18 @@ class VllmBackend:
         )
 
     def score(self, request: Score) -> list[TokenScore]:
-        params = vllm.SamplingParams(max_tokens=1, prompt_logprobs=request.top_k, detokenize=False)
-        prompt = {"prompt_token_ids": request.prompt_token_ids + request.token_ids}
-        positions = self._run(prompt, params).prompt_logprobs[len(request.prompt_token_ids) :]
+        ids = request.prompt_token_ids + request.token_ids
+        # A prompt must leave room for a token, so the last is then scored as that token.
+        fills_the_context = len(ids) == self._config.model_config.max_model_len
+        params = vllm.SamplingParams(
+            max_tokens=1,
+            prompt_logprobs=request.top_k,
+            logprobs=request.top_k if fills_the_context else None,
+            detokenize=False,
+        )
+        output = self._run({"prompt_token_ids": ids[:-1] if fills_the_context else ids}, params)
+        positions = [*output.prompt_logprobs[len(request.prompt_token_ids) :]]
+        positions += output.outputs[0].logprobs if fills_the_context else []
         return [
             TokenScore.among({i: e.logprob for i, e in entries.items()}, token, request.top_k)
             for token, entries in zip(request.token_ids, positions, strict=True)
@@ -204,9 +219,7 @@ def _refusals() -> Iterator[None]:
         raise Refusal(f"vLLM refuses the request: {error}") from error
 
 
-def _refuse_unknown(options: dict[str, Any]) -> None:
-    known = {field.name for field in dataclasses.fields(vllm.EngineArgs)}
-    known |= set(inspect.signature(vllm.LLM.__init__).parameters)
+def _refuse_unknown(options: dict[str, Any], known: set[str]) -> None:
     for name in sorted(options.keys() - known):
         close = difflib.get_close_matches(name, known, n=1)
         hint = f' (did you mean "{close[0]}"?)' if close else ""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+from collections.abc import Container
 from typing import Any
 
 from .wire import Mode, ResolvedMode
@@ -29,6 +30,9 @@ _ALIASES = {"half": "float16", "float": "float32"}
 _REWRITTEN = {"tokenizer", "tokenizer_mode", "revision", "quantization", "served_model_name"}
 _MISSING = object()
 
+SCORING_CHUNK = 512
+"""Scoring holds a chunk's logits in 16 and in 32 bits: 0.6 GB at a vocabulary of 200,000."""
+
 
 def arguments_for(mode: Mode | None, options: dict[str, Any]) -> dict[str, Any]:
     """The mode wins over an option that contradicts it; `unhonoured` then reports the option."""
@@ -44,6 +48,22 @@ def arguments_for(mode: Mode | None, options: dict[str, Any]) -> dict[str, Any]:
     if compilation or given:
         arguments["compilation_config"] = compilation
     return arguments
+
+
+def scoring_arguments(options: dict[str, Any], known: Container[str]) -> dict[str, int]:
+    """vLLM budgets no memory for a prompt's log-probabilities, so have it read small chunks.
+
+    Either argument only tells the scheduler how much to take at once. Unlike a smaller
+    `max_num_batched_tokens`, it leaves the lane's buffers, kernels and fingerprint as they are.
+    """
+    # The older one is now passed over for a request that runs alone.
+    newer, older = "max_num_scheduled_tokens", "long_prefill_token_threshold"
+    name = newer if newer in known else older
+    limits = (options.get(limit) for limit in ("max_num_batched_tokens", "max_model_len"))
+    is_small = any(isinstance(limit, int) and 0 < limit <= SCORING_CHUNK for limit in limits)
+    if is_small or name in options or options.get("enable_chunked_prefill") is False:
+        return {}
+    return {name: SCORING_CHUNK}
 
 
 def compilation_state(config: Any) -> dict[str, str]:

@@ -39,6 +39,7 @@ class Start:
     options: dict[str, Any]
     stop_token_ids: list[int]
     patch: str | None
+    is_scoring: bool
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,8 @@ class EngineInfo:
     special_tokens: list[str] = field(default_factory=list)
     context_length: int | None = None
     devices: list[str] = field(default_factory=list)
+    scoring_chunk: int | None = None
+    """To score, it was made to read prompts in chunks of this size, which slows longer ones."""
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,8 @@ for rule in SCRIPT.get("when", []):
     SCRIPT |= rule if os.environ.keys() >= set(rule["variables"]) else {}
 OPTIONS = """dtype tensor_parallel_size max_model_len max_num_seqs max_num_batched_tokens block_size
     enable_prefix_caching enable_chunked_prefill enforce_eager compilation_config hf_token
-    trust_remote_code distributed_executor_backend worker_extension_cls"""
+    trust_remote_code distributed_executor_backend worker_extension_cls
+    max_num_scheduled_tokens"""
 EngineArgs = make_dataclass("EngineArgs", OPTIONS.split())
 STUBBORN = "import signal, time; signal.signal(signal.SIGTERM, signal.SIG_IGN); time.sleep(120)"
 
