@@ -14,6 +14,7 @@ from laneproof.definitions.request import RunRequest
 from laneproof.fidelity import compare as comparing
 from laneproof.fidelity.records import Fidelity, Strictness
 from laneproof.promotion.driver import run_promotion
+from laneproof.promotion.outside import Witness
 from laneproof.promotion.plan import PromotionRequest, prepare
 from laneproof.promotion.policy import Policy
 from laneproof.promotion.records import Promotion
@@ -102,6 +103,7 @@ def compare(
     task_changes: Table | None = None,
     plan: Table | None = None,
     strictness: Table | None = None,
+    ledger: Name | None = None,
     suite: Name | None = None,
     run_dir: Name | None = None,
     observer: Observer | None = None,
@@ -116,7 +118,8 @@ def compare(
     limits = parse(Strictness, {"exact": exact, **(strictness or {})}, "strictness")
     chosen = None if probes is None else _names(probes)
     context = _with(observer, context)
-    found = comparing.compare(ours, theirs, chosen, limits, _path(run_dir), context)
+    witness = Witness("compare", _path(ledger), ours.suite)
+    found = witness.noted(comparing.compare(ours, theirs, chosen, limits, _path(run_dir), context))
     return _returned(Comparison, found, found.saved_as and Path(found.saved_as).parent, context)
 
 

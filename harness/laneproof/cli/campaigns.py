@@ -1,4 +1,4 @@
-"""The commands for adopting a lane or choosing its settings: `promote`, `status` and `sweep`."""
+"""The commands for adopting a lane, taking that back, and choosing its settings."""
 
 import sys
 from pathlib import Path
@@ -85,6 +85,26 @@ def _given(
     return {"candidate": ours.given(), "reference": theirs.given(), **files}
 
 
+_REVOKE_EXAMPLES = """\b
+Examples:
+  laneproof revoke minimax-b70-graph --reason "garbled answers under load"
+"""
+
+
+@click.command(epilog=_REVOKE_EXAMPLES, short_help="Withdraw a lane's promotions.")
+@click.argument("lane")
+@click.option("--reason", required=True, metavar="TEXT", help="Why. The ledger keeps it.")
+@options.together(options.ledger, options.suite, options.as_json)
+def revoke(lane: str, reason: str, ledger: str | None, suite: str | None, as_json: bool) -> Exit:
+    """Withdraw every promotion of LANE, as status names it. A new campaign may promote it again."""
+    from laneproof.promotion import outside
+    from laneproof.promotion.plan import ledger_at
+    from laneproof.reports.promotion import revocation_report
+
+    done = outside.revoke(lane, reason, ledger_at(ledger, suite))
+    return conclude(done, revocation_report(done), as_json)
+
+
 _STATUS_EXAMPLES = """\b
 Examples:
   laneproof status
@@ -128,12 +148,14 @@ kv.toml:
 
 @click.command(epilog=_SWEEP_EXAMPLES, short_help="Rank a matrix of settings by audited speed.")
 @click.argument("file", type=Path, required=False)
-@options.together(options.folder, options.dry_run, options.suite, options.as_json, LANE_OPTIONS)
+@options.together(options.folder, options.dry_run, options.ledger_to_tell)
+@options.together(options.suite, options.as_json, LANE_OPTIONS)
 def sweep(
     file: Path | None,
     run_dir: Path | None,
     resume: Path | None,
     dry_run: bool,
+    ledger: str | None,
     as_json: bool,
     **flags: Any,
 ) -> Exit:
@@ -142,6 +164,7 @@ def sweep(
     A lane's flags lie under each cell's settings. All but --mode and --patch apply to the reference
     too. Each lane compiles into a cache of its own, whatever --cache-root says.
     """
+    from laneproof.promotion.outside import AuditedRuns, Witness
     from laneproof.reports.formats import terminal
     from laneproof.reports.sweep import plan_report, sweep_report
     from laneproof.sweep.driver import PreparedSweep
@@ -153,11 +176,16 @@ def sweep(
         prepared = PreparedSweep(file, request_from(**flags))
     else:
         raise click.UsageError("name a sweep's file, or continue one with --resume")
+    witness = Witness("sweep", ledger, prepared.request.suite)
     if dry_run:
         with working() as context:
             prepared.check_validators(context)
         return conclude(prepared.stored_plan, plan_report(prepared.stored_plan), as_json)
     terminal.show(plan_report(prepared.stored_plan), stderr=True)
     with working() as context:
-        result = prepared.run(None if resume else run_dir, context)
+        result = prepared.run(
+            None if resume else run_dir,
+            context,
+            tell=lambda found, *runs: witness.noted(found, AuditedRuns(*runs)),
+        )
     return conclude(result, sweep_report(result), as_json, result.run_dir)

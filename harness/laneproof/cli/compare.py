@@ -55,13 +55,14 @@ _SHARED = options.together(options.suite, options.as_json, STRICTNESS_OPTIONS, L
 @click.command(epilog=_COMPARE_EXAMPLES, short_help="Does one lane compute what another does?")
 @click.argument("candidate")
 @click.argument("reference")
-@options.together(_WHAT_TO_ASK, REFERENCE_MODE, options.run_dir, _SHARED)
+@options.together(_WHAT_TO_ASK, REFERENCE_MODE, options.run_dir, options.ledger_to_tell, _SHARED)
 def compare(
     candidate: str,
     reference: str,
     probes: tuple[str, ...],
     reference_mode: str | None,
     run_dir: Path | None,
+    ledger: str | None,
     as_json: bool,
     **flags: Any,
 ) -> Exit:
@@ -70,7 +71,9 @@ def compare(
     --mode, --patch and --cache-root apply to the candidate, and a lane's other flags to both.
     """
     from laneproof.fidelity import compare as campaign
+    from laneproof.promotion.outside import Witness
 
+    witness = Witness("compare", ledger, flags["suite"])
     strictness = take_strictness(flags)
     theirs = reference_request(flags, reference_mode)
     stored = {_is_a_run(candidate), _is_a_run(reference)}
@@ -89,7 +92,7 @@ def compare(
             ours = request_from(**flags, lane=candidate)
             chosen = _chosen_probes(probes)
             found = campaign.compare(ours, theirs.with_changes({"lane": reference}), chosen, *rest)
-    return _conclude(found, as_json)
+    return _conclude(witness.noted(found), as_json)
 
 
 def _chosen_probes(probes: tuple[str, ...]) -> list[str] | None:
@@ -122,19 +125,21 @@ Examples:
 @click.argument("run", type=Path)
 @click.option("--reference", "lane", required=True, metavar="LANE", help="The lane that you trust.")
 @click.option("--run-dir", type=Path, metavar="DIR", help="For the scores.  [default: in RUN]")
-@_SHARED
-def audit(run: Path, run_dir: Path | None, as_json: bool, **flags: Any) -> Exit:
+@options.together(options.ledger_to_tell, _SHARED)
+def audit(run: Path, run_dir: Path | None, ledger: str | None, as_json: bool, **flags: Any) -> Exit:
     """Have a reference score every token of a stored RUN, and tell noise from corruption.
 
     Flags of a lane apply to the reference.
     """
     from laneproof.fidelity import audit as auditing
+    from laneproof.promotion.outside import Witness
 
+    witness = Witness("audit", ledger, flags["suite"])
     strictness = take_strictness(flags)
     reference = request_from(**flags)
     with working() as context:
         found = auditing.audit(run, reference, strictness, run_dir, context)
-    return _conclude(found, as_json)
+    return _conclude(witness.noted(found), as_json)
 
 
 _BISECT_EXAMPLES = """\b

@@ -10,7 +10,7 @@ import click
 from click.shell_completion import CompletionItem
 
 import laneproof
-from laneproof.cli.campaigns import promote, status, sweep
+from laneproof.cli.campaigns import promote, revoke, status, sweep
 from laneproof.cli.compare import audit, bisect, compare
 from laneproof.cli.grammar import grammar
 from laneproof.cli.offline import check, export, recheck, report
@@ -33,7 +33,7 @@ _KINDS: dict[str, "FileKind"] = {
 _PATHS = {"DIR", "FILE", "FOLDER", "PATH", "RUN", "OLD_RUN", "NEW_RUN", "MODEL"}
 
 _SECTIONS: dict[str, list[click.Command]] = {
-    "Judge a lane": [run, compare, audit, promote, status, doctor],
+    "Judge a lane": [run, compare, audit, promote, revoke, status, doctor],
     "Explore settings": [sweep, bisect],
     "With no engine": [grammar, check, recheck, report, export],
     "Your suite": [init, list_, schema],

@@ -70,6 +70,11 @@ as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON d
 ledger = click.option(
     "--ledger", metavar="DIR", help="[default: $LANEPROOF_LEDGER, or ledger/ in the suite]"
 )
+ledger_to_tell = click.option(
+    "--ledger",
+    metavar="DIR",
+    help="Where corruption is recorded.  [default: $LANEPROOF_LEDGER, or the suite's, if any]",
+)
 its_ledger = click.option(
     "--ledger", type=Path, metavar="DIR", help="For a promotion.  [default: the one that it used]"
 )

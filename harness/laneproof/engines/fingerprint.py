@@ -23,6 +23,8 @@ CACHE_SETTINGS = {
     "environment.VLLM_CACHE_ROOT",
     "environment.cache_root",
 }
+OWN_CACHES = "compile-caches"
+"""The folder in which a campaign or a sweep makes new compile caches."""
 
 
 def fingerprint_parts(lane: Lane, env: Mapping[str, str], info: EngineInfo) -> dict[str, Any]:

@@ -114,3 +114,5 @@ class Fidelity(Record):
     speed_ratio: SpeedRatio | None
     timing: Timing
     saved_as: str | None = None
+    ledger: Note | None = None
+    """What a ledger made of a verdict of `corrupted`, if one was at hand."""

@@ -6,22 +6,22 @@ import lzma
 import re
 import shutil
 import tarfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from laneproof.definitions.files import shown
 from laneproof.errors import DefinitionError
 from laneproof.printable import quote
 
-_PLAIN_NAME = re.compile(r"(?:[\w-]+/)?\w+\.jsonl?")
+_PLAIN_NAME = re.compile(r"(?:[\w-]+/)*\w+\.jsonl?")
 
 
-def pack(folder: Path, names: Sequence[str]) -> tuple[bytes, dict[str, str]]:
+def pack(files: Mapping[str, Path]) -> tuple[bytes, dict[str, str]]:
     """An archive that says nothing of who made it or when, and the hash of each file in it."""
     packed, hashes = io.BytesIO(), {}
     with tarfile.open(fileobj=packed, mode="w:xz") as archive:
-        for name in names:
-            content, member = (folder / name).read_bytes(), tarfile.TarInfo(name)
+        for name, path in files.items():
+            content, member = path.read_bytes(), tarfile.TarInfo(name)
             member.size, hashes[name] = len(content), hashlib.sha256(content).hexdigest()
             archive.addfile(member, io.BytesIO(content))
     return packed.getvalue(), hashes
@@ -35,7 +35,7 @@ def unpack(path: Path, hashes: Mapping[str, str], folder: Path) -> None:
                 expected = member.name in hashes and _PLAIN_NAME.fullmatch(member.name)
                 if not (expected and member.isfile() and (source := archive.extractfile(member))):
                     raise tarfile.TarError(f"{quote(member.name)} does not belong in it")
-                (folder / member.name).parent.mkdir(exist_ok=True)
+                (folder / member.name).parent.mkdir(parents=True, exist_ok=True)
                 with (folder / member.name).open("wb") as file:
                     shutil.copyfileobj(source, file)
     except FileNotFoundError:

@@ -10,6 +10,7 @@ from laneproof.fidelity.records import FAILING_VERDICTS, Fidelity, Strictness
 from laneproof.fidelity.tokens import Comparisons, compare_tokens
 from laneproof.metrics.patterns import patterns
 from laneproof.printable import plural
+from laneproof.promotion.blame import Case
 from laneproof.promotion.delivery import Request
 from laneproof.promotion.policy import Drift
 from laneproof.promotion.records import (
@@ -21,7 +22,7 @@ from laneproof.promotion.records import (
     REFERENCE,
     RequirementStatus,
 )
-from laneproof.promotion.reference import has_other_weights, is_unfit
+from laneproof.promotion.reference import is_unfit
 from laneproof.promotion.state import PENDING, CampaignState, Finding, proven, requests
 from laneproof.records.attempt import Attempt
 from laneproof.records.result import Note
@@ -77,11 +78,9 @@ class CampaignAudit:
             status: RequirementStatus = "unknown" if found.fidelity == "inconclusive" else "failed"
             yield from ((status, reason.code, reason.message) for reason in found.reasons)
 
-    def is_corrupted_by_default(self) -> bool:
-        """Whatever limits the policy sets."""
-        is_default = not (self._policy.fidelity.limits or self._policy.fidelity.precision)
-        found = self.failure if is_default else self._assess(Strictness())
-        return found is not None and found.fidelity == "corrupted"
+    def excuse(self) -> str | None:
+        """Why a verdict of `corrupted` does not stand against the lane."""
+        return Case(self._state.written(), self._references, self.scores).excuse()
 
     def drift(self, bound: Drift) -> Iterator[Finding]:
         state = self._state
@@ -138,7 +137,7 @@ class FaultLocations:
         is_narrow = self._state.campaign.policy.narrow is not None
         if not (self._is_corrupted or (is_narrow and undelivered and self.requests)):
             return []
-        if self._is_only_unlike_its_reference():
+        if self._is_corrupted and self._audit.excuse():
             return []
         tasks = {
             origin(attempt.task) if attempt.grammar else FREE_TEXT
@@ -147,20 +146,6 @@ class FaultLocations:
             if (run.name, attempt.request_number) in self.requests
         }
         return sorted(tasks) or [EVERY_TASK]
-
-    def _is_only_unlike_its_reference(self) -> bool:
-        """As is a coarse quantization of other weights, or any lane under limits of one's own.
-
-        Neither is refused by luck, and neither should bar a campaign that is set up as it ought.
-        """
-        failure = self._audit.failure
-        if failure is None or any(reason.code != "margin" for reason in failure.reasons):
-            return False
-        if has_other_weights(self._state):
-            return "mean_margin" in Measured.of(self._comparisons).beyond(
-                failure.noise_floor.limits
-            )
-        return not self._audit.is_corrupted_by_default()
 
     def notes(self) -> Iterator[Note]:
         tasks = self._state.campaign.promoted_for

@@ -10,6 +10,7 @@ from laneproof.metrics.summary import result_of, runtime_of
 from laneproof.promotion import delivery, history, launches, reference
 from laneproof.promotion.audit import CampaignAudit, FaultLocations
 from laneproof.promotion.delivery import about_hashes
+from laneproof.promotion.earlier import UNSCORED, EarlierAudit
 from laneproof.promotion.launches import judge_speed
 from laneproof.promotion.ledger import Entry
 from laneproof.promotion.records import (
@@ -27,7 +28,7 @@ from laneproof.promotion.reference import has_other_weights
 from laneproof.promotion.state import CampaignState, Finding, StepRun, requirement
 from laneproof.records.result import Note
 
-_UNJUDGEABLE = ("own_reference", "shared_compile_cache", reference.BROKEN, "check_error")
+_UNJUDGEABLE = ("own_reference", "shared_compile_cache", reference.BROKEN, "check_error", UNSCORED)
 
 
 def decide(state: CampaignState, ledger: Sequence[Entry] = ()) -> Promotion:
@@ -40,7 +41,11 @@ def decide(state: CampaignState, ledger: Sequence[Entry] = ()) -> Promotion:
         speed, findings = judge_speed(state, policy.speed)
         requirements.append(requirement("speed", findings))
     undelivered = any(each.code in delivery.CAUSES for each in requirements)
-    if corrupted := located.corrupted_tasks(undelivered):  # so its own entry need not be cited
+    earlier = EarlierAudit(state)
+    if findings := list(earlier.findings(ledger)):
+        requirements.insert(0, requirement("earlier", findings))
+    corrupted = sorted({*located.corrupted_tasks(undelivered), *earlier.corrupted_tasks()})
+    if corrupted:  # so its own entry need not be cited
         ledger = [entry for entry in ledger if not entry.is_decision_of(campaign.campaign_id)]
     requirements.insert(0, requirement("ledger", history.of_the_candidate(state, ledger)))
     decision, reasons = _verdict(state, requirements)
@@ -48,7 +53,7 @@ def decide(state: CampaignState, ledger: Sequence[Entry] = ()) -> Promotion:
     started = [run for run in state.candidate_runs if run.launch.engine]
     shared = reference.shared_settings(ours, theirs) if ours and theirs else {}
     step = None if is_unjudgeable(requirements) else _next_step(state, decision, audit)
-    return Promotion(
+    promotion = Promotion(
         campaign_id=campaign.campaign_id,
         run_dir=state.folder,
         decision=decision,
@@ -84,6 +89,8 @@ def decide(state: CampaignState, ledger: Sequence[Entry] = ()) -> Promotion:
         launches=len(state.runs),
         elapsed_s=math.fsum(map(_elapsed_s, state.runs)),
     )
+    notes = [*history.replacements(promotion, ledger), *promotion.notes]
+    return promotion.model_copy(update={"notes": notes})
 
 
 def is_unjudgeable(requirements: Sequence[Requirement]) -> bool:
@@ -96,7 +103,7 @@ def _next_step(state: CampaignState, decision: Decision, audit: CampaignAudit) -
     if decision != "refused":
         return pending[0] if pending else None
     # A lane that crashed, or failed to deliver, may also be corrupted, and then its refusal stands.
-    if audit.failure or not state.has_unscored_output():
+    if audit.failure or not state.has_unscored_output(state.scores()):
         return None
     return next((s for s in pending if (s.purpose, s.lane) == ("audit", REFERENCE)), None)
 

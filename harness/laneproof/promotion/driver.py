@@ -5,14 +5,17 @@ from functools import partial
 
 from laneproof.definitions.files import shown
 from laneproof.definitions.request import Definitions
+from laneproof.engines.fingerprint import OWN_CACHES
 from laneproof.errors import DefinitionError
 from laneproof.fidelity.audit import measure_noise, reference_setup
 from laneproof.fidelity.records import FAILING_VERDICTS
 from laneproof.promotion.archive import alterations
 from laneproof.promotion.audit import CampaignAudit
 from laneproof.promotion.decision import decide, is_unjudgeable
+from laneproof.promotion.earlier import fetch
+from laneproof.promotion.identity import Identity
 from laneproof.promotion.ledger import Entry
-from laneproof.promotion.plan import CACHES, PreparedPromotion
+from laneproof.promotion.plan import PreparedPromotion
 from laneproof.promotion.recording import (
     record_decision,
     record_override,
@@ -35,7 +38,7 @@ from laneproof.records.attempt import Attempt
 from laneproof.records.manifest import Launch
 from laneproof.records.store import StoredRun
 from laneproof.runner.context import Context
-from laneproof.runner.launch import launched
+from laneproof.runner.launch import ActiveLaunch, launched
 from laneproof.runner.setup import Setup
 
 
@@ -59,7 +62,7 @@ def run_promotion(
             promotion = record_decision(prepared, interrupted=not has_ended)
         disk.replace(folder / PROMOTION, promotion.model_dump_json(indent=2) + "\n")
     if not promotion.next_step:
-        shutil.rmtree(folder / CACHES, ignore_errors=True)
+        shutil.rmtree(folder / OWN_CACHES, ignore_errors=True)
     return promotion
 
 
@@ -127,8 +130,22 @@ class _Driver:
                 launch.stop()
             launch.run(stop_when=partial(self._is_settled_by, step))
             if is_audit and not launch.stopped:
+                if step.lane == REFERENCE:
+                    self._score_earlier(launch, state)
                 launch.score(runs, skip=state.scores(step.lane))
                 measure_noise(launch, runs, lambda: step.lane == REFERENCE and self._is_failing())
+
+    def _score_earlier(self, reference: ActiveLaunch, state: CampaignState) -> None:
+        """What it cannot take is left unscored, which the decision says."""
+        fetch(self._prepared.ledger, state)
+        for entry, copy in self._stored.earlier().items():
+            if not CampaignState.of(copy).has_unscored_output(state.scores()):
+                continue
+            self._observer.say(f"Scoring the outputs of an earlier campaign (entry {entry})")
+            try:
+                reference.score([run for _, run in copy.runs()], skip=state.scores())
+            except DefinitionError as error:
+                self._observer.say(str(error))
 
     def _is_failing(self) -> bool:
         found = CampaignAudit(CampaignState.of(self._stored)).fidelity
@@ -144,7 +161,8 @@ class _Driver:
 
     def _lift_refusals(self, launch: Launch | None) -> None:
         if self._override and launch:
-            lifted = record_override(self._prepared, str(launch.fingerprint), self._override)
+            lane = Identity.of(self._campaign.lanes[CANDIDATE], launch)
+            lifted = record_override(self._prepared, lane, self._override)
             self._observer.say("Override recorded." if lifted else "No refusal stands to override.")
 
     def _is_settled_by(self, step: Step, attempt: Attempt) -> bool:

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 from pydantic import AwareDatetime
 
@@ -17,13 +17,17 @@ from laneproof.definitions.lane import Lane
 from laneproof.engines.fingerprint import configuration
 from laneproof.errors import DefinitionError, NewerFormatError
 from laneproof.hashing import sha256_json
-from laneproof.promotion.records import EVERY_TASK, Decision, Scope
+from laneproof.promotion.identity import Identity
+from laneproof.promotion.records import Decision, OneTask, Scope
 from laneproof.records import disk
 from laneproof.records.base import FORMAT_VERSION, Record
 from laneproof.records.result import Note
 from laneproof.records.store import read_versioned
 
 ENTRY, ARCHIVE = "entry.json", "evidence.tar.xz"
+
+Kind = Decision | Literal["override", "revoked"]
+Finder = Literal["promote", "compare", "audit", "sweep"]
 
 _DRAFT = ".draft"
 _ENTRY_FOLDER = re.compile(r"\d{8}T\d{6}Z-")
@@ -45,7 +49,8 @@ class Entry(Record):
     parents: list[str] = []
     """The entries that were the newest when it was written."""
     recorded_at: AwareDatetime = datetime.fromtimestamp(0, UTC)
-    kind: Decision | Literal["override"]
+    kind: Kind
+    found_by: Finder = "promote"
     reasons: list[Note]
     model: str | None
     lane: Lane
@@ -53,14 +58,20 @@ class Entry(Record):
     fingerprint: str | None
     fingerprint_parts: dict[str, Any] = {}
     campaign_id: str
+    """Or that of the run in which another command found corruption."""
     lifts: list[str] = []
-    """The refusals that an override sets aside."""
+    """The refusals, and the outputs that no reference could score, which an override sets aside."""
+    revokes: list[str] = []
+    earlier: list[str] = []
+    """The ids of the entries whose outputs this campaign took up, to audit with its own."""
     reference: str | None = None
     reference_fingerprint: str | None = None
     reference_configuration: str | None = None
     scope: Scope = "general"
     tasks: dict[str, BoundTask] = {}
     corrupted_tasks: list[str] = []
+    corrupted_grammars: list[str] = []
+    """The hashes of their grammars, where `tasks` may not have them."""
     concessions: list[str] = []
     policy_sha256: str | None = None
     evidence: dict[str, str] = {}
@@ -73,8 +84,38 @@ class Entry(Record):
     def id(self) -> str:
         return self.sha256[:8]
 
+    @property
+    def identity(self) -> Identity:
+        return Identity(self.lane, self.fingerprint, self.fingerprint_parts)
+
+    @property
+    def is_decision(self) -> bool:
+        """Of a campaign."""
+        return self.kind not in ("override", "revoked") and self.found_by == "promote"
+
     def is_decision_of(self, campaign_id: str) -> bool:
-        return self.campaign_id == campaign_id and self.kind != "override"
+        return self.campaign_id == campaign_id and self.is_decision
+
+    def concerns(self, other: Identity, *, in_any_cache: bool = False) -> bool:
+        """Whether `other` is this entry's lane, or differs in nothing that could mend a fault."""
+        if self.fingerprint == other.fingerprint:
+            return other.fingerprint is not None
+        if not (self.fingerprint_parts and other.parts):
+            return False
+        # What sets it apart from its own reference did matter, however inert it looks.
+        is_the_reference = self.reference_configuration == configuration(other.parts)
+        if is_the_reference and not self.has_configuration(self.reference_configuration):
+            return False
+        return not self.identity.changes_in(other, in_any_cache=in_any_cache)
+
+    def told(self) -> str:
+        """What became of the lane, for a revocation or a refusal that stands."""
+        how = "revoked" if self.kind == "revoked" else "refused for corruption"
+        by = f" by {self.found_by}" * (self.found_by != "promote")
+        return f"{how}{by} on {self.recorded_at:%Y-%m-%d} (entry {self.id})"
+
+    def has_configuration(self, wanted: str | None) -> bool:
+        return configuration(self.fingerprint_parts) == wanted
 
 
 @dataclass(frozen=True)
@@ -162,51 +203,44 @@ def _hash_of(text: str | bytes) -> str:
     return sha256_json({**json.loads(text), "sha256": None})
 
 
-class OneTask(NamedTuple):
-    """What a narrow promotion is for. Under another name, a grammar is still the same."""
-
-    name: str
-    grammar_sha256: str | None
-
-
 def active_refusals(entries: Sequence[Entry]) -> list[Entry]:
     """The refusals for corruption that no override has lifted."""
     lifted = {refusal for entry in entries for refusal in entry.lifts}
     return [entry for entry in entries if entry.corrupted_tasks and entry.sha256 not in lifted]
 
 
-def blocking(
-    entries: Sequence[Entry], fingerprint: str | None, only: OneTask | None
-) -> list[Entry]:
+def blocking(entries: Sequence[Entry], lane: Identity, only: OneTask | None) -> list[Entry]:
     """A narrow promotion is barred only by corruption in its own task."""
-    return [entry for entry in active_refusals(entries) if _bars(entry, fingerprint, only)]
+    return [entry for entry in active_refusals(entries) if _bars(entry, lane, only)]
 
 
-def discrediting(entries: Sequence[Entry], reference_configuration: str | None) -> list[Entry]:
-    refusals = active_refusals(entries)
-    return [e for e in refusals if configuration(e.fingerprint_parts) == reference_configuration]
+def discrediting(entries: Sequence[Entry], reference: Identity) -> list[Entry]:
+    """In any compile cache, since a reference is given its own."""
+    return [e for e in active_refusals(entries) if e.concerns(reference, in_any_cache=True)]
 
 
-def _bars(entry: Entry, fingerprint: str | None, only: OneTask | None) -> bool:
+def _bars(entry: Entry, lane: Identity, only: OneTask | None) -> bool:
     corrupted = entry.corrupted_tasks
-    if not (corrupted and fingerprint and entry.fingerprint == fingerprint):
+    if not (corrupted and entry.concerns(lane)):
         return False
     grammars = [task.grammar_sha256 for name, task in entry.tasks.items() if name in corrupted]
-    return (
-        not only or bool({only.name, EVERY_TASK} & {*corrupted}) or only.grammar_sha256 in grammars
-    )
+    return not only or only.is_among(corrupted, [*grammars, *entry.corrupted_grammars])
 
 
 def withdrawn_by(entries: Sequence[Entry], promotion: Entry) -> Entry | None:
     """An override lets a lane try again. It does not bring back a promotion that fell."""
     tasks = (OneTask(name, task.grammar_sha256) for name, task in promotion.tasks.items())
-    only = next(tasks, None) if promotion.scope == "narrow" else None
+    only, lane = next(tasks, None) if promotion.scope == "narrow" else None, promotion.identity
     later = [e for e in entries if e.recorded_at > promotion.recorded_at]
-    bars = [e for e in later if _bars(e, promotion.fingerprint, only)]
-    return next(iter(bars or blocking(entries, promotion.fingerprint, only)), None)
+    fatal = [e for e in later if promotion.sha256 in e.revokes or _bars(e, lane, only)]
+    return next(iter(fatal or blocking(entries, lane, only)), None)
+
+
+def holding(entries: Sequence[Entry]) -> list[Entry]:
+    """The promotions that have not been withdrawn, even where a newer one has taken their place."""
+    return [e for e in entries if e.kind == "promoted" and not withdrawn_by(entries, e)]
 
 
 def promoted(entries: Sequence[Entry]) -> dict[tuple[str | None, str], Entry]:
-    """By model and task: the newest promotion that has not been withdrawn."""
-    holding = (e for e in entries if e.kind == "promoted" and not withdrawn_by(entries, e))
-    return {(entry.model, task): entry for entry in holding for task in entry.tasks}
+    """By model and task: the newest promotion that holds."""
+    return {(entry.model, task): entry for entry in holding(entries) for task in entry.tasks}

@@ -17,6 +17,7 @@ from laneproof.definitions.task import Task
 from laneproof.definitions.task_file import load_task
 from laneproof.differences import flat
 from laneproof.engines.environment import lane_environment, masker_for
+from laneproof.engines.fingerprint import OWN_CACHES
 from laneproof.errors import DefinitionError
 from laneproof.masking import MASK, Masker
 from laneproof.promotion.ledger import Entry, Ledger, promoted
@@ -78,7 +79,6 @@ def ledger_at(folder: str | Path | None, suite: str | Path | None) -> Ledger:
 
 
 DEFAULT_TASK = "port_json"
-CACHES = "compile-caches"
 
 
 @dataclass(frozen=True)
@@ -141,12 +141,12 @@ def _prepare(
     reference = load_lane(suite, theirs.lane, theirs.lane_flags)
     lanes = {
         CANDIDATE: lane,
-        REFERENCE: _with_own_cache(reference, lane, folder / CACHES / REFERENCE),
+        REFERENCE: _with_own_cache(reference, lane, folder / OWN_CACHES / REFERENCE),
     }
     if policy.drift:
         file = str(suite.find("lane", policy.drift.reference, policy_file))
         full = load_lane(suite, file, LaneFile(python=theirs.lane_flags.python))
-        lanes[DRIFT] = _with_own_cache(full, lane, folder / CACHES / DRIFT)
+        lanes[DRIFT] = _with_own_cache(full, lane, folder / OWN_CACHES / DRIFT)
 
     def found(reference: str) -> str:
         return str(suite.find("task", reference, policy_file))

@@ -12,9 +12,11 @@ from laneproof.engines.fingerprint import configuration
 from laneproof.errors import DefinitionError, InUseError
 from laneproof.keys import key_of
 from laneproof.promotion.archive import pack
+from laneproof.promotion.blame import grammars_of
 from laneproof.promotion.decision import decide
-from laneproof.promotion.history import refusals
-from laneproof.promotion.ledger import BoundTask, Entry, Ledger
+from laneproof.promotion.earlier import unsettled
+from laneproof.promotion.identity import Identity
+from laneproof.promotion.ledger import BoundTask, Entry, Ledger, blocking
 from laneproof.promotion.plan import PreparedPromotion
 from laneproof.promotion.records import CANDIDATE, REFERENCE, Campaign, Promotion, StoredCampaign
 from laneproof.promotion.state import CampaignState
@@ -55,7 +57,7 @@ def _append(
 ) -> Entry:
     """The same decision on the same evidence is recorded once."""
     stored = StoredCampaign(Path(state.folder))
-    archive, evidence = pack(stored.folder, stored.evidence())
+    archive, evidence = pack(stored.evidence())
     same = (e for e in entries if (e.evidence, e.kind) == (evidence, promotion.decision))
     where = {
         "run_dir": os.path.relpath(stored.folder, ledger.folder),
@@ -68,6 +70,7 @@ def _append(
 def claims(state: CampaignState, promotion: Promotion) -> dict[str, Any]:
     """The fields of an entry that follow from the evidence."""
     campaign, ours, theirs = state.campaign, *map(state.identity, (CANDIDATE, REFERENCE))
+    earlier = (a for each in state.earlier.values() for _, own in each.written() for a in own)
     return {
         **_about(campaign),
         "model": promotion.model,
@@ -83,6 +86,8 @@ def claims(state: CampaignState, promotion: Promotion) -> dict[str, Any]:
             t: _bound(campaign.tasks[t], promotion.tasks.get(t)) for t in promotion.promoted_for
         },
         "corrupted_tasks": promotion.corrupted_tasks,
+        "corrupted_grammars": grammars_of(earlier, promotion.corrupted_tasks),
+        "earlier": list(state.earlier),
         "concessions": list(campaign.policy.concessions()),
         "policy_sha256": key_of(campaign.policy),
     }
@@ -103,20 +108,24 @@ def _bound(task: Task, result: TaskResult | None) -> BoundTask:
     )
 
 
-def record_override(prepared: PreparedPromotion, fingerprint: str, reason: str) -> Entry | None:
-    """It lets the lane try again, and promotes nothing."""
+def record_override(prepared: PreparedPromotion, lane: Identity, reason: str) -> Entry | None:
+    """It lets the lane try again, and promotes nothing.
+
+    Of earlier outputs, it sets aside only those that a campaign has already tried to audit.
+    """
     campaign = prepared.campaign
     with prepared.ledger.held() as entries:
-        active_refusals = refusals(campaign, fingerprint, entries)
-        lifts = [
-            entry.sha256 for entry in active_refusals if entry.campaign_id != campaign.campaign_id
-        ]
-        reasons = [Note(code="override", message=reason.strip())]
+        tried = {each for entry in entries for each in entry.earlier}
+        owed = unsettled(entries, lane, campaign.campaign_id)
+        lifted = [entry for entry in owed if entry.id in tried and not entry.corrupted_tasks]
+        lifted += blocking(entries, lane, campaign.only)
+        lifts = [entry.sha256 for entry in lifted if entry.campaign_id != campaign.campaign_id]
         entry = Entry(
             **_about(campaign),
             kind="override",
-            reasons=reasons,
-            fingerprint=fingerprint,
+            reasons=[Note(code="override", message=reason.strip())],
+            fingerprint=lane.fingerprint,
+            fingerprint_parts=lane.parts,
             lifts=lifts,
         )
         return prepared.ledger.append(entry, entries) if lifts else None

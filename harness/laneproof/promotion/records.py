@@ -1,8 +1,9 @@
 """A campaign's folder: its plan in `campaign.json`, a run for each launch, and `promotion.json`."""
 
 import re
+from collections.abc import Collection
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from pydantic import JsonValue
 
@@ -19,6 +20,7 @@ from laneproof.records.store import ATTEMPTS, MANIFEST, SCORES, StoredRun, read_
 CAMPAIGN = "campaign.json"
 CANDIDATE, REFERENCE, DRIFT = "candidate", "reference", "drift"
 MAIN_AUDIT = "audit"
+EARLIER = "earlier"
 PROBES = "probes@free"
 """The task that holds the varied probes' prompts."""
 
@@ -47,6 +49,16 @@ class Outline(Record):
     promoted_for: list[str]
     policy: Policy
     steps: list[Step]
+
+
+class OneTask(NamedTuple):
+    """What a narrow promotion is for. Under another name, a grammar is still the same."""
+
+    name: str
+    grammar_sha256: str | None
+
+    def is_among(self, tasks: Collection[str], grammars: Collection[str | None]) -> bool:
+        return self.name in tasks or EVERY_TASK in tasks or self.grammar_sha256 in grammars
 
 
 class Campaign(Record):
@@ -86,6 +98,11 @@ class Campaign(Record):
     def narrow_task(self) -> str | None:
         return self.promoted_for[0] if self.policy.narrow else None
 
+    @property
+    def only(self) -> OneTask | None:
+        task = self.tasks[self.narrow_task] if self.narrow_task else None
+        return OneTask(task.name, task.grammar.sha256) if task and task.grammar else None
+
 
 class StoredCampaign:
     def __init__(self, folder: Path) -> None:
@@ -102,14 +119,21 @@ class StoredCampaign:
             if (path / MANIFEST).exists()
         ]
 
+    def earlier(self) -> dict[str, "StoredCampaign"]:
+        """Copies of what the lane wrote in other campaigns, by their entries in the ledger."""
+        found = sorted(self.folder.glob(f"{EARLIER}/*/{CAMPAIGN}"))
+        return {path.parent.name: StoredCampaign(path.parent) for path in found}
+
     def next_folder(self, step: Step) -> Path:
         last = max((number for number, _, _ in self._numbered()), default=0)
         return self.folder / f"{last + 1:02}-{step.name}"
 
-    def evidence(self) -> list[str]:
+    def evidence(self) -> dict[str, Path]:
         """The files that a decision follows from, by their paths in the folder."""
-        files = (run.folder / f for _, run in self.runs() for f in (MANIFEST, ATTEMPTS, SCORES))
-        return [CAMPAIGN, *(str(f.relative_to(self.folder)) for f in files if f.exists())]
+        files = [self.folder / CAMPAIGN]
+        files += (run.folder / f for _, run in self.runs() for f in (MANIFEST, ATTEMPTS, SCORES))
+        files += (file for each in self.earlier().values() for file in each.evidence().values())
+        return {str(file.relative_to(self.folder)): file for file in files if file.exists()}
 
     def _numbered(self) -> list[tuple[int, str, Path]]:
         found = ((_RUN.fullmatch(path.name), path) for path in self.folder.iterdir())
@@ -185,3 +209,23 @@ class Promotion(Record):
     launches: int
     elapsed_s: float
     ledger_entry: str | None = None
+
+
+class Vacancy(Record):
+    model: str | None
+    task: str
+    now: str | None
+    """The lane that is promoted for it from now on, if any promotion still holds."""
+
+
+class Revocation(Record):
+    """What `revoke --json` prints."""
+
+    format_version: int = FORMAT_VERSION
+    passed: bool = True
+    lane: str
+    reason: str
+    revoked: list[str]
+    """The entries of the promotions."""
+    tasks: list[Vacancy]
+    ledger_entry: str

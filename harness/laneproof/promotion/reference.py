@@ -10,12 +10,12 @@ from laneproof.engines.fingerprint import CACHE_SETTINGS
 from laneproof.fidelity.records import Fidelity
 from laneproof.printable import quote
 from laneproof.promotion import launches
+from laneproof.promotion.identity import THIS_MACHINE
 from laneproof.promotion.records import CANDIDATE, REFERENCE
 from laneproof.promotion.state import PENDING, CampaignState, Finding, StepRun, proven
 from laneproof.records.manifest import Launch
 
 BROKEN = "reference_broken"
-_THIS_MACHINE = ("localhost", "127.0.0.1", "::1", "0.0.0.0")
 _SAME = "the lane is its own reference, so a fault would be in both; name one that you trust"
 
 
@@ -52,7 +52,7 @@ def _setting(lane: Lane) -> dict[str, Any]:
 
 def _one_server(ours: Lane, theirs: Lane) -> bool:
     urls = (urlsplit(lane.base_url or "") for lane in (ours, theirs))
-    places = {(None if url.hostname in _THIS_MACHINE else url.hostname, url.port) for url in urls}
+    places = {(None if url.hostname in THIS_MACHINE else url.hostname, url.port) for url in urls}
     return ours.attaches and theirs.attaches and len(places) == 1 and ours.model == theirs.model
 
 

@@ -11,6 +11,7 @@ from laneproof.definitions.request import LOGPROB_CASES
 from laneproof.errors import LANE_CHANGED, DefinitionError
 from laneproof.fidelity.evidence import Evidence
 from laneproof.metrics.rows import Row, by_repeat
+from laneproof.promotion.identity import Identity
 from laneproof.promotion.records import (
     CANDIDATE,
     REFERENCE,
@@ -65,6 +66,8 @@ class CampaignState:
     folder: str
     campaign: Campaign
     runs: list[StepRun]
+    earlier: dict[str, "CampaignState"]
+    """What the lane wrote in other campaigns, by their entries in the ledger."""
 
     @classmethod
     def of(cls, stored: StoredCampaign, read: Reader = StoredRun.attempts) -> Self:
@@ -77,7 +80,8 @@ class CampaignState:
             if manifest.launches:
                 found = list(read(run)), list(run.scores())
                 runs.append(StepRun(run.folder.name, steps[name], manifest, *found))
-        return cls(str(stored.folder), campaign, runs)
+        earlier = {entry: CampaignState.of(copy) for entry, copy in stored.earlier().items()}
+        return cls(str(stored.folder), campaign, runs, earlier)
 
     def of_lane(self, lane: str) -> list[StepRun]:
         """Without the launches that were turned away for being another lane than before."""
@@ -94,6 +98,13 @@ class CampaignState:
         """The lane's first launch that got far enough to have a fingerprint."""
         return next((run.launch for run in self.of_lane(lane) if run.launch.fingerprint), None)
 
+    def lane(self, lane: str) -> Identity | None:
+        launch = self.identity(lane)
+        return Identity.of(self.campaign.lanes[lane], launch) if launch else None
+
+    def written(self) -> list[tuple[Manifest, list[Attempt]]]:
+        return [(run.manifest, run.attempts) for run in self.candidate_runs if run.launch.engine]
+
     def evidence(self, lane: str, keep: Callable[[Attempt], bool] | None = None) -> Evidence | None:
         # Once nothing remains, a launch that was cut off while it stopped has lost nothing.
         is_whole = not self.pending()
@@ -104,8 +115,8 @@ class CampaignState:
         ]
         return Evidence.joined(self.folder, runs) if runs else None
 
-    def has_unscored_output(self) -> bool:
-        scores, attempts = self.scores(), (a for run in self.candidate_runs for a in run.attempts)
+    def has_unscored_output(self, scores: Scores) -> bool:
+        attempts = (attempt for run in self.candidate_runs for attempt in run.attempts)
         return any(a.token_ids and output_key(a) not in scores for a in attempts)
 
     def scores(self, lane: str = REFERENCE) -> Scores:

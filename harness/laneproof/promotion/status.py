@@ -15,16 +15,17 @@ from laneproof.promotion.archive import alterations
 from laneproof.promotion.decision import decide
 from laneproof.promotion.ledger import (
     Entry,
+    Finder,
+    Kind,
     Ledger,
     active_refusals,
-    discrediting,
     promoted,
     withdrawn_by,
 )
 from laneproof.promotion.plan import ledger_at
-from laneproof.promotion.records import Campaign, Decision, Promotion, Scope, StoredCampaign
+from laneproof.promotion.records import Campaign, Promotion, Scope, StoredCampaign
 from laneproof.promotion.state import CampaignState
-from laneproof.promotion.verify import NOT_CHECKED, verify
+from laneproof.promotion.verify import NOT_CHECKED, NOT_CONFIRMED, verify
 from laneproof.records.base import FORMAT_VERSION, Record
 from laneproof.records.result import Note
 from laneproof.runner.context import Context
@@ -56,7 +57,8 @@ class PromotedLane(Record):
 class Event(Record):
     entry: str
     recorded_at: datetime
-    kind: Decision | Literal["override"]
+    kind: Kind
+    found_by: Finder
     model: str | None
     lane: str
     fingerprint: str | None
@@ -82,7 +84,7 @@ class Status(Record):
     history: list[Event]
     problems: list[Objection]
     notes: list[Objection]
-    """What could not be checked on this machine."""
+    """What could not be checked on this machine, and refusals that would not be made today."""
 
 
 def status(
@@ -106,8 +108,8 @@ def status(
         is_current = entry in current.values()
         found = verify(entry, contents.folders[entry.sha256], is_current, suite, context)
         problems += (Objection(entry=entry.id, **dict(note)) for note in found)
-    notes = [each for each in problems if each.code == NOT_CHECKED]
-    problems = [each for each in problems if each.code != NOT_CHECKED]
+    notes = [each for each in problems if each.code in (NOT_CHECKED, NOT_CONFIRMED)]
+    problems = [each for each in problems if each not in notes]
     return Status(
         passed=not problems,
         verified=verifying,
@@ -132,7 +134,8 @@ def status(
 
 
 def _doubts(promotion: Entry, entries: list[Entry]) -> Iterator[str]:
-    for entry in discrediting(entries, promotion.reference_configuration)[-1:]:
+    refusals, reference = active_refusals(entries), promotion.reference_configuration
+    for entry in [each for each in refusals if each.has_configuration(reference)][-1:]:
         yield f"its reference has since been refused for corruption (entry {entry.id})"
     since = entries[entries.index(promotion) + 1 :]
     named = (promotion.lane.name, promotion.lane_changes)
@@ -145,7 +148,7 @@ def _event(entry: Entry, entries: list[Entry]) -> Event:
     fallen = withdrawn_by(entries, entry) if entry.kind == "promoted" else None
     return Event(
         **entry.model_dump(
-            include={"recorded_at", "kind", "reasons", "model", "fingerprint", "scope"}
+            include={"recorded_at", "kind", "found_by", "reasons", "model", "fingerprint", "scope"}
         ),
         entry=entry.id,
         lane=entry.lane.name,
@@ -188,8 +191,7 @@ def _objection(folder: Path, entry: Entry | None, entries: list[Entry]) -> Flaw 
     if entry is None or entry.kind != "promoted":
         return "unrecorded", "no ledger here records this promotion; name one with --ledger"
     if refusal := withdrawn_by(entries, entry):
-        when = f"{refusal.recorded_at:%Y-%m-%d} (entry {refusal.id})"
-        return "withdrawn", f"it was refused on {when}: {refusal.reasons[0].message}"
+        return "withdrawn", f"it was {refusal.told()}: {refusal.reasons[0].message}"
     for problem in alterations(folder, entry.evidence):
         return "altered", f"{problem} since the ledger's entry {entry.id}"
     return None

@@ -18,17 +18,20 @@ from laneproof.offline.recheck import current_task, rechecked_attempts
 from laneproof.promotion.archive import alterations, unpack
 from laneproof.promotion.decision import decide
 from laneproof.promotion.ledger import ARCHIVE, Entry
+from laneproof.promotion.outside import AuditedRuns
 from laneproof.promotion.plan import lane_files
 from laneproof.promotion.policy import read_policy
 from laneproof.promotion.recording import campaign_folder, claims
 from laneproof.promotion.records import CAMPAIGN, CANDIDATE, Campaign, StoredCampaign
 from laneproof.promotion.state import CampaignState
 from laneproof.records.attempt import Attempt
+from laneproof.records.manifest import Launch
 from laneproof.records.result import Note
 from laneproof.records.store import StoredRun
 from laneproof.runner.context import Context, Observer
+from laneproof.worker.provenance import weights_sha256
 
-NOT_CHECKED = "not_checked"
+NOT_CHECKED, NOT_CONFIRMED = "not_checked", "not_confirmed"
 
 _CHANGED = "definition_changed"
 _BINDING = ("model", "lane", "lane_changes", "fingerprint", "scope")
@@ -38,7 +41,7 @@ def verify(
     entry: Entry, folder: Path, is_current: bool, suite: str | None, context: Context
 ) -> Iterator[Note]:
     """`folder` is the entry's own. One that is only history needs no more than its evidence."""
-    if entry.kind == "override":
+    if entry.kind in ("override", "revoked"):
         return
     original = campaign_folder(folder.parent, entry)
     if original and _holds_campaign(original, entry):
@@ -48,12 +51,16 @@ def verify(
         code = "evidence_altered"
         try:
             unpack(folder / ARCHIVE, entry.evidence, Path(unpacked))
-            if is_current:
+            if entry.found_by != "promote":
+                yield from _found_again(entry, AuditedRuns.unpacked_in(Path(unpacked)))
+            elif is_current:
                 stored, code = StoredCampaign(Path(unpacked)), _CHANGED
                 root = Suite.at(suite or folder.parent / (entry.suite or ".."))
                 today = _Today(stored.campaign(), root, context)
                 yield from today.changes()
-                yield from _decided_again(entry, CampaignState.of(stored, today.judged))
+                state = CampaignState.of(stored, today.judged)
+                yield from today.weights(state.identity(CANDIDATE))
+                yield from _decided_again(entry, state)
         except NewerFormatError:
             raise
         except LaneproofError as error:
@@ -76,6 +83,15 @@ def _decided_again(entry: Entry, state: CampaignState) -> Iterator[Note]:
     if wrong := wrong + ["tasks"] * (entry.tasks.keys() != found["tasks"].keys()):
         said = f"its evidence is not that of its {', '.join(wrong)}"
         yield Note(code="evidence_altered", message=said)
+
+
+def _found_again(entry: Entry, audited: AuditedRuns) -> Iterator[Note]:
+    lane, _ = audited.identities()
+    if lane is None or lane.fingerprint != entry.fingerprint:
+        yield Note(code="evidence_altered", message="its evidence is not that of its fingerprint")
+    elif excuse := audited.case().excuse():
+        said = f"judged today, entry {entry.id} would not stand, for {excuse}; see --override"
+        yield Note(code=NOT_CONFIRMED, message=said)
 
 
 class _Today:
@@ -120,6 +136,20 @@ class _Today:
                 yield Note(code=NOT_CHECKED, message=f"{used} is not on this machine")
             elif hashlib.sha256(read_bytes(path)).hexdigest() != use.sha256:
                 yield Note(code=_CHANGED, message=f"{used} has changed")
+
+    def weights(self, launch: Launch | None) -> Iterator[Note]:
+        """Those in a file or a folder. Which revision a hub's name would give cannot be told."""
+        lane, engine = self._campaign.lanes[CANDIDATE], launch.engine if launch else None
+        if not (engine and engine.weights_sha256 and lane.model and os.path.isabs(lane.model)):
+            return
+        path = Path(self._moved(lane.model))
+        used = f"{shown(path)}, the weights of lane {lane.name},"
+        try:
+            path.stat()
+            if weights_sha256(path) != engine.weights_sha256:
+                yield Note(code="weights_changed", message=f"{used} have changed")
+        except OSError as error:
+            yield Note(code=NOT_CHECKED, message=f"{used} were not checked: {error.strerror}")
 
     def judged(self, run: StoredRun) -> list[Attempt]:
         """By today's files. Validators that came with the evidence are never run."""

@@ -34,6 +34,7 @@ def audit_report(found: Fidelity) -> Report:
         summary=[
             facts_section([*token_facts("first", first), *token_facts("worst", worst)]),
             fidelity_section(found),
+            facts_section([("ledger", found.ledger.message)] if found.ledger else []),
         ],
         places=[("evidence", shell_path(Path(found.saved_as).parent))] if found.saved_as else [],
         interrupted=found.interrupted,

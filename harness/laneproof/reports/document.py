@@ -24,7 +24,7 @@ _TONES: dict[str, Tone] = {
     **dict.fromkeys(["best", "better", "neutral", "worse", "clean", "created"], "good"),
     **dict.fromkeys(["failed", "refused", "drifted", "corrupted", "not identical"], "bad"),
     **dict.fromkeys(["withdrawn", "damaged", "not verified", "broken", "error", "lost"], "bad"),
-    **dict.fromkeys(["none", "undelivered", "guilty", "faulty"], "bad"),
+    **dict.fromkeys(["none", "revoked", "undelivered", "guilty", "faulty"], "bad"),
     **dict.fromkeys(["plan", "note", "override", "reference", "unchanged", "not reached"], "plain"),
 }
 

@@ -6,11 +6,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from laneproof.definitions.files import shown
+from laneproof.engines.fingerprint import OWN_CACHES
 from laneproof.fidelity.compare import CANDIDATE, REFERENCE
 from laneproof.fidelity.records import FAILING_VERDICTS
 from laneproof.printable import plural
-from laneproof.promotion.plan import CACHES, DEFAULT_TASK
-from laneproof.promotion.records import NOT_CLEARED, PROBES, Campaign, Promotion, Step
+from laneproof.promotion.plan import DEFAULT_TASK
+from laneproof.promotion.records import NOT_CLEARED, PROBES, Campaign, Promotion, Revocation, Step
 from laneproof.promotion.state import CampaignState
 from laneproof.promotion.status import Event, PromotedLane, Review, Status
 from laneproof.reports.document import (
@@ -89,7 +90,7 @@ def _about_the_plan(campaign: Campaign) -> Iterator[str]:
         yield f"the policy asks for less than the default: {less}"
     if campaign.lanes[CANDIDATE].attaches and policy.launches > 1:
         yield "a running server cannot be relaunched, so this policy can only refuse it"
-    if str(campaign.lanes[REFERENCE].cache_root).endswith(f"{CACHES}/{REFERENCE}"):
+    if str(campaign.lanes[REFERENCE].cache_root).endswith(f"{OWN_CACHES}/{REFERENCE}"):
         yield "the reference gets a new compile cache, which the lane cannot have spoiled"
 
 
@@ -254,6 +255,21 @@ def _untested(promotion: Promotion) -> Section:
     )
 
 
+def revocation_report(done: Revocation) -> Report:
+    tasks = [
+        (each.task, f"now goes to {each.now}" if each.now else "has no promoted lane now")
+        for each in done.tasks
+    ]
+    return Report(
+        kind="revocation",
+        subject=done.lane,
+        verdict=Badge("revoked", "plain"),
+        headline=f"{done.lane}  {done.reason}",
+        summary=[facts_section(tasks)],
+        places=[("ledger", shell_path(done.ledger_entry))],
+    )
+
+
 def status_report(status: Status) -> Report:
     """What verification found, the promoted lanes, and the history."""
     where = shown(Path(status.ledger))
@@ -296,6 +312,7 @@ def _history_row(event: Event) -> TableRow:
     said = event.reasons[0].message if event.reasons else f"for {', '.join(event.tasks)}"
     said += " only" if (event.kind, event.scope) == ("promoted", "narrow") else ""
     said += f" (withdrawn by {event.withdrawn_by})" if event.withdrawn_by else ""
+    said += f" (found by {event.found_by})" if event.found_by != "promote" else ""
     said += " (stands)" if event.stands else ""
     when = f"{event.recorded_at:%Y-%m-%d %H:%M}"
     return TableRow([when, event.entry, badge(event.kind), event.lane, said])

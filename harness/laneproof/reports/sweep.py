@@ -280,6 +280,8 @@ def _about_the_audit(cell: CellResult, audit: Fidelity) -> Iterator[str]:
         yield f"{_audit(cell)}: {reason.message}"
         if reason.code == "margin" and cell.fidelity == "corrupted":
             yield from (text.strip() for _, text in token_facts("", audit.worst_tokens[:1]))
+    if audit.ledger:
+        yield f"ledger: {audit.ledger.message}"
 
 
 def _cause(problem: Problem) -> str:

@@ -4,7 +4,7 @@ Only a mistake found before anything was started is raised.
 """
 
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ from laneproof.engines.environment import lane_environment, masker_for
 from laneproof.engines.fingerprint import CACHE_SETTINGS
 from laneproof.errors import DefinitionError
 from laneproof.fidelity.audit import measure_noise, reference_setup
-from laneproof.fidelity.records import FAILING_VERDICTS
+from laneproof.fidelity.records import FAILING_VERDICTS, Fidelity
 from laneproof.hashing import sha256_json
 from laneproof.masking import Masker
 from laneproof.printable import plural
@@ -43,6 +43,9 @@ _MAY_CHANGE: dict[str, Any] = {
     **dict.fromkeys(["reference", "baseline", "judge", "noise"], True),
     "lanes": {"__all__": {"deadlines"}},
 }
+
+Tell = Callable[[Fidelity, list[StoredRun], list[StoredRun]], Fidelity]
+"""Is given a lane's verdict, its runs and the reference's. Adds what a ledger made of it."""
 
 
 class PreparedSweep:
@@ -78,7 +81,7 @@ class PreparedSweep:
         """Running does this too."""
         context.start_checker(self.plan.tasks(), None).close()
 
-    def run(self, folder: Path | None, context: Context) -> Sweep:
+    def run(self, folder: Path | None, context: Context, tell: Tell | None = None) -> Sweep:
         self.check_validators(context)
         sweep_id = new_run_id(self.file.stem)
         stored = StoredSweep(self._resumed or folder or Path("runs", sweep_id))
@@ -94,10 +97,18 @@ class PreparedSweep:
             except Stopped as stopped:
                 ending = {"error": stopped.problem, "passed": False}
             result = sweep_result(stored.folder).model_copy(update=ending)
+            result = self._told(tell, stored, result) if tell else result
             disk.replace(stored.folder / RESULT, result.model_dump_json(indent=2) + "\n")
             if result.complete:
                 shutil.rmtree(stored.caches, ignore_errors=True)
         return result
+
+    def _told(self, tell: Tell, stored: StoredSweep, result: Sweep) -> Sweep:
+        references, audits = [*filter(None, [stored.audit()])], []
+        for lane, found in enumerate(result.audits):
+            runs = [run for each in launches_of(stored, self.plan, lane) for run in each.runs()]
+            audits.append(tell(found, runs, references) if found else None)
+        return result.model_copy(update={"audits": audits})
 
     def _save(self, stored: StoredSweep, sweep_id: str, command: Sequence[str]) -> None:
         if self._resumed:

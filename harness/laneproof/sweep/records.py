@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from pydantic import JsonValue
 
+from laneproof.engines.fingerprint import OWN_CACHES
 from laneproof.fidelity.records import Fidelity, Verdict
 from laneproof.records.attempt import Problem
 from laneproof.records.base import FORMAT_VERSION, Record
@@ -49,7 +50,7 @@ class StoredSweep:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder.absolute()
-        self.caches = self.folder / "compile-caches"
+        self.caches = self.folder / OWN_CACHES
 
     def manifest(self) -> SweepManifest:
         return read_versioned(self.folder / SWEEP, SweepManifest, "a sweep")

@@ -2,6 +2,7 @@
 
 import os
 import pty
+import shlex
 import subprocess
 import sys
 
@@ -25,8 +26,8 @@ COMMANDS = dict(every_command())
 
 @pytest.mark.parametrize("name", COMMANDS)
 def test_help_has_examples_that_parse(name):
-    lines = [line.split() for line in COMMANDS[name].epilog.splitlines()]
-    examples = [words[1:] for words in lines if words[:1] == ["laneproof"]]
+    lines = [line.strip() for line in COMMANDS[name].epilog.splitlines()]
+    examples = [shlex.split(line)[1:] for line in lines if line.startswith("laneproof ")]
     assert examples
     for words in examples:
         command = cli

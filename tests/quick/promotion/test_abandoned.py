@@ -65,17 +65,17 @@ def test_corruption_that_it_found_stands(stage, kill):
     assert (another(stage)[1], status(verifying=True).problems) == ([], [])
 
 
-def test_an_unfinished_one_is_noted_and_can_still_be_resumed(stage, kill):
+def test_what_it_left_unscored_refuses_the_next_and_it_can_still_be_resumed(stage, kill):
     stage.quirks["fast"] = {"in_launch": {1: {"slips_every": [100, 8]}}}
     kill(before="audit")
 
     done, _ = another(stage)
 
     assert "unfinished" in said(done.notes, "tried_before")
-    assert codes(run_promotion(prepare_again(Path("campaign"), {}), stage.context).reasons) == [
-        "corrupted"
-    ]
-    assert (history(), status().promoted) == (["inconclusive", "promoted", "refused"], [])
+    assert (codes(done.reasons), done.corrupted_tasks) == (["corrupted"], ["free text"])
+    resumed = run_promotion(prepare_again(Path("campaign"), {}), stage.context)
+    assert "corrupted" in codes(resumed.reasons)
+    assert (history(), status().promoted) == (["inconclusive", "refused", "refused"], [])
 
 
 def test_resuming_it_records_it_once(stage, kill):

@@ -12,6 +12,7 @@ from laneproof import Failure, LaneproofError
 from laneproof.promotion.driver import run_promotion
 from laneproof.promotion.ledger import Ledger
 from laneproof.promotion.plan import prepare_again
+from laneproof.worker.provenance import weights_sha256
 from support.played import TASK, VALIDATOR, codes, said, status
 
 POLICY = "repeat = 4\n[probes]\nrequests = 10\nlong = []\n"
@@ -371,3 +372,34 @@ def test_no_secret_reaches_the_ledger(stage):
         b"abcdef123456" in each for each in [*stored, (entry / "entry.json").read_bytes()]
     )
     assert problems() == []
+
+
+def test_a_setting_that_cannot_mend_a_fault_escapes_no_refusal(stage):
+    stage.quirks["fast"] = UNLUCKY
+    stage.promote(policy=BRIEF)
+    stage.lane("moved", 'mode = "graph"\nenv = { CUDA_VISIBLE_DEVICES = "1" }', seed=7)
+    stage.lane("newer", block_size=64)
+
+    refusal = said(stage.promote("moved", policy=BRIEF).reasons, "refusal_stands")
+
+    assert "options.seed, environment.CUDA_VISIBLE_DEVICES cannot mend" in refusal
+    assert codes(stage.promote("newer", "moved", policy=BRIEF).reasons) == ["reference_broken"]
+
+
+def test_a_promotion_that_replaces_another_gives_both_speeds(stage):
+    stage.lane("slower", tok_s=50)
+    assert "replaces" not in codes(stage.promote(policy=BRIEF).notes)
+    note = said(stage.promote("slower", policy=BRIEF, run_dir="campaign").notes, "replaces")
+    assert ("replaces fast" in note, "50.0 tok/s now, against 100.0 tok/s" in note) == (True, True)
+    assert said(resume(stage).notes, "replaces") == note
+
+
+def test_changed_weights_fail_verification_and_absent_ones_are_noted(stage):
+    weights = stage.workspace.write("lanes/weights/model.safetensors", "one")
+    stage.workspace.write("lanes/fast.toml", 'engine = "vllm"\nmodel = "weights"\nmode = "graph"')
+    stage.quirks["fast"] = {"weights": weights_sha256(weights.parent)}
+    assert (stage.promote(policy=BRIEF).passed, problems()) == (True, [])
+    weights.write_text("two")
+    assert codes(problems()) == ["weights_changed"]
+    shutil.rmtree(weights.parent)
+    assert (problems(), codes(status(verifying=True).notes)) == ([], ["not_checked"])
