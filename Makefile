@@ -27,7 +27,7 @@ test: .venv/ready
 	$(BIN)/pytest --numprocesses auto tests/quick
 
 test-browser: .venv/ready
-	$(BIN)/pytest tests/browser
+	$(BIN)/pytest --numprocesses 2 --dist loadfile tests/browser
 
 test-engines: .venv/ready .venv-embedded/ready .venv-vllm/ready .venv-llama/ready
 	$(BIN)/pytest --numprocesses 2 --dist loadgroup --timeout 900 --durations 10 tests/engines

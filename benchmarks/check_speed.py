@@ -1,4 +1,4 @@
-"""The time to check a page with all that its task applies, at 4 KB and at ten times that.
+"""The time to check a page with all but the browser, at 4 KB and at ten times that.
 
     python benchmarks/check_speed.py [--pages N]
 
@@ -16,6 +16,7 @@ from itertools import count
 
 from laneproof.checks.checker import Checker
 from laneproof.checks.checker_process import CheckerProcess
+from laneproof.checks.validator import Validator
 from laneproof.definitions.suite import BUILT_IN, Suite
 from laneproof.definitions.task import Task
 from laneproof.definitions.task_file import load_task
@@ -107,6 +108,8 @@ def main() -> int:
     parser.add_argument("--pages", type=int, default=50, help="of each size (default: 50)")
     pages = parser.parse_args().pages
     task = load_task(Suite((BUILT_IN,)), "benchmark_dashboard")
+    static = [use for use in task.validators if not Validator(use).opens_page]
+    task = task.model_copy(update={"validators": static})
     print(f"{task.name}, median of {pages} pages (the aim is {AIM_MS} ms at 4 KB)")
     growths = []
     with CheckerProcess([task]) as child:

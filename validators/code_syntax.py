@@ -8,9 +8,7 @@ from dataclasses import replace
 from itertools import islice
 
 from laneproof import Failure, Output, validator
-from laneproof.checks.web.css import css_failures
-from laneproof.checks.web.javascript import parsed
-from laneproof.records.validation import Rejection
+from laneproof.web import Rejection, css_failures, parsed
 
 _MOST_FAILURES = 5
 _FENCED = re.compile(r"\s*```[\w+-]*[ \t\r]*\n(.*\n)[ \t]*```\s*", re.DOTALL)

@@ -8,11 +8,7 @@ from typing import Annotated
 from pydantic import Field
 
 from laneproof import Failure, Output, validator
-from laneproof.checks.validator import Pattern
-from laneproof.checks.web.html import elements, position_of, scripts, styles
-from laneproof.checks.web.javascript import parsed
-from laneproof.grammar import patterns
-from laneproof.printable import quote
+from laneproof.web import Pattern, elements, parsed, patterns, position_of, quote, scripts, styles
 
 Demands = Annotated[dict[str, Pattern], Field(min_length=1)]
 

@@ -7,10 +7,7 @@ from bs4 import Tag
 from pydantic import Field, NonNegativeInt
 
 from laneproof import Failure, Output, validator
-from laneproof.checks.validator import Pattern, Phrase, Selector
-from laneproof.checks.web.html import elements, position_of
-from laneproof.grammar import patterns
-from laneproof.printable import quote
+from laneproof.web import Pattern, Phrase, Selector, elements, patterns, position_of, quote
 
 Selectors = Annotated[list[Selector], Field(min_length=1)]
 

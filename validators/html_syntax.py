@@ -8,24 +8,24 @@ from itertools import islice, pairwise
 from bs4 import Tag
 
 from laneproof import Failure, Output, validator
-from laneproof.checks.json_text import parse_strict
-from laneproof.checks.web import words as known
-from laneproof.checks.web.css import css_failures
-from laneproof.checks.web.html import (
+from laneproof.web import (
     RAW_TEXT,
+    Rejection,
     WrittenTag,
+    css_failures,
     elements,
     first_error,
     has_doctype,
     json_blocks,
+    parse_strict,
+    parsed,
     position_of,
+    quote,
     scripts,
     styles,
     tags,
 )
-from laneproof.checks.web.javascript import parsed
-from laneproof.printable import quote
-from laneproof.records.validation import Rejection
+from laneproof.web import words as known
 
 _MOST_FAILURES = 5
 _CUSTOM_ELEMENT = re.compile(r"[a-z][\w.]*-[\w.-]*")

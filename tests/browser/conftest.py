@@ -1,12 +1,13 @@
 """Headless Chromium, and a server that notices whatever a page sends its way."""
 
-import shutil
 import socketserver
 import threading
 from dataclasses import dataclass, field
 
 import pytest
 from playwright.sync_api import Page, sync_playwright
+
+from laneproof.checks.web.browser import find_browser
 
 
 class _Tripwire(socketserver.TCPServer):
@@ -38,11 +39,8 @@ def tripwire():
 
 @pytest.fixture(scope="session")
 def browser():
-    names = ("chromium", "chromium-browser", "google-chrome")
-    program = next(filter(None, map(shutil.which, names)), None)
-    assert program, "these tests need Chromium on the PATH (apt-get install chromium)"
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program)
+        yield playwright.chromium.launch(executable_path=find_browser())
 
 
 @pytest.fixture

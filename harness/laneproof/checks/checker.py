@@ -30,6 +30,7 @@ class Checker:
         self._validators = [Validator(use) for use in task.validators]
         for case in task.every_case():  # so that a bad argument shows before any engine starts
             self._bound(case, marker_for(task.name, 0))
+        self.pages_opened = sum(validator.opens_page for validator in self._validators)
 
     def check(
         self,
@@ -69,6 +70,7 @@ class Checker:
             sha256=sha256_text(output.text),
             chars=len(output.text),
             parsed_sha256=hashes["parsed"],
+            screenshot=output.visits.screenshot,
         )
 
     def _bound(self, case: Case | None, marker: str | None) -> list[tuple[str, Check]]:

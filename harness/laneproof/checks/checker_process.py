@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 from laneproof.checks.checker import Checker
+from laneproof.checks.web.browser import NO_BROWSER, chromium
 from laneproof.definitions.task import Task
 from laneproof.errors import CheckError, DefinitionError
 from laneproof.processes.log import Log
@@ -17,10 +18,15 @@ from laneproof.worker.wire import Channel, Refusal, serve
 
 _LOADING_DEADLINE_S = 60
 _EXTRA_S_PER_CHARACTER = 30 / 1_000_000
+_EXTRA_S_PER_PAGE = 60
+"""Enough for two visits, and for the browser's own limits to end a page that runs away."""
 
 
 class CheckerProcess:
-    """Loads the tasks' validators at once, so that their mistakes show before an engine starts."""
+    """Loads the tasks' validators at once, with the browser if they need it.
+
+    So their mistakes, and a missing browser, show before an engine starts.
+    """
 
     def __init__(self, tasks: Sequence[Task], model: str | None = None) -> None:
         self._deadlines = {task.name: task.check_deadline_s for task in tasks}
@@ -30,7 +36,11 @@ class CheckerProcess:
         self._remote = Remote([sys.executable, "-P", "-u", "-m", __name__], env, self._log)
         payload = {"tasks": [task.model_dump(mode="json") for task in tasks], "model": model}
         try:
-            self._call("load", payload, _LOADING_DEADLINE_S)
+            pages = self._call("load", payload, _LOADING_DEADLINE_S)
+            for name in filter(pages.get, pages):
+                self._deadlines[name] += pages[name] * _EXTRA_S_PER_PAGE
+                if problem := self._call("start_browser", None, _LOADING_DEADLINE_S):
+                    raise CheckError(f"task {name} cannot be checked: {problem}", code=NO_BROWSER)
         except BaseException:
             self.close()
             raise
@@ -79,13 +89,22 @@ class _CheckerServer:
     def __call__(self, op: str, payload: Any) -> object:
         return getattr(self, op)(payload)
 
-    def load(self, payload: Any) -> None:
+    def load(self, payload: Any) -> dict[str, int]:
         for task in map(Task.model_validate, payload["tasks"]):
             self._announce(f"loading the validators of {task.name}")
             try:
                 self._checkers[task.name] = Checker(task, payload["model"])
             except DefinitionError as error:
                 raise Refusal(error) from None
+        return {name: checker.pages_opened for name, checker in self._checkers.items()}
+
+    def start_browser(self, _: None) -> str | None:
+        self._announce("starting the browser")
+        try:
+            chromium()
+        except CheckError as error:
+            return str(error)
+        return None
 
     def special_tokens(self, tokens: list[str]) -> None:
         self._special_tokens = frozenset(tokens)

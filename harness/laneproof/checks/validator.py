@@ -1,11 +1,12 @@
 """The validator protocol: the `Output` that a validator gets, its arguments, and its loading."""
 
+import contextlib
 import inspect
 import linecache
 import re
 import sys
 import types
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar, get_type_hints
@@ -14,6 +15,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, create_model
 
 from laneproof.checks.json_text import parse_strict
 from laneproof.checks.web.html import parse_dom
+from laneproof.checks.web.visit import Visits
 from laneproof.definitions.base import Source, parse
 from laneproof.definitions.grammar import pattern_problem
 from laneproof.definitions.task import Format, Task, ValidatorUse
@@ -22,6 +24,7 @@ from laneproof.records.validation import Failure, Rejection
 
 if TYPE_CHECKING:
     from bs4 import BeautifulSoup
+    from playwright.sync_api import Page
 
 V = TypeVar("V", bound=Callable[..., Iterable[Failure]])
 
@@ -60,6 +63,19 @@ class Output:
         """The page for querying, repaired as a browser might. Shared: do not change it."""
         return parse_dom(self.text)
 
+    @property
+    def page(self) -> "Page":
+        """The page running in headless Chromium, with no network. Each validator gets its own."""
+        return self.visits.page()
+
+    def step(self, name: str) -> None:
+        """Says what is done to `page` from here on. A failure's message begins with it."""
+        self.visits.step(name)
+
+    @cached_property
+    def visits(self) -> Visits:
+        return Visits(self.text)
+
 
 def validator(function: V) -> V:
     """Mark `function(output, *, ...)`, which yields a `Failure` for each thing wrong.
@@ -82,6 +98,7 @@ class Validator:
             self._parameters = _parameters(self._function)
         except Exception as error:
             raise DefinitionError(f"{self.name}: its signature cannot be used: {error}") from None
+        self.opens_page = _opens_page(self._function)
 
     def bind(self, arguments: Mapping[str, Any], place: str) -> Callable[[Output], list[Failure]]:
         checked = parse(self._parameters, arguments, f"{place}: {self.name}")
@@ -90,10 +107,10 @@ class Validator:
             for name, field in self._parameters.model_fields.items()
             if name in checked.model_fields_set
         }
-        return lambda output: self._run(output, given | (checked.model_extra or {}))
+        given |= checked.model_extra or {}
+        return lambda output: output.visits.run(lambda: self._run(output, given))
 
-    def _run(self, output: Output, arguments: dict[str, Any]) -> list[Failure]:
-        failures = []
+    def _run(self, output: Output, arguments: dict[str, Any]) -> Iterator[Failure]:
         try:
             result = self._function(output, **arguments)
             # A validator that returned False, or forgot to return, would otherwise pass everything.
@@ -102,10 +119,17 @@ class Validator:
             for failure in result:
                 if not isinstance(failure, Failure):
                     raise TypeError(f"it yielded {failure!r}, which is not a Failure")
-                failures.append(failure)
+                yield failure
         except Rejection as rejection:
-            failures.append(rejection.failure)
-        return failures
+            yield rejection.failure
+
+
+def _opens_page(function: Any) -> bool:
+    """Whether its own code reads `output.page`, so that a missing browser can be told at once."""
+    output = next(iter(inspect.signature(function).parameters))
+    with contextlib.suppress(OSError, TypeError):  # a callable without a source
+        return bool(re.search(rf"\b{output}\.page\b", inspect.getsource(function)))
+    return False
 
 
 @cache

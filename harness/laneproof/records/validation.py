@@ -50,6 +50,8 @@ class Validation(Record):
     chars: int
     parsed_sha256: str | None = None
     """Of the JSON value or the DOM; None for plain text and for what does not parse."""
+    screenshot: str | None = Field(default=None, exclude_if=lambda picture: picture is None)
+    """A JPEG in base64, if a validator used the page in a browser: as it was left."""
 
     @computed_field  # type: ignore[prop-decorator]
     @property

@@ -120,6 +120,8 @@ class Passage:
     beside: "Passage | None" = None
     page: str | None = None
     """The whole of a generated page, to be previewed."""
+    screenshot: str | None = None
+    """A JPEG in base64 of the page in a browser, which takes the place of the preview."""
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,8 @@ from laneproof.definitions.suite import BUILT_IN, Suite, validators_in
 @cache
 def _built_in():
     entries = validators_in(Suite((BUILT_IN,)).files("validator"))
-    return {entry.function: Validator(entry.use({})) for entry in entries}
+    loaded = {entry.function: Validator(entry.use({})) for entry in entries}
+    return {name: each for name, each in loaded.items() if not each.opens_page}
 
 
 @pytest.fixture(scope="session")

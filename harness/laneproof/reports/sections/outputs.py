@@ -85,7 +85,8 @@ def _passage(run: OpenRun, attempt: Attempt) -> Passage:
         for task in run.manifest.definitions.tasks
     )
     page = text[:_LONGEST_PAGE] if is_page and attempt.text else None
-    return Passage(run.place(attempt), excerpt(pieces), remarks, page=page)
+    picture = attempt.validation.screenshot
+    return Passage(run.place(attempt), excerpt(pieces), remarks, page=page, screenshot=picture)
 
 
 def variants_section(run: OpenRun) -> Section:
