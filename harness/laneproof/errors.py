@@ -8,6 +8,8 @@ ErrorSource = Literal["definition", "engine", "preflight", "check", "store", "ga
 
 LANE_CHANGED = "lane_changed"
 """The code for a launch that is no longer the lane which its campaign began with."""
+RATE_LIMITED = "rate_limited"
+"""The code for a request that a server turned away, which says nothing of its lane."""
 
 
 class LaneproofError(Exception):

@@ -66,6 +66,9 @@ class PlayedEngine:
                 ["regex"], True, self.does.get("scores", True), self.does.get("concurrent", True)
             ),
             settings={"dtype": "float32", "slots": self.does.get("slots")},
+            model=self.does.get("loaded"),
+            asked_model=lane.model if "loaded" in self.does else None,
+            program_sha256=self.does.get("program"),
             weights_sha256=self.does.get("weights"),
             unhonoured=dict.fromkeys(lane.options.keys() & {"ignored"}, "it has no such option"),
             versions={"played": self.does.get("version", "1")},
@@ -113,6 +116,8 @@ class PlayedEngine:
             raise EngineError("out of memory", code="out_of_memory")
         if number == does.get("drops_at"):
             raise TransientError("the connection was reset", code="reset", retry_after_s=0)
+        if number in does.get("limited_at", ()):
+            raise TransientError("429", code="rate_limited", retry_after_s=does.get("wait_s", 0))
         if number == does.get("nul_at"):
             return f"{text[:5]}\0{text[6:]}"
         if number in does.get("unready_at", ()) or length > does.get("unready_past", 10**9):

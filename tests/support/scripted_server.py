@@ -18,9 +18,11 @@ import time
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from urllib.parse import urlsplit
 
 EOS = 0x110001
 PATIENCE_S = 60
+BUDGETS = ("max_tokens", "max_completion_tokens", "n_predict")
 STUBBORN = "import signal, time; signal.signal(signal.SIGTERM, signal.SIG_IGN); time.sleep(300)"
 
 
@@ -44,6 +46,9 @@ class Quirks:
     key: str | None = None
     refuses: list = field(default_factory=list)
     """Request fields that get a 400."""
+    refusal: str = "Unrecognized request argument: {}"
+    models: list = field(default_factory=lambda: [{"id": "scripted"}])
+    answers_as: str | None = None
     lacks: list = field(default_factory=list)
     """Paths that get a 404."""
     ids: bool = True
@@ -121,6 +126,7 @@ class ScriptedServer(ThreadingHTTPServer):
         self.quirks, self.every, self.loading = quirks, every or {}, loading
         self.at = {int(number): step for number, step in (at or {}).items()}
         self.requests, self.paths, self.keys = [], [], set()
+        self.tunnels, self.tls = [], None
         self.prompts, self.drafts = set(), [0, 0]
         self.in_flight = self.most_in_flight = 0
         self.changed = threading.Condition()
@@ -171,7 +177,7 @@ class ScriptedServer(ThreadingHTTPServer):
         stop = next((stop for stop in body.get("stop", []) if stop in text), None)
         text = text.partition(stop)[0] if stop else text
         ids = encode(reasoning + text) + (encode(stop) if stop else [EOS])
-        budget, finish_reason = body.get("max_tokens") or body["n_predict"], step.finish_reason
+        budget, finish_reason = next(filter(None, map(body.get, BUDGETS))), step.finish_reason
         if len(ids) > budget and not step.ignores_budget:
             ids, finish_reason, stop = ids[:budget], "length", None
             text, reasoning = text[: max(budget - len(reasoning), 0)], reasoning[:budget]
@@ -186,9 +192,8 @@ class ScriptedServer(ThreadingHTTPServer):
         """The answer to anything but a generation."""
         match path:
             case "/v1/models":
-                return {
-                    "data": [{"id": "scripted", "max_model_len": Quirks(**self.quirks).context}]
-                }
+                quirks = Quirks(**self.quirks)
+                return {"data": [{**m, "max_model_len": quirks.context} for m in quirks.models]}
             case "/props":
                 return {"model_path": "scripted.gguf", "build_info": "b1", "eos_token": "</s>"}
             case "/version":
@@ -275,7 +280,9 @@ def openai_events(answer, step, body):
         choices.append(choice | ({"token_ids": ids} if ids and "return_token_ids" in body else {}))
     choices[-1]["finish_reason"] = answer.finish_reason
     choices[-1] |= ({step.stop_field: answer.stop} if step.stop_field else {}) | step.last_choice
-    events = [{"choices": [choice]} for choice in choices]
+    events = [
+        {"choices": [choice], "model": step.answers_as or body["model"]} for choice in choices
+    ]
     usage = {
         "prompt_tokens": answer.prompt_tokens,
         "completion_tokens": len(answer.ids) * step.miscount,
@@ -302,12 +309,21 @@ class Handler(BaseHTTPRequestHandler):
 
     do_POST = do_GET
 
+    def do_CONNECT(self):
+        """As a proxy, it is itself the far end of every tunnel."""
+        self.server.tunnels.append((self.path, dict(self.headers)))
+        self.send_response(200)
+        self.end_headers()
+        with (
+            contextlib.suppress(OSError),
+            self.server.tls.wrap_socket(self.connection, server_side=True) as secured,
+        ):
+            Handler(secured, self.client_address, self.server)
+        self.close_connection = True
+
     def route(self, body):
         server, quirks = self.server, Quirks(**self.server.quirks)
-        path, key = (
-            self.path.partition("?")[0].removeprefix("/proxy"),
-            self.headers["Authorization"],
-        )
+        path, key = urlsplit(self.path).path.removeprefix("/proxy"), self.headers["Authorization"]
         server.paths.append(self.path)
         server.keys.add(key)
         if quirks.key and key != f"Bearer {quirks.key}":
@@ -315,7 +331,7 @@ class Handler(BaseHTTPRequestHandler):
         elif path in quirks.lacks:
             self.refuse(404, "Not Found")
         elif unknown := [name for name in quirks.refuses if name in body]:
-            self.refuse(400, f"Unrecognized request argument: {unknown[0]}")
+            self.refuse(400, quirks.refusal.format(unknown[0]))
         elif body.get("repeat_last_n", 0) < 0:
             self.refuse(400, "Field 'repeat_last_n': Value must be between 0 and 2147483647")
         elif "prompt_logprobs" in body and len(body["prompt"]) >= quirks.context:
@@ -348,7 +364,7 @@ class Handler(BaseHTTPRequestHandler):
             return self.whole(step.status, step.body or "", step.retry_after)
         if step.grammar == "refused" and grammar_of(body):
             return self.refuse(400, "no grammars here")
-        if step.prefill == "refused" and "continue_final_message" in body:
+        if step.prefill == "refused" and body.get("messages", [{}])[-1].get("role") == "assistant":
             return self.refuse(400, "the last message must be the user's")
         answer = server.answer(body, prompt, step)
         if not step.streams:

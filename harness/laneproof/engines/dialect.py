@@ -81,9 +81,16 @@ class Dialect(ABC):
         """The lane's extra fields that concern the chat template and not the generation."""
         return {k: v for k, v in self.lane.extra_body.items() if k.startswith("chat_template")}
 
+    def listed_models(self) -> list[ListedModel]:
+        return self.ask(_Models, "/v1/models").data
+
+    def asked_instead_of(self, loaded: str | None) -> str | None:
+        """For `EngineInfo.asked_model`. Of a running server, a lane's model is only a guess."""
+        return self.lane.model if self.lane.attaches and self.lane.model != loaded else None
+
     def served_model(self) -> ListedModel:
         """The lane's model as the server lists it, or the only one that it serves."""
-        listed, wanted = self.ask(_Models, "/v1/models").data, self.lane.model
+        listed, wanted = self.listed_models(), self.lane.model
         for model in listed:
             if wanted and wanted in (model.id, model.root):
                 return model

@@ -11,12 +11,20 @@ import re
 import socket
 import ssl
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from email.utils import parsedate_to_datetime
 from urllib.parse import urlsplit
 
 from laneproof.definitions.lane import Deadlines
-from laneproof.errors import DefinitionError, EngineError, LaneproofError, TransientError
+from laneproof.engines.proxy import proxy_for
+from laneproof.errors import (
+    RATE_LIMITED,
+    DefinitionError,
+    EngineError,
+    LaneproofError,
+    TransientError,
+)
 from laneproof.printable import quote
 
 _CONNECT_DEADLINE_S = 10
@@ -45,13 +53,19 @@ class Reply:
 
 
 class Endpoint:
-    def __init__(self, base_url: str, api_key: str | None, deadlines: Deadlines) -> None:
+    def __init__(
+        self, base_url: str, api_key: str | None, deadlines: Deadlines, env: Mapping[str, str]
+    ) -> None:
         self._url = url = urlsplit(base_url)
+        self.port = url.port or (443 if url.scheme == "https" else 80)
         path = url.path.rstrip("/")
         self._root = path.removesuffix("/v1")
         self._api = path or "/v1"
         self._tls = ssl.create_default_context() if url.scheme == "https" else None
+        self._proxy = proxy_for(url, env)
         self._headers = {"Content-Type": "application/json", "Connection": "close"}
+        if self._proxy and not self._tls:  # else it is told once, and sees only a tunnel
+            self._headers |= self._proxy.headers
         if api_key:
             self._headers["Authorization"] = f"Bearer {api_key}"
         self._secret = api_key if len(api_key or "") >= _SHORTEST_REAL_KEY else None
@@ -65,6 +79,8 @@ class Endpoint:
         url = f"{self._url.scheme}://{self._url.netloc}{path}"
         if self._url.query:
             path += f"{'&' if '?' in path else '?'}{self._url.query}"
+        if self._proxy and not self._tls:
+            path = f"http://{self._url.netloc}{path}"
         payload = None if body is None else json.dumps(body).encode()
         # A connection each, made before the clock starts: a kept one may have been closed unseen.
         with contextlib.closing(self._connect(url)) as connection:
@@ -78,18 +94,20 @@ class Endpoint:
                 self._in_flight.discard(sock)
 
     def _connect(self, url: str) -> http.client.HTTPConnection:
-        host, port = self._url.hostname or "", self._url.port
+        server, proxy = (self._url.hostname or "", self.port), self._proxy
+        host, port = (proxy.host, proxy.port) if proxy else server
         connection = (
             http.client.HTTPSConnection(host, port, timeout=_CONNECT_DEADLINE_S, context=self._tls)
             if self._tls
             else http.client.HTTPConnection(host, port, timeout=_CONNECT_DEADLINE_S)
         )
+        if proxy and self._tls:
+            connection.set_tunnel(*server, proxy.headers)
         try:
             connection.connect()
-        except (OSError, UnicodeError) as error:
+        except (OSError, UnicodeError, http.client.HTTPException) as error:
             connection.close()
-            message = f"cannot connect to {url}: {getattr(error, 'strerror', None) or error}"
-            raise TransientError(message, code="connection_failed") from None
+            raise _unreached(f"{url} through the proxy {host}" if proxy else url, error) from None
         connection.sock.settimeout(self.deadlines.attempt_s)
         return connection
 
@@ -180,9 +198,20 @@ class Endpoint:
                 sock.shutdown(socket.SHUT_RDWR)
 
 
+def _unreached(place: str, error: Exception) -> LaneproofError:
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return DefinitionError(
+            f"the certificate of {place} is not trusted: {error.verify_message}; correct base_url, "
+            "or give the file of the authority that signed it in SSL_CERT_FILE",
+            code="bad_certificate",
+        )
+    message = f"cannot connect to {place}: {getattr(error, 'strerror', None) or error}"
+    return TransientError(message, code="connection_failed")
+
+
 _NAN = re.compile(r"\bnan\b|Out of range float values", re.IGNORECASE)
 # The last three are also what a server, or the proxy before it, says while the model loads.
-_CODES = {429: "rate_limited", **dict.fromkeys([502, 503, 504], "server_unavailable")}
+_CODES = {429: RATE_LIMITED, **dict.fromkeys([502, 503, 504], "server_unavailable")}
 
 
 def from_status(url: str, status: int, body: bytes, retry_after: str | None) -> LaneproofError:

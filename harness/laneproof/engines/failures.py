@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from laneproof.definitions.request import DEFAULT_TRANSPORT_RETRIES
-from laneproof.errors import EngineError, TransientError
+from laneproof.errors import RATE_LIMITED, EngineError, TransientError
 from laneproof.processes.keeper import SURVIVORS
 from laneproof.processes.log import Log
 
@@ -47,6 +47,7 @@ def engine_failure(message: str, log: Log, *, code: str = "engine_crash") -> Eng
 T = TypeVar("T")
 
 _FIRST_WAIT_S = 0.25
+_RATE_LIMIT_FACTOR = 40  # most limits are by the minute, which three waits then outlast
 LONGEST_WAIT_S = 120
 
 
@@ -55,7 +56,8 @@ def wait_before_retry(error: EngineError, retries_made: int, limit: int) -> floa
     if not isinstance(error, TransientError) or retries_made >= limit:
         return None
     if error.retry_after_s is None:
-        return min(_FIRST_WAIT_S * 2.0 ** min(retries_made, 10), LONGEST_WAIT_S)
+        first_s = _FIRST_WAIT_S * (_RATE_LIMIT_FACTOR if error.code == RATE_LIMITED else 1)
+        return min(first_s * 2.0 ** min(retries_made, 10), LONGEST_WAIT_S)
     return error.retry_after_s if error.retry_after_s <= LONGEST_WAIT_S else None
 
 

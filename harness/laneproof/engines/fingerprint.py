@@ -32,7 +32,9 @@ def fingerprint_parts(lane: Lane, env: Mapping[str, str], info: EngineInfo) -> d
     cache = lane.traits.cache_variable
     if f"environment.{cache}" not in CACHE_SETTINGS:
         env = {"cache_root" if name == cache else name: value for name, value in env.items()}
-    return {
+    # Absent where they do not apply, so that all other lanes keep the fingerprints in ledgers.
+    added = {"program": info.program_sha256}
+    return {name: part for name, part in added.items() if part} | {
         "engine": lane.engine,
         "mode": info.mode,
         "model": info.weights_sha256 or info.model or lane.model,
@@ -53,6 +55,12 @@ def fingerprint_parts(lane: Lane, env: Mapping[str, str], info: EngineInfo) -> d
             if value != MASK and not _NOT_THE_LANE.match(name)
         },
     }
+
+
+def has_fingerprint(parts: Mapping[str, Any], stored: str) -> bool:
+    """Which may be from before a command's program was hashed."""
+    earlier = {name: part for name, part in parts.items() if name != "program"}
+    return stored in (sha256_json(dict(parts)), sha256_json(earlier))
 
 
 def configuration(fingerprint_parts: Mapping[str, Any]) -> str:

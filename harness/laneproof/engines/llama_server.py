@@ -21,6 +21,7 @@ from laneproof.engines.events import (
     read_events,
     whole_ids,
 )
+from laneproof.engines.program import with_libraries
 from laneproof.engines.protocol import Messages, Rendered, Request, prompt_text
 from laneproof.engines.server_engine import (
     ServerCommand,
@@ -38,6 +39,7 @@ from laneproof.worker.wire import Capabilities, Completion, EngineInfo, TokenSco
 _FINISH_REASONS = {"eos": "stop", "word": "stop", "limit": "length"}
 _GREEDY = {"temperature": 0, "repeat_penalty": 1, "cache_prompt": True}
 _FIRST_STRIDE = 8
+_CACHED_AS = [("_", "_"), ("--", "/")]
 
 
 class _SlotSettings(ServerJson):
@@ -102,8 +104,7 @@ class LlamaDialect(TokenizingDialect):
         unhonoured = {}
         if self.lane.stop_token_ids:
             unhonoured["stop_token_ids"] = "llama.cpp stops only at the end tokens in its GGUF"
-        if self.lane.attaches and wanted and PurePath(wanted).name not in props.model_path:
-            unhonoured["model"] = f"the server has loaded {props.model_path}"
+        is_another = self.lane.attaches and wanted and not _is_named(props.model_path, wanted)
         return EngineInfo(
             mode="not_applicable",
             mode_evidence="llama.cpp has no compiled or eager mode",
@@ -111,6 +112,7 @@ class LlamaDialect(TokenizingDialect):
                 grammars=["regex", "json_schema"], token_ids=True, score=True, concurrent=True
             ),
             model=props.model_path or None,
+            asked_model=wanted if is_another else None,
             settings={
                 "n_ctx": context_length,
                 "slots": props.total_slots,
@@ -258,6 +260,15 @@ class LlamaDialect(TokenizingDialect):
         return self.ask(_Detokenized, "/detokenize", {"tokens": ids}).content
 
 
+def _is_named(path: str, name: str) -> bool:
+    """By its file, or by the hub's repository, which the cache writes into the path."""
+    in_cache = (name.partition(":")[0].replace("/", joint) + end for joint, end in _CACHED_AS)
+    loaded = PurePath(path)
+    return PurePath(name).name in (loaded.name, loaded.stem) or (
+        "/" in name and any(spelling in path for spelling in in_cache)
+    )
+
+
 def _own_logprobs(reply: Reply, ids: list[int] | None) -> list[tuple[float, float]] | None:
     events = read_events(reply, _Decoded).timed
     choices = [choice for _, event in events for choice in event.completion_probabilities]
@@ -297,12 +308,5 @@ def llama_command(
             joined = ",".join(map(as_word, value)) if isinstance(value, list) else value
             argv += option_flags({own: joined})
     real = Path(program).resolve()
-    libraries = [
-        library
-        for folder in (real.parent, real.parent.parent / "lib")
-        for pattern in ("libllama*", "libggml*")
-        for library in folder.glob(pattern)
-        if not library.is_symlink()
-    ]
-    found = {"build_sha256": provenance.sha256_files(real.parent.parent, [real, *libraries])}
+    found = {"build_sha256": provenance.sha256_files(real.parent.parent, with_libraries(real))}
     return ServerCommand(argv, env, unhonoured, lambda: found)

@@ -7,7 +7,6 @@ import json
 import uuid
 from dataclasses import dataclass, replace
 from functools import reduce
-from itertools import product
 from typing import Any, Self
 
 from pydantic import model_validator
@@ -16,7 +15,7 @@ from laneproof.definitions.grammar import Grammar
 from laneproof.definitions.lane import Lane
 from laneproof.definitions.lane_file import merged
 from laneproof.definitions.task import Sampling
-from laneproof.engines.dialect import Dialect
+from laneproof.engines.dialect import Dialect, or_none
 from laneproof.engines.endpoint import Endpoint, Reply, cut_short, malformed
 from laneproof.engines.events import (
     Count,
@@ -27,6 +26,7 @@ from laneproof.engines.events import (
     read_events,
     whole_ids,
 )
+from laneproof.engines.optional_fields import OptionalFields
 from laneproof.engines.protocol import Rendered, Request, messages, prompt_text
 from laneproof.errors import DefinitionError, TransientError
 from laneproof.grammar.gbnf import regex_to_gbnf
@@ -69,6 +69,7 @@ class _Usage(ServerJson):
 
 
 class _Chunk(ServerJson):
+    model: str | None = None
     choices: list[_Choice] | None = None
     usage: _Usage | None = None
     timings: Timings | None = None
@@ -86,6 +87,7 @@ class Answer:
     reports_stop_string: bool
     """Whether this server says which stop string ended an answer."""
     stop_string: str | None
+    model: str | None
 
 
 def read_answer(reply: Reply) -> Answer:
@@ -132,7 +134,8 @@ def read_answer(reply: Reply) -> Answer:
         saw_nan=saw_nan or stop == _SGLANG_NAN,
     )
     reports_stop_string = bool({"stop_reason", "matched_stop"} & last.model_fields_set)
-    return Answer(completion, reports_stop_string, stop if isinstance(stop, str) else None)
+    model = next((chunk.model for _, chunk in events.timed if chunk.model), None)
+    return Answer(completion, reports_stop_string, stop if isinstance(stop, str) else None, model)
 
 
 class _TopLogprob(ServerJson):
@@ -192,13 +195,14 @@ class OpenAiDialect(Dialect):
         super().__init__(lane, endpoint)
         self._model = ""
         self.regex_field = lane.regex_field or self.regex_field
-        self._asks_for_ids = True
+        self._fields = OptionalFields()
         self._reports_stop_string = False
 
     def handshake(self) -> EngineInfo:
         self._model = self.lane.model or self.served_model().id
         first = self._first_answer()
         self._reports_stop_string = first.reports_stop_string
+        loaded = self._loaded_model(first.model) if self.lane.attaches else self._model
         grammars: list[GrammarKind] = ["regex"] if self.regex_field else []
         return EngineInfo(
             mode="unknown",
@@ -209,22 +213,30 @@ class OpenAiDialect(Dialect):
                 score=False,
                 concurrent=True,
             ),
-            model=self._model,
+            model=loaded,
+            asked_model=self.asked_instead_of(loaded),
         )
 
+    def _loaded_model(self, answered_as: str | None) -> str | None:
+        """A server with one model may take any name for it, and may answer with that name."""
+        listed = or_none(self.listed_models) or []
+        for model in [m for m in listed if m.id == self._model] or listed * (len(listed) == 1):
+            if model.root or answered_as in (None, self._model):
+                return model.root or model.id
+        return answered_as
+
     def _first_answer(self) -> Answer:
-        """Find out what the server takes: it may refuse token ids, and may have no chat."""
+        """The server may have no chat."""
         refusals = []
-        prompts = [Prompt(user=Dialect.test_prompt.user), Dialect.test_prompt]
-        for prompt, asks_for_ids in product(prompts, [True, False]):
-            self.test_prompt, self._asks_for_ids = prompt, asks_for_ids
+        for prompt in (Prompt(user=Dialect.test_prompt.user), Dialect.test_prompt):
+            self.test_prompt = prompt
             try:
                 return self._answer(Request(self.render(prompt), max_tokens=4))
             except DefinitionError as refusal:
                 if refusal.code != "request_refused":
                     raise
                 refusals.append(refusal)
-        raise refusals[1]
+        raise refusals[0]
 
     def render(self, prompt: Prompt) -> Rendered:
         if prompt.format == "chat":
@@ -263,8 +275,7 @@ class OpenAiDialect(Dialect):
             body["stop"] = request.stop
         if self.lane.stop_token_ids:
             body["stop_token_ids"] = self.lane.stop_token_ids
-        if self._asks_for_ids:
-            body["return_token_ids"] = True
+        body["return_token_ids"] = True
         if request.logprobs:
             is_raw = prompt.format == "raw"
             body |= {"logprobs": 1} if is_raw else {"logprobs": True, "top_logprobs": 1}
@@ -282,7 +293,7 @@ class OpenAiDialect(Dialect):
         return self._ask("/v1/chat/completions", body, request)
 
     def _ask(self, path: str, body: dict[str, Any], request: Request) -> Answer:
-        reply = self.complete(path, body, request)
+        reply = self._fields.send(lambda taken: self.complete(path, taken, request), body)
         answer = read_answer(reply)
         logprobs = own_logprobs(reply, answer.completion) if request.logprobs else None
         return replace(answer, completion=replace(answer.completion, logprobs=logprobs))

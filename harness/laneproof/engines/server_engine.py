@@ -18,8 +18,9 @@ from laneproof.engines.dialect import Dialect
 from laneproof.engines.endpoint import Endpoint
 from laneproof.engines.environment import api_key
 from laneproof.engines.failures import engine_failure, with_retries
+from laneproof.engines.program import program_sha256
 from laneproof.engines.protocol import Rendered, Request
-from laneproof.errors import DefinitionError, EngineError, TransientError
+from laneproof.errors import RATE_LIMITED, DefinitionError, EngineError, TransientError
 from laneproof.processes.log import Log
 from laneproof.processes.remote import ProcessTree
 from laneproof.records.attempt import Prompt
@@ -56,7 +57,7 @@ class ServerLauncher:
 
     def __call__(self, lane: Lane, env: Mapping[str, str], log: Log) -> "ServerEngine":
         base_url, command = lane.base_url or f"http://{_HOST}:{_free_port()}", None
-        endpoint = Endpoint(base_url, api_key(lane, env), lane.deadlines)
+        endpoint = Endpoint(base_url, api_key(lane, env), lane.deadlines, env)
         if not lane.attaches:
             port = _unused_port_of(base_url, lane)
             command = self._command(lane, port, {**self.default_env, **env}, log)
@@ -107,6 +108,9 @@ class ServerEngine:
             with self._diagnosing("starting"):
                 info = self._wait_until_ready() if command else with_retries(dialect.handshake)
             self.info = _completed(info, dialect, command)
+            if command and self.pid and self._lane.command:
+                program = program_sha256(command.argv, command.env, self.pid, self._endpoint.port)
+                self.info = replace(self.info, program_sha256=program)
         except BaseException:
             self.close()
             raise
@@ -187,7 +191,7 @@ class ServerEngine:
                 self.close()
                 raise engine_failure(f"the server {ending} while {doing}", self._log) from None
             # A server that turns a request away is well, whatever its log once complained of.
-            log = Log() if error.code == "rate_limited" else self._log
+            log = Log() if error.code == RATE_LIMITED else self._log
             failure = engine_failure(said, log, code=error.code)
             if isinstance(error, TransientError) and failure.code == error.code:
                 raise TransientError(
@@ -208,6 +212,8 @@ def _completed(info: EngineInfo, dialect: Dialect, command: ServerCommand | None
             for name, value in lane.options.items()
             if info.settings.get(name) != value and name not in dialect.request_options
         }
+    if info.asked_model:
+        unhonoured["model"] = f"the server has loaded {info.model or 'one that it does not name'}"
     found = command.provenance() if command else {}
     if command and "weights_sha256" not in found and lane.model and Path(lane.model).exists():
         found = {**found, "weights_sha256": provenance.weights_sha256(Path(lane.model))}

@@ -97,6 +97,7 @@ class VllmDialect(TokenizingDialect):
                 grammars=["regex", "json_schema"], token_ids=True, score=True, concurrent=True
             ),
             model=model.root or model.id,
+            asked_model=self.asked_instead_of(model.root or model.id),
             versions={"vllm": version} if version else {},
             context_length=model.max_model_len,
         )

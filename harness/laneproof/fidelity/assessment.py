@@ -113,7 +113,14 @@ def _notes(
             yield Note(code=code, message=f"{name}: {message}")
     if reference is None or reference.manifest.last_started() is None:
         return
-    if not pairing.settings_differences(candidate, reference):
+    apart = pairing.settings_differences(candidate, reference).keys()
+    unseen = any(run.manifest.definitions.lane.attaches for run in (candidate, reference))
+    if unseen and apart <= {"base_url"}:
+        said = (
+            "whether the lanes differ is unknown, for a running server hides most of its settings"
+        )
+        yield Note(code="settings_unknown", message=said)
+    elif not apart:
         said = "both lanes are one configuration, so a fault that they share would not show"
         yield Note(code="same_lane", message=said)
     if assumed:

@@ -104,7 +104,7 @@ def runtime_of(manifest: Manifest) -> Runtime:
     return Runtime(
         lane=lane.name,
         engine=lane.engine,
-        model=lane.model or (info.model if info else None),
+        model=manifest.model_name(),
         model_revision=info.model_revision if info else None,
         requested_mode=lane.mode,
         resolved_mode=info.mode if info else "unknown",

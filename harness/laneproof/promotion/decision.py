@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 
 from laneproof.definitions.derived import varied
+from laneproof.engines.fingerprint import has_fingerprint
 from laneproof.fidelity.records import Fidelity
 from laneproof.metrics.summary import result_of, runtime_of
 from laneproof.promotion import delivery, history, launches, reference
@@ -70,7 +71,7 @@ def decide(state: CampaignState, ledger: Sequence[Entry] = ()) -> Promotion:
         lane=campaign.lanes[CANDIDATE].name,
         lane_changes=campaign.lane_changes,
         reference=campaign.lanes[REFERENCE].name,
-        model=campaign.model or (ours.engine.model if ours and ours.engine else None),
+        model=ours.engine.model_for(campaign.model) if ours and ours.engine else campaign.model,
         runtime=runtime_of(started[0].manifest) if started else None,
         scope="narrow" if policy.narrow else "general",
         free_form_cleared=decision == "promoted" and not policy.narrow,
@@ -185,7 +186,8 @@ def about_the_campaign(state: CampaignState, fidelity: Fidelity | None) -> Itera
             "with the same ones, and bound its distance from full precision with [drift]",
         )
     for key, then in campaign.baselines.items():
-        if then and (launch := state.identity(key)) and launch.fingerprint != then:
+        launch = state.identity(key)
+        if then and launch and not has_fingerprint(launch.fingerprint_parts, then):
             said = "has changed since it was promoted, and was raced as it is today"
             yield Note(code="rival_changed", message=f"{campaign.lanes[key].name} {said}")
     for run in state.candidate_runs:

@@ -35,6 +35,8 @@ def of_the_candidate(state: CampaignState, ledger: Sequence[Entry]) -> Iterator[
 
 def _apart(entry: Entry, lane: Identity | None) -> str:
     changed = differences(entry.fingerprint_parts, lane.parts) if lane else {}
+    if "program" in changed and "program" not in entry.fingerprint_parts:
+        return ", before a command's program was hashed, so no mending of that can show"
     return f", and its change to {first_few(changed)} cannot mend that" if changed else ""
 
 

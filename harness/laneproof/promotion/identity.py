@@ -54,6 +54,10 @@ class Identity:
         # Of two running servers, the address may be all that shows. One lane's server has moved.
         if self.lane.name == other.lane.name or self._address() == other._address():
             inert.add("base_url")
+        # An earlier version took the lane's word for the model that a running server has.
+        names = self.parts.get("model"), other.parts.get("model")
+        if self.lane.attaches and self.lane.model == other.lane.model and self.lane.model in names:
+            inert.add("model")
         return [path for path in changed if path not in inert]
 
     def _computing(self, names: set[str]) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from laneproof.errors import LANE_CHANGED
+from laneproof.errors import LANE_CHANGED, RATE_LIMITED
 from laneproof.metrics.rates import metrics
 from laneproof.metrics.statistics import SPEED_CONFIDENCE, estimate, speedup
 from laneproof.printable import plural
@@ -43,16 +43,20 @@ def mode(runs: Sequence[StepRun]) -> Iterator[Finding]:
 
 
 def faults(runs: Sequence[StepRun]) -> Iterator[Finding]:
-    """In any phase of any launch, even if a retry or a resumed launch got past it."""
+    """In any phase of any launch, even if a retry or a resumed launch got past it.
+
+    A rate limit is no fault: what it turned away is asked again, or is still to do.
+    """
     for run in runs:
         error, found = run.launch.error, run.launch.preflight
-        if error and error.source == "engine":
+        if error and error.source == "engine" and error.code != RATE_LIMITED:
             yield "failed", error.code, f"the engine failed in {run.name}: {error.message}"
         for fault in found.retried_faults if found else ():
-            yield "failed", fault.code, f"{fault.message} (preflight of {run.name})"
+            if fault.code != RATE_LIMITED:
+                yield "failed", fault.code, f"{fault.message} (preflight of {run.name})"
         for row in run.rows:
             for failure in row.failures:
-                if failure.class_ == "engine":
+                if failure.class_ == "engine" and failure.code != RATE_LIMITED:
                     yield "failed", failure.code, f"{failure.message} ({run.place(row)})"
     if made := sum(len(run.rows) for run in runs):
         yield proven(f"no crash, hang or failure of the engine class in {plural(made, 'request')}")
@@ -146,7 +150,9 @@ def _rate(run: StepRun, name: str) -> float:
     # A probe that a weak model loops on is no failure to deliver.
     probes = {row.task for row in run.rows if row.task.startswith(PROBES)}
     rows = [
-        replace(r, outcome="accepted") if r.judged and r.task in probes else r for r in run.rows
+        replace(r, outcome="accepted") if r.judged and r.task in probes else r
+        for r in run.rows
+        if not (r.retried and r.failures[0].code == RATE_LIMITED)
     ]
     if any(2 * (row.cached_tokens or 0) > (row.prompt_tokens or 0) for row in rows if row.measured):
         raise _Unmeasured(f"{name} answered from its prefix cache, though the prompts were cold")

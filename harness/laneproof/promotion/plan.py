@@ -156,9 +156,10 @@ def _prepare(
     _refuse_reserved_names(tasks)
     references = {Path(r).stem: r for r in [*map(found, policy.reference.known_answers), *named]}
     model, entries = model_name(lane, suite), Ledger(Path(str(request.ledger))).read().sound()
-    baselines = _baselines(
-        policy, lane, [promoted(entries).get((model, task.name)) for task in tasks]
-    )
+    holders = promoted(entries)
+    # A running server's promotion is filed under the model that it had loaded.
+    holders = {(model, t): e for (_, t), e in holders.items() if e.lane.model == model} | holders
+    baselines = _baselines(policy, lane, [holders.get((model, task.name)) for task in tasks])
     lanes |= {key: _runnable(entry.lane) for key, entry in baselines.items() if entry}
     planner = Planner(policy, tasks, lambda reference: load_task(suite, found(reference)))
     steps = list(planner.steps(list(baselines)))

@@ -54,6 +54,10 @@ class Manifest(Record):
     def last_started(self) -> Launch | None:
         return next((launch for launch in reversed(self.launches) if launch.engine), None)
 
+    def model_name(self) -> str | None:
+        launch, named = self.last_started(), self.definitions.lane.model
+        return launch.engine.model_for(named) if launch and launch.engine else named
+
     def as_finished(self) -> Self:
         """For a campaign that itself answers for the launches that were cut off."""
         ended = {"ending": "finished", "error": None}

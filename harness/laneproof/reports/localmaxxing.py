@@ -43,7 +43,7 @@ def payload(folder: Path, ledger: Path | None, task: str | None) -> dict[str, An
     prompts = [row.prompt_tokens for row in rows if row.prompt_tokens is not None]
     tokens = figures.accepted_output_tokens
     return {
-        "hfId": None if Path(lane.model or info.model or "/").is_absolute() else promotion.model,
+        "hfId": None if Path(info.model_for(lane.model) or "/").is_absolute() else promotion.model,
         "modelRevision": info.model_revision,
         "hardware": _hardware(run.launch, info) if not lane.attaches else None,
         "engineName": name,
@@ -76,7 +76,7 @@ def _hardware(launch: Launch, info: EngineInfo) -> dict[str, Any]:
 
 
 def _quantization(lane: Lane, info: EngineInfo) -> object:
-    named = _GGUF_TYPE.search(lane.model or info.model or "")
+    named = _GGUF_TYPE.search(info.model_for(lane.model) or "")
     return (
         named[0].upper()
         if named

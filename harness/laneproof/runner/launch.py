@@ -114,6 +114,8 @@ class ActiveLaunch:
         info, startup_s = self.engine.info, time.perf_counter() - clock
         parts = masker.data(fingerprint_parts(lane, self.record.environment, info))
         changed = differences(expect.fingerprint_parts, parts) if expect else {}
+        if expect and "program" not in expect.fingerprint_parts:  # stored before that was hashed
+            changed.pop("program", None)
         refuse_changed_lane(lane.name, [path for path in changed if path not in ignoring])
         asked = f" ({lane.mode} was requested)" if lane.mode not in (None, info.mode) else ""
         mode = info.mode.replace("not_applicable", "not applicable")

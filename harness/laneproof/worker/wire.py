@@ -58,12 +58,16 @@ class EngineInfo:
     mode_evidence: str
     capabilities: Capabilities
     model: str | None = None
-    """As a server names it."""
+    """The one that a server says it has loaded."""
+    asked_model: str | None = None
+    """The lane's name for it, where a running server does not bear that out."""
     settings: dict[str, Any] = field(default_factory=dict)
     unhonoured: dict[str, str] = field(default_factory=dict)
     """Each option that the engine ignored or changed, with what it did instead."""
     versions: dict[str, str] = field(default_factory=dict)
     build_sha256: str | None = None
+    program_sha256: str | None = None
+    """Of the code that a lane's own command runs."""
     model_revision: str | None = None
     weights_sha256: str | None = None
     tokenizer_sha256: str | None = None
@@ -72,6 +76,10 @@ class EngineInfo:
     devices: list[str] = field(default_factory=list)
     scoring_chunk: int | None = None
     """To score, it was made to read prompts in chunks of this size, which slows longer ones."""
+
+    def model_for(self, named: str | None) -> str | None:
+        """For the record: the name that the lane gives, unless the server has loaded another."""
+        return self.model if self.asked_model or not named else named
 
 
 @dataclass(frozen=True)

@@ -199,7 +199,7 @@ def _setup(manifest: Manifest) -> Iterator[Fact]:
     info = launch.engine if launch else None
     yield "lane", f"{lane.name}, on {lane.engine}"
     revision = f", revision {info.model_revision}" if info and info.model_revision else ""
-    yield "model", f"{lane.model or (info and info.model) or 'unknown'}{revision}"
+    yield "model", f"{(info.model_for(lane.model) if info else lane.model) or 'unknown'}{revision}"
     if info and (lane.mode or info.mode != "not_applicable"):
         asked = f", asked for {lane.mode}" if lane.mode else ""
         yield "mode", f"{info.mode}{asked} ({info.mode_evidence})"
