@@ -20,6 +20,8 @@ CODES = """
     empty_output truncated doubled_prefill unclosed_thinking stray_thinking_tag
     nul_character control_character replacement_character invalid_character foreign_script
     foreign_marker special_token undecoded_tokens tokenizer_marker mojibake
+    tool_markup role_name extra_turn
+    lost_spaces added_spaces leftover_escapes random_characters cumulative_chunks
     whitespace_runaway punctuation_filler character_loop
     word_loop phrase_loop counting_loop drifting_loop stutter
 """.split()  # noqa: SIM905

@@ -17,6 +17,10 @@ def cut_after_stop(text: str, stops: list[str]) -> str:
     return text[: min((text.find(s) + len(s) for s in stops if s in text), default=len(text))]
 
 
+def _is_tag_of(template: str, token: str) -> bool:
+    return len(token) > 2 and token[0] + token[-1] in ("<>", "[]") and token in template
+
+
 class Tokenizer:
     """A Hugging Face tokenizer, as both worker engines need it."""
 
@@ -61,8 +65,10 @@ class Tokenizer:
         return [self.decode_after(context, [token]) for token in ids]
 
     def special(self) -> list[str]:
+        """With the tags that the chat template writes, such as <tool_call>, marked or not."""
         added = getattr(self._tokenizer, "added_tokens_decoder", {}).values()
-        marked = {token.content for token in added if token.special}
+        template = str(self._template or getattr(self._tokenizer, "chat_template", ""))
+        marked = {t.content for t in added if t.special or _is_tag_of(template, t.content)}
         return sorted(marked | set(self._tokenizer.all_special_tokens))
 
     def sha256(self) -> str:

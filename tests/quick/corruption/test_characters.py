@@ -182,3 +182,41 @@ def test_the_reasoning_is_read_too(failures, reasoning, code):
     [failure] = failures("Teal", reasoning=reasoning)
     assert (failure.code, failure.position) == (code, 0)
     assert "in the reasoning" in failure.message
+
+
+@pytest.mark.parametrize(
+    ("text", "prompt"),
+    [
+        ("角度θが大きいほどsinθも大きい。", "角度とは？"),
+        ("파장λ는 짧다.", "파장이란?"),
+        ("Tofu (豆腐) is pressed curd. 豆腐 keeps a week.", "What is tofu?"),
+        ("**Kyiv** (Ukrainian: Київ) lies on the Dnipro.", "Where is it?"),
+        ("Wabi-sabi (侘び寂び, quiet simplicity) is an ideal.", "What is it?"),
+        ("It is from the Greek word λόγος, meaning word.", "Whence logic?"),
+        ("On dit ありがとう.", "Comment dit-on merci en japonais ?"),
+        ("Das heißt спасибо.", "Wie sagt man danke auf Russisch?"),
+        ("Se dice شكرا.", "¿Cómo se dice gracias en árabe?"),
+        ("俄语是спасибо。", "谢谢用俄文怎么说？"),
+        ("「감사합니다」です。", "韓国語でありがとうは？"),
+    ],
+)
+def test_a_symbol_a_gloss_or_a_language_named_in_another_passes(codes, text, prompt):
+    assert codes(text, prompt=prompt) == set()
+    assert codes(f"{text} ก", prompt=prompt) == {"foreign_script"}
+
+
+@pytest.mark.parametrize(
+    ("text", "prompt"),
+    [
+        ("Корεнь один.", "Сколько корней?"),
+        ("It weighs 40 (吨) in all.", "How heavy?"),
+        ("It is heavy (吨 tonnes).", "How heavy?"),
+        ("It is heavy (吨пер).", "How heavy?"),
+        ("The Chinese 河 soup is good.", "Review it."),
+        ("It is from the Greek слово, meaning word.", "Whence logic?"),
+        ("Le restaurant est bon河.", "Décris un restaurant chinois."),
+        ("Wear 河 them.", "What goes with the chinos?"),
+    ],
+)
+def test_a_stray_token_is_no_gloss(codes, text, prompt):
+    assert codes(text, prompt=prompt) == {"foreign_script"}

@@ -12,7 +12,7 @@ from laneproof.checks.validator import Output
 from laneproof.definitions.task import CheckSettings
 from laneproof.records.validation import Failure, FailureClass
 
-from . import characters, framing, leaks, loops, word_loops
+from . import characters, decoding, framing, leaks, loops, residue, scripts, word_loops
 
 _MOST_OF_ONE_CODE = 5
 
@@ -42,12 +42,20 @@ CHECKS = (
     CorruptionCheck(characters.control_character, reads_reasoning=True),
     CorruptionCheck(characters.replacement_character, reads_reasoning=True),
     CorruptionCheck(characters.invalid_character, reads_reasoning=True),
-    CorruptionCheck(characters.foreign_script, reads_reasoning=True),
+    CorruptionCheck(scripts.foreign_script, reads_reasoning=True),
     CorruptionCheck(leaks.foreign_marker, "engine", reads_reasoning=True),
     CorruptionCheck(leaks.special_token, reads_reasoning=True),
     CorruptionCheck(leaks.undecoded_tokens, "engine", reads_reasoning=True),
     CorruptionCheck(leaks.tokenizer_marker, reads_reasoning=True),
     CorruptionCheck(leaks.mojibake, reads_reasoning=True),
+    CorruptionCheck(residue.tool_markup),
+    CorruptionCheck(residue.role_name),
+    CorruptionCheck(residue.extra_turn),
+    CorruptionCheck(decoding.lost_spaces, reads_reasoning=True),
+    CorruptionCheck(decoding.added_spaces, reads_reasoning=True),
+    CorruptionCheck(decoding.leftover_escapes),
+    CorruptionCheck(decoding.random_characters, reads_reasoning=True),
+    CorruptionCheck(decoding.cumulative_chunks, reads_reasoning=True, repetition=True),
     CorruptionCheck(loops.whitespace_runaway, reads_reasoning=True, repetition=True),
     CorruptionCheck(loops.punctuation_filler, reads_reasoning=True, repetition=True),
     CorruptionCheck(loops.character_loop, reads_reasoning=True, repetition=True),

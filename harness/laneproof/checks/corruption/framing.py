@@ -20,6 +20,11 @@ _PAGE_PARTS = re.compile(
 # A repeat after a comma or a full stop is rhetoric. One that starts over in mid-sentence is not.
 _FALSE_START = re.compile(r"\s*+([^\W\d_][^\n]{10,300}?[\w:]) ?\1")
 _FALSE_START_OF_JSON = re.compile(r'\s*+([{\[]\s*+".{1,300}?)\1', re.DOTALL)
+# What is left of a tag that a reasoning parser cut in the wrong place.
+_PIECE_OF_TAG = re.compile(
+    r"\A\s*+(?:(?:(?:(?:/?t)?h)?i)?n)?k(?:ing)?>|/(?<![<\w]/)think(?:ing)?>"
+    r"|</think(?:ing)?(?![\w>:-])|</th(?:in?)?\s*+\Z|\A\s*+<think(?=\n)"
+)
 
 
 def empty_output(scan: Scan) -> Iterator[Hit]:
@@ -105,6 +110,8 @@ def stray_thinking_tag(scan: Scan) -> Iterator[Hit]:
     for tag in tags:
         if tag[0].replace("/", "") not in named and not scan.is_quoted(*tag.span()):
             yield Hit(tag.start(), tag.start(), f"a stray {quote(tag[0])} in the answer")
+    for piece in _PIECE_OF_TAG.finditer(scan.prose, len(scan.prefill)):
+        yield Hit(*piece.span(), f"{quote(piece[0].strip())} is a piece of a thinking tag")
 
 
 def _opening(text: str) -> re.Match[str] | None:

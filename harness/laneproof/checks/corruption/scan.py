@@ -44,6 +44,10 @@ _JSON_IN_TEXT = re.compile(
 )
 _REFERENCE = re.compile(r"&(?:#[0-9]++;?|#[xX][0-9a-fA-F]++;?|[A-Za-z][A-Za-z0-9]{1,31};)")
 _PAGE_IN_TEXT = re.compile(r"\s*+(?:```\w*+\s*+)?<(?:!doctype\s|html\b)", re.IGNORECASE)
+_CODE = re.compile(
+    r"(```|~~~).*?(?:\1|\Z)|`[^`\n]{1,400}+`|<(code|pre|script|style|textarea)\b.*?(?:</\2|\Z)",
+    re.DOTALL,
+)
 
 
 class Hit(NamedTuple):
@@ -110,6 +114,17 @@ class Scan:
         """All that the model was handed, and so may copy."""
         prompt = self.output.prompt
         return "\n".join(dict.fromkeys([prompt, decoded(prompt, "text").text, self.prefill]))
+
+    @cached_property
+    def prose(self) -> str:
+        """The text with code blanked out in place. A fence around JSON or a page hides nothing."""
+        is_wrapped = self.output.format != "text" and self.text.lstrip().startswith("```")
+        text = self.text.replace("```", "   ") if is_wrapped else self.text
+        return _CODE.sub(lambda code: "`" * len(code[0]), text)
+
+    def asks_about(self, topic: re.Pattern[str]) -> bool:
+        """What looks like damage may be the very thing that the prompt wants."""
+        return bool(topic.search(self.output.prompt.lower()))
 
     @cached_property
     def requested(self) -> RequestedRepeats:

@@ -1,0 +1,116 @@
+"""Checks for what is left of a chat template once its special tokens are stripped.
+
+A tool call that no parser took, the names of roles and channels, and turns after the model's own.
+"""
+
+import re
+from collections.abc import Iterator
+
+from laneproof.checks.corruption.scan import Hit, Scan
+from laneproof.printable import quote
+
+_TOOL_TAG = re.compile(
+    r"""<(?P<closes>/?)(?P<space>[\w-]{1,24}:|[|｜]\w{1,24}[|｜])?
+        (?P<name>(?:\w{1,16}_)?(?:tool|function)_?(?:calls?|use|name|code|results?|response)
+                | invoke | arg_(?:key|value) | (?P<common>function|parameters?|arguments|tools?))
+        (?P<next>[\s>=])""",
+    re.VERBOSE,
+)
+_BARE_CALL = re.compile(
+    r"""\bfunctions\.[\w-]++:\d++\s*+\{                              # Kimi
+      | \bto=(?:functions|browser)\.\w++                             # gpt-oss
+      | \bcall:\w++\{                                                # Gemma
+      | (?:^|(?<=[.!?]))\[?\{\s*+"name":\s*+"[\w.-]++",\s*+"(?:arguments|parameters)":\s*+[{"]
+    """,
+    re.VERBOSE | re.MULTILINE,
+)
+_CALLS = re.compile(r"\b(?:tools?|functions?|json|xml|markup)\b")
+
+_CHANNEL = "(?:analysis|commentary|final)"
+_ROLE_NAME = re.compile(
+    rf"""(?<![A-Za-z_/#@-])assistant{_CHANNEL}\w*+ | assistant{_CHANNEL}(?![a-z])\w*+
+       | \A\s*+(?:{_CHANNEL}|assistant)(?=[A-Z][a-z']*+,?\ \w++\ )\w++
+       | \A\s*+(?:assistant|analysis|thought|model)\n(?=\s*+[A-Z]\S*+\ )
+    """,
+    re.VERBOSE,
+)
+# The end token stood between a sentence and the name that follows it.
+_GLUED_ROLE = re.compile(
+    r"""(?:[.!?。！？]|[:)"”*0-9](?=assistant\n\n))(?P<role>assistant|user)
+        (?=\s*+\Z|\n++[^\sa-z]|[A-Z][a-z']*+,?\ \w)""",
+    re.VERBOSE,
+)
+_PLAIN_SENTENCE = re.compile(r"(?:\A|[.!?] |[\">])[^\W_a-z](?:[^\n={}\[\]_<>/`.]|\.\d)*+\Z")
+
+_TURN = re.compile(
+    r"""(?:^|(?<=[.!?])\ ?)(?:\#{2,3}\ ?|\*\*)?
+        (?: (?P<asks>Human|HUMAN|User|USER|(?<=\#\ )Instruction)(?:\*\*)?:
+          | (?P<answers>Assistant|ASSISTANT|AI|(?<=\#\ )Response)(?:\*\*)?: )
+      | ^(?: (?P<bare_asks>user) | (?P<bare_answers>assistant|model) )(?::\ |\n(?=\s*+\S++\ ))""",
+    re.VERBOSE | re.MULTILINE,
+)
+_ENDS_ANSWER = re.compile(r"(?<!\.\.)(?:[^\s:：*#=-])\s*+\Z")
+_DIALOGUE = re.compile(
+    r"dialog|\bchat|conversa|transcript|\bscript|role.?play|interview|exchange|few.shot|\bturns\b"
+    r"|\b(?:user|human):"
+)
+
+
+def tool_markup(scan: Scan) -> Iterator[Hit]:
+    opened = set()
+    for tag in _TOOL_TAG.finditer(scan.prose):
+        name = tag["name"]
+        if not tag["closes"]:
+            opened.add(name)
+        # <parameter> is ordinary XML too, but not as <parameter=x>, nor where it closes nothing.
+        is_xml = name in opened and tag["next"] != "=" and not (tag["space"] or ":").endswith("｜")
+        is_wanted = f"{name}>" in scan.given or f"<{name}" in scan.given
+        if is_xml and (tag["common"] or "xml" in scan.output.prompt.lower()):
+            continue
+        if not is_wanted:
+            yield Hit(*tag.span(), f"a tool call's markup: {quote(scan.after(tag.start()), 40)}")
+    for call in _BARE_CALL.finditer(scan.prose):
+        is_json = '"name"' in call[0]
+        if not (is_json and (scan.output.format == "json" or scan.asks_about(_CALLS))):
+            yield Hit(*call.span(), f"a tool call as text: {quote(scan.after(call.start()), 40)}")
+
+
+def role_name(scan: Scan) -> Iterator[Hit]:
+    for found in _ROLE_NAME.finditer(scan.prose):
+        yield Hit(*found.span(), f"a role's or channel's name in {quote(found[0].strip(), 40)}")
+
+
+def extra_turn(scan: Scan) -> Iterator[Hit]:
+    at = _glued_role(scan) or _next_turn(scan)
+    if at:
+        yield Hit(at, at, f"the output runs past the end of its turn: {quote(scan.after(at), 40)}")
+
+
+def _glued_role(scan: Scan) -> int | None:
+    for found in _GLUED_ROLE.finditer(scan.prose, len(scan.prefill)):
+        left = scan.line_around(*found.span())[0]
+        # After a full stop it may be an attribute, as in request.user.
+        is_named = left.rpartition(" ")[2] + found[0] in scan.given
+        is_last_word = found["role"] == "user" and not scan.after(found.end()).strip()
+        is_header = (
+            scan.text.startswith("assistant\n\n", found.start("role")) and left.count(" ") > 4
+        )
+        is_prose = is_header or _PLAIN_SENTENCE.search(left)
+        if found[0][0] != "." or (is_prose and not (is_named or is_last_word)):
+            return found.start("role")
+    return None
+
+
+def _next_turn(scan: Scan) -> int | None:
+    """An answer, and then the user's turn. A dialogue starts at once, or after a colon."""
+    turns = list(_TURN.finditer(scan.prose, len(scan.prefill)))
+    if not turns or scan.asks_about(_DIALOGUE):
+        return None
+    first = turns[0]
+    if not _ENDS_ANSWER.search(scan.before(first.start())):
+        return None
+    asks = [bool(turn["asks"] or turn["bare_asks"]) for turn in turns]
+    is_answered = asks[0] and not all(asks)
+    is_question = asks[0] and scan.after(first.end()).partition("\n")[0].rstrip().endswith("?")
+    is_header = first[0] == "assistant\n" or first[0].lstrip().startswith("### Human")
+    return first.start() if is_answered or is_question or is_header else None
