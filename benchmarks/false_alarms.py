@@ -16,8 +16,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from laneproof.checks.corruption import corruption
-from laneproof.checks.corruption.scripts import scripts_in
 from laneproof.checks.corruption.scan import decoded
+from laneproof.checks.corruption.scripts import scripts_in
 from laneproof.checks.validator import Output
 from laneproof.definitions.task import CheckSettings, Format
 from laneproof.records.validation import Failure

@@ -104,7 +104,8 @@ def lint(
 def diff(old: str, new: str, runs: tuple[Path, ...], as_json: bool, **flags: Any) -> Exit:
     """Set the grammar NEW against OLD.
 
-    Exits 1 on a new finding or a good output lost, and 3 if the answer is unknown.
+    Exits 1 on a new finding, or on losing an example or a good output. Exits 3 if the answer is
+    unknown, as it is where outputs are removed and there are no examples or runs to go by.
     """
     from laneproof.grammar.commands import LintFlags, diff_named
     from laneproof.reports.grammar import diff_report

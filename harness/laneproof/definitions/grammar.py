@@ -1,8 +1,8 @@
 """A grammar (a regular expression or a JSON Schema), its examples, and whether it can be used."""
 
 import re
-from collections.abc import Collection
 from difflib import get_close_matches
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -124,6 +124,17 @@ def _unrolls_too_far(pattern: str) -> bool:
     return False
 
 
+_IN_SOME_DRAFT = {"$defs", "dependencies", "minContains", "maxContains", "minProperties"}
+_IN_SOME_DRAFT |= {"maxProperties", "prefixItems", "additionalItems", "propertyNames"}
+_ABOUT = {
+    ("string",): re.compile("Length|pattern$|format"),
+    ("integer", "number"): re.compile("imum|multipleOf"),
+    ("array",): re.compile("[iI]tems|contains"),
+    ("object",): re.compile("[pP]ropert|required|depend"),
+}
+"""The types that a keyword says something about."""
+
+
 def schema_problem(schema: Any) -> str | None:
     """Why `schema` cannot be used, or None."""
     try:
@@ -150,7 +161,6 @@ def _schema_problem(schema: Any) -> str | None:
         cause = error.context[0] if error.context else error
         return f"not a valid JSON Schema at {cause.json_path}: {cause.message[:200]}"
     root = specification_with(dialect, default=DRAFT202012).create_resource(schema)
-    keywords = draft.VALIDATORS
     empty: Registry[Any] = Registry()
     pending = [(root, empty.resolver_with_root(root))]
     while pending:
@@ -160,7 +170,7 @@ def _schema_problem(schema: Any) -> str | None:
             for pattern in filter(None, [part.get("pattern"), *part.get("patternProperties", ())]):
                 if problem := pattern_problem(pattern):
                     return f"pattern {quote(pattern)}: {problem}"
-            if problem := _misspelling(part, keywords) or _reference_problem(part, resolver):
+            if problem := _misspelling(part, draft) or _reference_problem(part, resolver):
                 return problem
         # `referencing` also lists what is no schema, under the old "dependencies" and "extends".
         inner = (sub for sub in resource.subresources() if isinstance(sub.contents, dict))
@@ -168,15 +178,44 @@ def _schema_problem(schema: Any) -> str | None:
     return None
 
 
-def _misspelling(part: dict[str, Any], keywords: Collection[str]) -> str | None:
-    """JSON Schema ignores an unknown keyword, so a misspelt one would let anything pass."""
-    spellings = {keyword.lower(): keyword for keyword in keywords}
-    for key in part:
-        if key in keywords or key.startswith("x-"):
-            continue
-        if close := get_close_matches(key.lower(), spellings, n=1, cutoff=0.85):
-            return f'unknown keyword {quote(key)} (did you mean "{spellings[close[0]]}"?)'
+def _misspelling(part: dict[str, Any], draft: Any) -> str | None:
+    """JSON Schema ignores an unknown keyword, so a misspelt one would let anything pass.
+
+    A key is taken for one only if, spelled right, it would be valid here and have an effect.
+    """
+    for key in [key for key in part if key not in draft.VALIDATORS]:
+        meant = _keyword_like(key, draft)
+        if meant and meant not in part and _would_apply(meant, part[key], part, draft):
+            return (
+                f'unknown keyword {quote(key)} (did you mean "{meant}"? '
+                f"If not, call it {quote('x-' + key)})"
+            )
     return None
+
+
+@lru_cache(maxsize=1024)
+def _keyword_like(key: str, draft: Any) -> str | None:
+    if not re.fullmatch(r"(?![xX])\$?[A-Za-z]([\w -]*[A-Za-z ])?", key) or key in _IN_SOME_DRAFT:
+        return None  # an extension, or switched off as _format is
+    spellings = {keyword.lower(): keyword for keyword in draft.VALIDATORS}
+    folded = re.sub(r"[_ -]", "", key.lower())
+    swaps = (folded[:n] + folded[n : n + 2][::-1] + folded[n + 2 :] for n in range(len(folded)))
+    if same := next((swap for swap in swaps if swap in spellings), None):
+        return str(spellings[same])
+    others = spellings.keys() - {"const", "not"}  # too near to words such as "cost" and "note"
+    close = get_close_matches(folded, others, n=1, cutoff=0.83)
+    return spellings[close[0]] if close and abs(len(close[0]) - len(folded)) <= 2 else None
+
+
+def _would_apply(keyword: str, value: Any, part: dict[str, Any], draft: Any) -> bool:
+    if keyword == "$ref":
+        return isinstance(value, str) and value.startswith("#")
+    named = part.get("type")
+    for types, about in _ABOUT.items():
+        if isinstance(named, str) and about.search(keyword) and named not in types:
+            return False
+    value = int(value) if isinstance(value, str) and re.fullmatch("[0-9]{1,9}", value) else value
+    return bool(draft(draft.META_SCHEMA).is_valid({keyword: value}))
 
 
 def _reference_problem(part: Any, resolver: Any) -> str | None:

@@ -106,6 +106,7 @@ FlawCode = Literal[
     "empty_output",
     "control_characters",
     "stray_scripts",
+    "invalid_json",
     "no_match",
     "unsupported",
     "backend_refuses",

@@ -96,17 +96,18 @@ def diff_named(old: str, new: str, flags: LintFlags, runs: Sequence[Path]) -> "D
     suite = Suite.at(flags.suite)
     paths = [_find(suite, old), _find(suite, new)]
     grammars = [*map(load_grammar, paths)]
-    known = []
-    for path, grammar in zip(map(examples_path, paths), grammars, strict=True):
-        if path.exists():
-            examples = load_examples(path, grammar)
-            known += [*map(examples.whole, [*examples.accept, *examples.reject])]
+    before, after = (
+        load_examples(path, grammar) if path.exists() else Examples()
+        for path, grammar in zip(map(examples_path, paths), grammars, strict=True)
+    )
+    known = [each.whole(text) for each in (before, after) for text in [*each.accept, *each.reject]]
     if grammars[0].name == grammars[1].name:
         grammars = [
             g.model_copy(update={"name": n}) for g, n in zip(grammars, (old, new), strict=True)
         ]
     budget = load_task(suite, flags.task).max_tokens if flags.task else None
-    return diff(grammars[0], grammars[1], flags.settings(budget), runs, [*dict.fromkeys(known)])
+    settings, good = flags.settings(budget), [*map(before.whole, before.accept)]
+    return diff(grammars[0], grammars[1], settings, runs, [*dict.fromkeys(known)], good)
 
 
 def try_named(references: Sequence[str], folder: str | None) -> ExamplesResult:

@@ -66,6 +66,14 @@ class DiffResult(Record):
     unproven: list[LintFinding]
     """What lint could not settle about the new grammar."""
     replay: Replay | None
+    lost_examples: list[str] = []
+    """What the old grammar must accept, and the new one forbids."""
+    kept_examples: int = 0
+
+    @property
+    def is_unwitnessed(self) -> bool:
+        """It removes outputs, and no good output is known to be left."""
+        return bool(self.removes) and not (self.kept_examples or (self.replay and self.replay.kept))
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -75,11 +83,12 @@ class DiffResult(Record):
     @computed_field  # type: ignore[prop-decorator]
     @property
     def status(self) -> Status:
-        if self.introduced or (self.replay and self.replay.lost):
+        if self.introduced or self.lost_examples or (self.replay and self.replay.lost):
             return "failed"
         # A patch that admits nothing new cannot hide a new flaw.
         may_hide_flaws = bool(self.unproven) and self.adds is not False
-        return "inconclusive" if self.relation == "unknown" or may_hide_flaws else "passed"
+        is_open = self.relation == "unknown" or may_hide_flaws or self.is_unwitnessed
+        return "inconclusive" if is_open else "passed"
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -93,7 +102,9 @@ def diff(
     settings: LintSettings,
     runs: Sequence[Path] = (),
     examples: Sequence[str] = (),
+    must_accept: Sequence[str] = (),
 ) -> DiffResult:
+    """`examples` are tried as witnesses. `must_accept` are the old grammar's good outputs."""
     if old.kind != new.kind:
         raise DefinitionError(f"{old.name} and {new.name}: a regex cannot be set against a schema")
     replayed = replay(old, new, runs) if runs else None
@@ -103,10 +114,12 @@ def diff(
     introduced = [
         f for f in _flaws_only_in(after, before) if _is_introduced(f, old, gone, added.exists)
     ]
+    good = [text for text in must_accept if not mismatch(old, text)]
+    lost = [text for text in good if mismatch(new, text)]
     return DiffResult(
         old=old.name,
         new=new.name,
-        removes=removed.exists,
+        removes=bool(lost) or removed.exists,
         adds=added.exists,
         removed=removed.witnesses,
         added=added.witnesses,
@@ -115,6 +128,8 @@ def diff(
         remaining=[finding for finding in after if finding.is_flaw and finding not in introduced],
         unproven=[finding for finding in after if finding.is_unsettled],
         replay=replayed,
+        lost_examples=lost,
+        kept_examples=len(good) - len(lost),
     )
 
 

@@ -73,8 +73,16 @@ def _differences(result: "DiffResult") -> Iterator[Fact]:
             yield label, ", ".join(map(_name, findings[:_MOST_LISTED])) + more
     yield from _findings(result.introduced, label="introduced")
     yield from _findings(result.unproven)
+    if total := result.kept_examples + len(result.lost_examples):
+        yield "examples", f"keeps {result.kept_examples} of {total} that {result.old} must accept"
+    start = _where_they_part(result.lost_examples)
+    for number, example in enumerate(result.lost_examples[:_MOST_LISTED]):
+        yield "" if number else badge("lost"), f"| {_excerpt(example, start)}"
     if result.replay:
         yield from _replay(result.replay)
+    if result.is_unwitnessed and result.status != "failed":
+        yield "unknown", "whether what it removes was wanted"
+        yield "", "-> give --runs, or list good outputs under accept in OLD's NAME.examples.toml"
 
 
 def examples_report(result: ExamplesResult) -> Report:

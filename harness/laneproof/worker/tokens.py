@@ -67,7 +67,8 @@ class Tokenizer:
     def special(self) -> list[str]:
         """With the tags that the chat template writes, such as <tool_call>, marked or not."""
         added = getattr(self._tokenizer, "added_tokens_decoder", {}).values()
-        template = str(self._template or getattr(self._tokenizer, "chat_template", ""))
+        own = getattr(self._tokenizer, "chat_template", "")
+        template = str(self._template.get("chat_template") or own)
         marked = {t.content for t in added if t.special or _is_tag_of(template, t.content)}
         return sorted(marked | set(self._tokenizer.all_special_tokens))
 

@@ -117,7 +117,8 @@ def test_diff_shows_what_regex2_did():
     removed, added = (
         [text.partition("<")[0] for text in done.json[key]] for key in ("removed", "added")
     )
-    assert (done.status, done.json["relation"]) == (0, "both")
+    assert (done.status, done.json["relation"]) == (1, "both")
+    assert [text.partition("<")[0] for text in done.json["lost_examples"]] == ["It's all ready."]
     assert "It's all ready." in removed
     assert "Aa ''' a" in removed
     assert all(re.search(r" \S{21}\b| \S{21} ", text) for text in added)

@@ -32,7 +32,7 @@ def test_a_name_that_fits_two_grammars_must_be_written_whole(load, refusal):
         ("regex", "(a", "not a valid regular expression"),
         ("json", '{\n"type": "object",\n}', "not valid JSON: a comma after the last item"),
         ("json", '{"items": {"maxlength": 4}}', 'unknown keyword "maxlength" (did you mean "maxL'),
-        ("json", '{"requird": ["a"]}', 'unknown keyword "requird" (did you mean "required"?)'),
+        ("json", '{"requird": ["a"]}', 'unknown keyword "requird" (did you mean "required"?'),
         ("json", '{"type": "objet"}', "not a valid JSON Schema at $.type: 'objet' is not one of"),
         ("json", '{"maxLength": "40"}', "not a valid JSON Schema at $.maxLength"),
         ("json", "[" * 200 + "]" * 200, "nested deeper than the limit of 100 levels"),
@@ -103,4 +103,41 @@ def test_a_schema_that_would_break_a_check_is_refused(schema, message):
     ],
 )
 def test_a_recursive_deep_or_oddly_named_schema_is_accepted(schema):
+    assert schema_problem(schema) is None
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {"type": "string", "max_length": 3},
+        {"type": "string", "maxLenght": "3"},
+        {"type": "string", "patern": "^a$"},
+        {"type": "integer", "minimun": 3},
+        {"type": "array", "item": {"type": "null"}},
+        {"type": "array", "maxItem": 2},
+        {"type": "object", "additionalproperties": False},
+        {"type": "object", "requried": ["a"]},
+        {"tpye": "string"},
+        {"Enum": ["a"]},
+        {"ref": "#/$defs/a"},
+    ],
+    ids=str,
+)
+def test_a_key_that_would_constrain_if_spelled_right_is_refused(schema):
+    assert "did you mean" in schema_problem(schema)
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {"type": "array", "_uniqueItems": True, "__items": {}, "#maxItems": 1, "minItems_": 1},
+        {"type": "string", "x-maxLength": 3, "patterns": ["a"], "formats": ["date"]},
+        {"type": "string", "maxLength": 3, "maxlength": 3, "Required": True},
+        {"type": "object", "item": {"type": "null"}, "defaultProperties": [], "propertyOrder": 1},
+        {"cost": 3, "href": "#/a", "ref": "page 3", "note": {}, "Type": "Kiln::Door"},
+        {"type": "array", "contains": {}, "minContains": 1, "additionalItems": False},
+    ],
+    ids=str,
+)
+def test_any_other_unknown_key_is_harmless(schema):
     assert schema_problem(schema) is None

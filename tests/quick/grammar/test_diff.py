@@ -75,7 +75,7 @@ def test_regexes_get_an_exact_answer(old, new, relation, removed, added):
 def test_schemas_get_a_proof_or_witnesses_or_unknown(old, new, relation):
     result = diffed(old, new)
     assert result.relation == relation
-    assert result.passed == (relation != "unknown")
+    assert result.passed == (relation in ("equal", "wider"))
     for witnesses, ours, theirs in [(result.removed, old, new), (result.added, new, old)]:
         for value in map(json.loads, witnesses):
             jsonschema.validate(value, ours)
@@ -109,13 +109,23 @@ def test_dropping_a_high_bound_is_a_regression(old, new, code):
     ("old", "new"), [({"type": "object"}, closed(a=text())), ("[a-z0-9]+", "[0-9]+|A")]
 )
 def test_a_runaway_that_was_there_under_another_name_is_no_regression(old, new):
-    assert diffed(old, new).status == "passed"
+    result = diffed(old, new)
+    assert (result.introduced, result.status) == ([], "inconclusive")
 
 
 def test_a_lesser_flaw_that_a_bound_reveals_is_no_regression():
     result = diffed("[a-z]+", "[a-z]{1,99}", max_tokens=20)
     assert [finding.code for finding in result.remaining] == ["over_budget"]
-    assert result.status == "passed"
+    assert (result.introduced, result.status) == ([], "inconclusive")
+
+
+@pytest.mark.parametrize(
+    ("must_accept", "status"),
+    [([], "inconclusive"), (["ab"], "passed"), (["ab", "abcd"], "failed"), (["7"], "inconclusive")],
+)
+def test_a_patch_that_removes_outputs_is_judged_by_the_old_examples(must_accept, status):
+    old, new = grammar("[a-z]{1,4}"), grammar("[a-z]{1,3}")
+    assert diff(old, new, LintSettings(), must_accept=must_accept).status == status
 
 
 def test_a_pattern_that_cannot_be_read_fixes_nothing():

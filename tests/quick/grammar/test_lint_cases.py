@@ -27,19 +27,36 @@ EXPECTED = {
     "schema-open-object": "open_object at $",
     "schema-hidden-in-ref": "unbounded_string at $.note",
     "schema-flexible-whitespace": "unbounded_whitespace",
+    "schema-alt-half-anchored": "unbounded_string at $.tide",
+    "schema-oneof-all-required": "no_match",
+    "schema-oneof-twin-branches": "no_match",
+    "schema-not-required": "no_match",
+    "schema-unique-too-few": "no_match",
+    "re-json-raw-tab": "invalid_json",
+    "re-json-leading-zero": "invalid_json",
+    "re-json-bare-quote": "invalid_json",
 }
+REFUSED = {"re-malformed": "not a valid regular expression", "schema-misspelt-bound": "maxLength"}
 
 
 def settings_of(case):
     return {key: case["context"].get(key) for key in ("max_tokens", "whitespace")}
 
 
+def file_of(workspace, name):
+    source = CASES[name]["input"]
+    if isinstance(source, str):
+        return workspace.write("case.regex", source)
+    return workspace.write("case.json", json.dumps(source))
+
+
 def named(condition):
-    return [name for name, case in CASES.items() if condition(case) and name != "re-malformed"]
+    return [name for name, case in CASES.items() if condition(case) and name not in REFUSED]
 
 
 @pytest.mark.parametrize("name", named(lambda case: case["expect"] == "clean"))
-def test_a_clean_grammar_passes(name):
+def test_a_clean_grammar_passes(workspace, name):
+    load_grammar(file_of(workspace, name))
     assert linted(CASES[name]["input"], **settings_of(CASES[name])).status == "passed"
 
 
@@ -57,6 +74,7 @@ def test_a_flawed_grammar_fails_for_its_reason(name):
             jsonschema.validate(json.loads(witness), source)
 
 
-def test_a_malformed_regex_is_refused(workspace):
-    with pytest.raises(DefinitionError, match="not a valid regular expression"):
-        load_grammar(workspace.write("bad.regex", CASES["re-malformed"]["input"]))
+@pytest.mark.parametrize("name", REFUSED)
+def test_a_malformed_grammar_is_refused(workspace, name):
+    with pytest.raises(DefinitionError, match=REFUSED[name]):
+        load_grammar(file_of(workspace, name))

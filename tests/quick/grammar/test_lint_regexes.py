@@ -138,3 +138,34 @@ def test_overlapping_bounded_repeats_do_not_explode():
 def test_a_regex_that_takes_too_long_is_refused():
     with pytest.raises(DefinitionError, match="limit of 0 s"):
         linted("[a-f]{1,7}z", time_limit_s=0)
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        r'\{"a": "[^"]{1,5}"\}',
+        r'\{"a": "[a-z\\]{1,5}"\}',
+        r'\{"a": (?:True|False)\}',
+        r'\{"a": [1-9]\.[0-9]{0,2}\}',
+        r'\{"a": \[(?:[1-9], ){0,3}\]\}',
+        r'\{"a": 1(?:, )?(?:"b": 2)?\}',
+        r'\s?\{"a": \{"b": [1-9]\}\}?',
+        r"\[[+-]?[1-9]\]",
+    ],
+)
+def test_a_regex_that_spells_json_must_spell_only_json(pattern):
+    with pytest.raises(json.JSONDecodeError):
+        json.loads(flaws(pattern)["invalid_json"].witness)
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        r'\{"a": "(?:[a-zé]|\\[n"]){0,5}", "b": \[(?:-?[1-9](?:, [1-9]e2){0,3})?\]\}\n?',
+        r'\[\{\}, \{"a": \{"b": (?:null|0\.[0-9]{1,2})\}\}\]',
+        r"\[(?:INFO|WARN)\] [a-z]{1,9}",
+        r"\{\{[a-z]{1,9}\}\}",
+    ],
+)
+def test_sound_json_and_what_is_no_json_pass(pattern):
+    assert "invalid_json" not in flaws(pattern)

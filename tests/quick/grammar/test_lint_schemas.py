@@ -204,3 +204,30 @@ def test_the_forms_of_old_drafts_are_read(workspace, schema, status):
 @pytest.mark.parametrize("draft", ["Draft3", "Draft4", "Draft7"])
 def test_a_metaschema_gets_findings(draft):
     assert "open_object at $" in flaws(getattr(jsonschema, f"{draft}Validator").META_SCHEMA)
+
+
+WIDE = {"type": "integer", "minimum": 0, "maximum": 10**6}
+LETTER = {"type": "string", "pattern": "^[ab]$"}
+
+
+@pytest.mark.parametrize(
+    ("schema", "mend"),
+    [
+        ({"oneOf": [WIDE, WIDE]}, {"oneOf": [WIDE, {"type": "null"}]}),
+        ({**WIDE, "oneOf": [{"minimum": 0}, {"type": "number"}]}, {"oneOf": [{"minimum": 0}]}),
+        ({"enum": [1, 2], "oneOf": [{"minimum": 0}, {"maximum": 5}]}, {"enum": [1, 9]}),
+        ({**WIDE, "not": {"type": "number"}}, {"not": {"const": 0}}),
+        ({**closed(a=WIDE), "not": {}}, {"not": False}),
+        ({"type": "array", "items": LETTER, "minItems": 3, "uniqueItems": True}, {"minItems": 2}),
+        ({"type": "array", "items": WIDE, "contains": LETTER}, {"contains": {"const": 4}}),
+        ({"type": "array", "maxItems": 1, "contains": WIDE, "minContains": 2}, {"maxItems": 2}),
+        ({**closed(a=WIDE), "minProperties": 2}, {"minProperties": 1}),
+        ({**closed(a=WIDE, b=WIDE), "maxProperties": 1}, {"maxProperties": 2}),
+        ({**closed(a=WIDE), "dependentRequired": {"a": ["b"]}}, {"dependentRequired": {}}),
+        ({**closed(long=WIDE), "propertyNames": {"maxLength": 2}}, {"propertyNames": {}}),
+        ({**closed(a=WIDE), "if": {"required": ["a"]}, "then": {"required": ["b"]}}, {"then": {}}),
+    ],
+)
+def test_a_schema_that_nothing_satisfies_is_an_error_until_it_is_mended(schema, mend):
+    assert [*flaws(closed(value=schema))] == ["no_match"]
+    assert "no_match" not in flaws(closed(value=schema | mend))

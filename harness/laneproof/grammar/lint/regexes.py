@@ -10,6 +10,7 @@ from laneproof.grammar.automaton import Automaton, CharKind, Symbol, holds
 from laneproof.grammar.costs import count_bytes
 from laneproof.grammar.limits import TooComplex
 from laneproof.grammar.lint.findings import Code, LintFinding, LintSettings, budget
+from laneproof.grammar.lint.json_regexes import invalid_json
 from laneproof.grammar.syntax import Chars, parse
 from laneproof.grammar.walks import costliest, explore, loops, prefix_with
 from laneproof.printable import quote
@@ -77,6 +78,7 @@ def _candidates(automaton: Automaton, settings: LintSettings) -> Iterator[LintFi
     yield from endless
     yield from filler(automaton)
     yield from stray_characters(automaton)
+    yield from invalid_json(automaton)
     if 0 in automaton.accepting:
         yield LintFinding(
             code="empty_output",

@@ -2,25 +2,31 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cache
 from itertools import islice
 
 from laneproof.errors import CheckError, DefinitionError
-from laneproof.grammar.costs import CostedText, count_bytes
-from laneproof.grammar.limits import OutOfTime, TooComplex
+from laneproof.grammar.costs import CostedText, TokenCounter, count_bytes
+from laneproof.grammar.limits import OutOfTime, TooComplex, check_time
 from laneproof.grammar.lint.findings import Code, LintFinding, LintSettings, budget, is_over
 from laneproof.grammar.lint.regexes import filler, runaways, stray_characters, unsupported
-from laneproof.grammar.shapes.document import SchemaDocument, Shape
+from laneproof.grammar.shapes.document import Place, SchemaDocument, Shape
+from laneproof.grammar.shapes.proofs import is_impossible, most_items
 from laneproof.grammar.shapes.scalars import (
     NumberRange,
+    array_of,
     automaton_of,
     compact,
+    dumps,
+    escaped,
+    object_of,
     patterns_of,
     string_of,
     written,
 )
 from laneproof.grammar.shapes.sites import Site, SiteWalk
-from laneproof.grammar.shapes.values import LargestValue, ValueMaker, is_impossible, most_items
-from laneproof.grammar.walks import MIN_LISTED
+from laneproof.grammar.shapes.values import ValueMaker, is_sealed
+from laneproof.grammar.walks import MIN_LISTED, costliest
 
 MAX_FINDINGS = 200
 
@@ -28,6 +34,7 @@ _REACH_CHARS = 100_000
 _COMPACT = "vLLM's disable_any_whitespace, or xgrammar's any_whitespace=False"
 
 _TURNS = 8
+_WIDEST = "😀"
 
 
 @dataclass(frozen=True)
@@ -60,8 +67,8 @@ class _Linter:
                 code="no_match",
                 severity="error",
                 message="no value fits the schema",
-                advice="look for limits that contradict each other, or a required key that "
-                "is forbidden or holds its own object",
+                advice="look for limits that contradict each other, branches of a oneOf that match "
+                "together, or a required key that is forbidden or holds its own object",
             )
             return
         yield from self._at_sites()
@@ -135,7 +142,7 @@ class _Linter:
 
     def _largest(self, *, valid: bool) -> CostedText | None:
         count = self._settings.count or count_bytes
-        return LargestValue(self._values, count, _REACH_CHARS, valid=valid).at(self._root)
+        return _LargestValue(self._values, count, _REACH_CHARS, valid=valid).at(self._root)
 
 
 def _candidates_at(values: ValueMaker, site: Site, length: int) -> Iterator[_Candidate]:
@@ -254,3 +261,73 @@ def _of_object(values: ValueMaker, shape: Shape, length: int) -> Iterator[_Candi
         'set "additionalProperties": false, and name any patternProperties under properties',
         map(with_keys, [spare[: length // 6], [spare[0] + spare[0][-1:] * length]]),
     )
+
+
+class _LargestValue:
+    """The costliest value of a bounded schema. It stops growing once it is longer than `reach`.
+
+    Unless `valid` is asked for, the result may break the schema, but no valid value costs more.
+    """
+
+    def __init__(self, values: ValueMaker, count: TokenCounter, reach: int, *, valid: bool) -> None:
+        self._values, self._count, self._reach, self._valid = values, count, reach, valid
+        self.at = cache(self._at)
+
+    def _at(self, place: Place) -> CostedText | None:
+        check_time()
+        if is_impossible(self._values, place):
+            return None
+        found = [
+            value for shape in self._values.shapes(place) for value in self._of(shape) if value
+        ]
+        if self._valid:
+            found = [value for value in found if self._values.document.fits(value.text, place)]
+        fallback = self._values.smallest(place)
+        return max(found, key=lambda value: value.cost(self._count), default=fallback)
+
+    def _of(self, shape: Shape) -> Iterator[CostedText | None]:
+        match shape.type:
+            case "integer" | "number":
+                yield from (CostedText.free(written(end)) for end in NumberRange.of(shape).ends())
+            case "string" if patterns_of(shape):
+                if not (automaton := automaton_of(shape)).is_empty:
+                    yield string_of(automaton.costed(costliest(automaton, self._count, escaped)))
+            case "string":
+                yield string_of(_WIDEST * min(shape.most or 0, max(self._reach, shape.least)))
+            case "array":
+                yield self._array(shape)
+            case "object":
+                yield self._object(shape)
+            case _:
+                yield from self._values.candidates(shape)
+
+    def _array(self, shape: Shape) -> CostedText | None:
+        items: dict[int, CostedText] = {}
+        size = 0
+        for index in range(most_items(self._values, shape) or 0):
+            if size > self._reach or not (item := self.at(shape.item(index))):
+                break
+            items[index] = item
+            size += len(item) + len(", ")
+        if self._valid and any(shape.all("uniqueItems")):
+            different = islice(self._values.several(shape.item(shape.leading)), len(items))
+            return array_of(different)
+        return self._values.array_with(shape, items) if self._valid else array_of(items.values())
+
+    def _object(self, shape: Shape) -> CostedText | None:
+        spare = self._values.spare_names(shape)
+        # A sealed object may also hold the keys of any other branch that happens to match.
+        if len(spare) >= MIN_LISTED or (is_sealed(shape) and shape.all("anyOf")):
+            raise TooComplex("the keys of an object cannot be listed")
+        members: dict[str, CostedText] = {}
+        size = 0
+        for name in [*shape.names, *spare]:
+            if size <= self._reach and (value := self.at(shape.member(name))):
+                members[name] = value
+                size += len(dumps(name)) + len(value)
+        if not self._valid:
+            return object_of(members)
+        optional = [name for name in members if name not in shape.required]
+        room = None if shape.most is None else shape.most - len(shape.required)
+        kept = {*shape.required, *optional[:room]}
+        return self._values.object_with(shape, {n: v for n, v in members.items() if n in kept})

@@ -222,6 +222,15 @@ class Shape:
         )
         return [*dict.fromkeys([*(name for names in lists for name in names), *in_draft_3])]
 
+    def needed(self, names: list[str]) -> list[str]:
+        """These keys, and those that they depend on."""
+        tables = [*self.all("dependentRequired"), *self.all("dependencies")]
+        found = [*dict.fromkeys(names)]
+        for name in found:
+            for needs in (table.get(name) for table in tables):
+                found += [n for n in needs if n not in found] if isinstance(needs, list) else []
+        return found
+
     @cached_property
     def names(self) -> list[str]:
         """In the order of the schema, which is the only one that back ends allow."""

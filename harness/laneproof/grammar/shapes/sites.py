@@ -12,6 +12,7 @@ from laneproof.errors import DefinitionError
 from laneproof.grammar.costs import CostedText
 from laneproof.grammar.limits import TooComplex, check_time
 from laneproof.grammar.shapes.document import Place, Shape
+from laneproof.grammar.shapes.proofs import is_impossible
 from laneproof.grammar.shapes.scalars import (
     NumberRange,
     array_of,
@@ -22,7 +23,7 @@ from laneproof.grammar.shapes.scalars import (
     string_of,
     written,
 )
-from laneproof.grammar.shapes.values import MAX_DEPTH, ValueMaker, is_impossible
+from laneproof.grammar.shapes.values import MAX_DEPTH, ValueMaker
 from laneproof.grammar.walks import MIN_LISTED, near_misses
 
 Wrap = Callable[[CostedText], CostedText | None]

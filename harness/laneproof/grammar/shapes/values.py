@@ -1,4 +1,4 @@
-"""Values for any place in a schema: the smallest, several different ones, and the costliest."""
+"""Values for any place in a schema: the smallest, and several different ones."""
 
 import json
 import string
@@ -7,32 +7,25 @@ from functools import cache
 from itertools import chain, count, islice, product
 
 from laneproof.errors import DefinitionError
-from laneproof.grammar.costs import CostedText, TokenCounter
-from laneproof.grammar.limits import TooComplex, check_time
+from laneproof.grammar.costs import CostedText
 from laneproof.grammar.shapes.document import Place, SchemaDocument, Shape, Subschema, shapes_at
 from laneproof.grammar.shapes.scalars import (
     NumberRange,
     array_of,
-    automaton_of,
     check_size,
     dumps,
-    escaped,
     object_of,
     patterns_of,
     preferred_automaton,
     string_of,
     written,
 )
-from laneproof.grammar.walks import MIN_LISTED, costliest, matches
+from laneproof.grammar.walks import MIN_LISTED, matches
 
 MAX_DEPTH = 40
 
 _MAX_MISSES = 12
 """Invalid candidates in a row, after which a shape is given up."""
-
-_WIDEST = "😀"
-_COUNTABLE = ("enum", "boolean", "null", "integer")
-_MOST_COUNTED = 500
 
 
 class ValueMaker:
@@ -44,6 +37,8 @@ class ValueMaker:
         self._smallest: dict[Place, CostedText | None] = {}
         self._open: list[Place] = []
         self._cuts = 0
+        self.in_doubt: set[Shape] = set()
+        """The shapes that a proof is being sought about."""
 
     def smallest(self, place: Place) -> CostedText | None:
         """None if no value was found, which does not prove that there is none."""
@@ -173,10 +168,7 @@ class ValueMaker:
     def members(
         self, shape: Shape, given: Mapping[str, CostedText]
     ) -> dict[str, CostedText] | None:
-        names = dict.fromkeys([*shape.required, *given])
-        for table in [*shape.all("dependentRequired"), *shape.all("dependencies")]:
-            for name, needs in table.items():
-                names |= dict.fromkeys(needs if name in names and isinstance(needs, list) else ())
+        names = dict.fromkeys(shape.needed([*shape.required, *given]))
         if len(names) < shape.least:
             others = (n for n in [*shape.names, *self.spare_names(shape)] if n not in names)
             possible = (name for name in others if self.smallest(shape.member(name)))
@@ -229,101 +221,3 @@ def _strings(shape: Shape) -> Iterator[CostedText]:
     for length in count(shape.least) if shape.most is None else range(shape.least, shape.most + 1):
         letters = product(string.ascii_letters + string.digits + "_-", repeat=length)
         yield from (string_of("".join(each)) for each in letters)
-
-
-def is_impossible(values: ValueMaker, place: Place, above: tuple[Place, ...] = ()) -> bool:
-    """True only if no value can stand here. What needs itself inside itself never ends."""
-    if len(above) > MAX_DEPTH:
-        raise TooComplex(f"values are nested deeper than the limit of {MAX_DEPTH} levels")
-
-    def fails(shape: Shape) -> bool:
-        if shape.type == "object":
-            inner = [shape.member(name) for name in shape.required]
-        elif shape.type == "array":
-            inner = [shape.item(index) for index in range(min(shape.least, shape.leading + 1))]
-        else:
-            return not shape.all("format") and next(values.candidates(shape), None) is None
-        return any(is_impossible(values, each, (*above, place)) for each in inner)
-
-    return place in above or (not values.smallest(place) and all(map(fails, values.shapes(place))))
-
-
-def most_items(values: ValueMaker, shape: Shape) -> int | None:
-    """`maxItems`, or less where the items run out."""
-    limits = [] if shape.most is None else [shape.most]
-    limits += [i for i in range(shape.leading + 1) if is_impossible(values, shape.item(i))]
-    rest = values.shapes(shape.item(shape.leading))
-    if any(shape.all("uniqueItems")) and all(s.type in _COUNTABLE for s in rest):
-        counts = [len([*islice(values.candidates(s), _MOST_COUNTED)]) for s in rest]
-        limits += [shape.leading + sum(counts)] if _MOST_COUNTED not in counts else []
-    return min(limits, default=None)
-
-
-class LargestValue:
-    """The costliest value of a bounded schema. It stops growing once it is longer than `reach`.
-
-    Unless `valid` is asked for, the result may break the schema, but no valid value costs more.
-    """
-
-    def __init__(self, values: ValueMaker, count: TokenCounter, reach: int, *, valid: bool) -> None:
-        self._values, self._count, self._reach, self._valid = values, count, reach, valid
-        self.at = cache(self._at)
-
-    def _at(self, place: Place) -> CostedText | None:
-        check_time()
-        if is_impossible(self._values, place):
-            return None
-        found = [
-            value for shape in self._values.shapes(place) for value in self._of(shape) if value
-        ]
-        if self._valid:
-            found = [value for value in found if self._values.document.fits(value.text, place)]
-        fallback = self._values.smallest(place)
-        return max(found, key=lambda value: value.cost(self._count), default=fallback)
-
-    def _of(self, shape: Shape) -> Iterator[CostedText | None]:
-        match shape.type:
-            case "integer" | "number":
-                yield from (CostedText.free(written(end)) for end in NumberRange.of(shape).ends())
-            case "string" if patterns_of(shape):
-                if not (automaton := automaton_of(shape)).is_empty:
-                    yield string_of(automaton.costed(costliest(automaton, self._count, escaped)))
-            case "string":
-                yield string_of(_WIDEST * min(shape.most or 0, max(self._reach, shape.least)))
-            case "array":
-                yield self._array(shape)
-            case "object":
-                yield self._object(shape)
-            case _:
-                yield from self._values.candidates(shape)
-
-    def _array(self, shape: Shape) -> CostedText | None:
-        items: dict[int, CostedText] = {}
-        size = 0
-        for index in range(most_items(self._values, shape) or 0):
-            if size > self._reach or not (item := self.at(shape.item(index))):
-                break
-            items[index] = item
-            size += len(item) + len(", ")
-        if self._valid and any(shape.all("uniqueItems")):
-            different = islice(self._values.several(shape.item(shape.leading)), len(items))
-            return array_of(different)
-        return self._values.array_with(shape, items) if self._valid else array_of(items.values())
-
-    def _object(self, shape: Shape) -> CostedText | None:
-        spare = self._values.spare_names(shape)
-        # A sealed object may also hold the keys of any other branch that happens to match.
-        if len(spare) >= MIN_LISTED or (is_sealed(shape) and shape.all("anyOf")):
-            raise TooComplex("the keys of an object cannot be listed")
-        members: dict[str, CostedText] = {}
-        size = 0
-        for name in [*shape.names, *spare]:
-            if size <= self._reach and (value := self.at(shape.member(name))):
-                members[name] = value
-                size += len(dumps(name)) + len(value)
-        if not self._valid:
-            return object_of(members)
-        optional = [name for name in members if name not in shape.required]
-        room = None if shape.most is None else shape.most - len(shape.required)
-        kept = {*shape.required, *optional[:room]}
-        return self._values.object_with(shape, {n: v for n, v in members.items() if n in kept})
