@@ -155,6 +155,8 @@ class PlayedEngine:
 class InProcessChecker:
     """`CheckerProcess` without the process, which takes a second to start."""
 
+    opens_pages = False
+
     def __init__(self, tasks, model=None):
         self.checkers = {task.name: Checker(task, model) for task in tasks}
         self.special_tokens = frozenset()

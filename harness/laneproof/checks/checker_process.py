@@ -37,6 +37,7 @@ class CheckerProcess:
         payload = {"tasks": [task.model_dump(mode="json") for task in tasks], "model": model}
         try:
             pages = self._call("load", payload, _LOADING_DEADLINE_S)
+            self.opens_pages = any(pages.values())
             for name in filter(pages.get, pages):
                 self._deadlines[name] += pages[name] * _EXTRA_S_PER_PAGE
                 if problem := self._call("start_browser", None, _LOADING_DEADLINE_S):

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from laneproof.checks.validator import without_own_imports
+from laneproof.checks.web.browser import BROWSER_CRASH, NO_BROWSER
 from laneproof.definitions.derived import origin
 from laneproof.definitions.files import read_bytes, shown
 from laneproof.definitions.suite import BUILT_IN, Suite
@@ -64,6 +65,8 @@ def verify(
         except NewerFormatError:
             raise
         except LaneproofError as error:
+            if error.code in (NO_BROWSER, BROWSER_CRASH):  # which says nothing against the entry
+                raise
             yield Note(code=code, message=str(error).replace(f"{unpacked}/", ""))
 
 

@@ -15,6 +15,7 @@ from laneproof.runner.attempts import Abandoned, Attempts, PreparedTask
 from laneproof.runner.context import Observer
 
 _ABANDON_WAIT_S = 15
+_MOST_AWAITING_A_BROWSER = 1024
 _LOGPROB_TOKENS = 128
 
 Job = tuple[PreparedTask, int, int]
@@ -159,7 +160,11 @@ class Repeats:
                 self._attempts.stopping.set()
 
         # Two threads a slot: while one judges and records, the other keeps the engine busy.
-        self._in_threads(work, 2 * self._attempts.launch.concurrency)
+        threads = 2 * self._attempts.launch.concurrency
+        if self._attempts.checker.opens_pages and not self._work.soak_s:
+            # A browser is slower than many engines, whose batches must not thin out for it.
+            threads = max(threads, min(self._total, _MOST_AWAITING_A_BROWSER))
+        self._in_threads(work, threads)
         if errors:
             raise errors[0]
 

@@ -81,6 +81,16 @@ const 河 流 = 1;
 a = 1 、 2;
 const s = “a”;
 a → b;
+const r = /(a/;
+const r = /[z-a]/;
+for (;;) { break nowhere }
+class A { f() { return this.#n } }
+class A { constructor() {} constructor() {} }
+a?.b = 1;
+let a; { var a }
+const x = -a ** 2;
+} function f() {
+}); (function () {
 """
 
 
@@ -98,9 +108,17 @@ def test_what_no_browser_parses_fails(codes, script):
     assert codes("javascript_syntax", script) == ["invalid_javascript"]
 
 
+@pytest.mark.parametrize(
+    "script",
+    ["while (true);", "await 0; for (;;);", "export {}; for (;;);", "for (;;); return", "#!x\nf()"],
+)
+def test_a_script_is_never_run(validate, script):
+    assert validate("javascript_syntax", script) == []
+
+
 def test_a_position_counts_the_characters_of_the_page(first):
     page = "<p>é</p><script>const s = 'é';\nconst a;</script>"
-    assert first("html_javascript", page) == ("invalid_javascript", "a;</script>")
+    assert first("html_javascript", page) == ("invalid_javascript", ";</script>")
 
 
 @pytest.mark.parametrize(

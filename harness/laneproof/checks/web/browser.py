@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from playwright.sync_api import Browser, Playwright
 
 SETTING = "LANEPROOF_BROWSER"
-NO_BROWSER = "no_browser"
+NO_BROWSER, BROWSER_CRASH = "no_browser", "browser_crash"
 
 MOST_CPU_S = 6
 """For one step. Time on the clock would fail a good page on a busy machine."""

@@ -1,12 +1,13 @@
-"""JavaScript, parsed by tree-sitter and never run."""
+"""JavaScript, which QuickJS compiles and tree-sitter picks apart. None of it is run."""
 
+import re
 import time
 from functools import cache, cached_property, lru_cache
 
+import quickjs
 import tree_sitter_javascript
 from tree_sitter import Language, Node, Parser, Point, Query, QueryCursor
 
-from laneproof.checks.web.javascript_rules import MAX_DEPTH, SUSPECTS, broken_rules
 from laneproof.printable import quote
 from laneproof.records.validation import Failure, Rejection
 
@@ -14,23 +15,28 @@ TIME_LIMIT_S = 2.0
 
 _LANGUAGE = Language(tree_sitter_javascript.language())
 _CHUNK_BYTES = 1024
+_MODULE_WORD = re.compile(rb"\b(?:import|export|await)\b")
+_PLACE = re.compile(r"at <input>:(\d+):(\d+)")
+
+# The binding cannot compile alone. But the whole is compiled before any of it runs, and a first
+# line that the source cannot undo ends it there, with this message.
+_SCRIPT = ("throw 'compiled';", "compiled")
+_MODULE = ("import '';", "ReferenceError: could not load module ''")
 
 
 class Script:
     def __init__(self, source: str) -> None:
-        self._bytes = source.encode("utf-8", "replace")
+        self._bytes = source.replace("\0", "\ufffd").encode("utf-8", "replace")
 
     def first_error(self) -> Failure | None:
-        """Its position is in the source."""
-        node = self._broken()
-        if node is not None:
-            problem = f"{quote(node.type)} is missing" if node.is_missing else "a syntax error"
-            return self._failure(node, problem)
-        cursor = QueryCursor(_query(SUSPECTS))
-        cursor.set_max_start_depth(MAX_DEPTH)
-        breaches = broken_rules(self._root, cursor.captures(self._root), self._text)
-        first = min(breaches, key=lambda breach: breach[0].start_byte, default=None)
-        return self._failure(*first) if first else None
+        """None if it compiles as a script, a module or a handler. The position is in the source."""
+        # Any script is a function's body too. No source can close both of these early, and go on.
+        as_body = self._error("function f() {", "}") or self._error("({ f() {", "} })")
+        if as_body and _MODULE_WORD.search(self._bytes):
+            return self._error(module=True)
+        if as_body and as_body.position == len(self._bytes.decode()):
+            return self._error() or as_body  # which knows where a brace is one too many
+        return as_body
 
     def code(self) -> str:
         """The source without its comments."""
@@ -45,14 +51,30 @@ class Script:
         written = (self._text(node).replace("_", "") for node in self._find("(number) @found"))
         return {float(number) for number in written if number.replace(".", "", 1).isdecimal()}
 
+    def _error(self, before: str = "", after: str = "", *, module: bool = False) -> Failure | None:
+        engine, (guard, compiled) = quickjs.Context(), _MODULE if module else _SCRIPT
+        source = re.sub(r"\A#!", "//", self._bytes.decode())
+        try:
+            (engine.module if module else engine.eval)(f"{guard}{before}\n{source}\n{after}")
+        except quickjs.StackOverflow:
+            return Failure("too_deep", "the script is nested deeper than can be compiled")
+        except quickjs.JSException as error:
+            problem, _, trace = str(error).partition("\n")
+            if problem != compiled:
+                return self._failure(problem.removeprefix("SyntaxError: "), trace)
+        return None
+
+    def _failure(self, problem: str, trace: str) -> Failure:
+        if not (place := _PLACE.search(trace)):  # as for a bad regular expression
+            return Failure("invalid_javascript", problem)
+        lines = self._bytes.split(b"\n")[: max(int(place[1]) - 2, 0)]
+        offset = min(sum(len(line) + 1 for line in lines) + int(place[2]) - 1, len(self._bytes))
+        near = self._bytes[max(offset - 15, 0) : offset + 25].decode("utf-8", "ignore")
+        at = len(self._bytes[:offset].decode("utf-8", "ignore"))
+        return Failure("invalid_javascript", f"{problem}, in {quote(near)}", at)
+
     def _text(self, node: Node) -> str:
         return self._bytes[node.start_byte : node.end_byte].decode("utf-8", "ignore")
-
-    def _failure(self, node: Node, problem: str) -> Failure:
-        at = len(self._bytes[: node.start_byte].decode("utf-8", "ignore"))
-        near = self._bytes[max(node.start_byte - 15, 0) : node.start_byte + 25]
-        message = f"{problem} in {quote(near.decode('utf-8', 'ignore'))}"
-        return Failure("invalid_javascript", message, at)
 
     @cached_property
     def _root(self) -> Node:
@@ -71,14 +93,6 @@ class Script:
             message = f"the script could not be parsed in {TIME_LIMIT_S:g} s"
             raise Rejection(Failure("invalid_javascript", message))
         return root
-
-    def _broken(self) -> Node | None:
-        node = self._root
-        if not node.has_error:
-            return None
-        while inner := next((child for child in node.children if child.has_error), None):
-            node = inner
-        return node
 
     def _find(self, query: str) -> list[Node]:
         found = QueryCursor(_query(query)).captures(self._root).get("found", [])

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from laneproof.checks.web.browser import Watchdog, chromium
+from laneproof.checks.web.browser import BROWSER_CRASH, Watchdog, chromium
 from laneproof.errors import CheckError
 from laneproof.records.validation import Failure, Rejection
 
@@ -178,7 +178,7 @@ class Visits:
         elif again and (visit.crashed or _is_timeout(stopped_by)):
             return self.run(check, again=False)
         elif visit.crashed:
-            raise CheckError("the browser crashed twice in a row", code="browser_crash")
+            raise CheckError("the browser crashed twice in a row", code=BROWSER_CRASH)
         elif visit.uncaught:
             failures = [visit.uncaught]  # whatever else went wrong most likely follows from it
         self._pictures.setdefault(bool(failures), picture)
