@@ -15,6 +15,7 @@ lane = "small"
 probes = ["tides"]
 repeat = 1
 warmup_runs = 0
+relaunches = 0
 matrix.shapes = ["64x12"]
 
 [variants]

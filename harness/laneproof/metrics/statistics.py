@@ -61,10 +61,10 @@ SPEED_CONFIDENCE = 0.96
 """A little over 95%, so that equal lanes are safely called different under one time in twenty."""
 
 
-def estimate(values: Sequence[float]) -> Estimate:
+def estimate(values: Sequence[float], confidence: float = SPEED_CONFIDENCE) -> Estimate:
     """The geometric mean of positive values, one a launch, with Student's interval."""
     logs = [math.log(value) for value in values]
-    interval = mean_interval(logs, SPEED_CONFIDENCE)
+    interval = mean_interval(logs, confidence)
     low, high = map(math.exp, interval) if interval else (None, None)
     return Estimate(value=math.exp(statistics.fmean(logs)), low=low, high=high, launches=len(logs))
 

@@ -21,7 +21,8 @@ VERDICT_COLUMN = "laneproof_verdict"
 
 _TONES: dict[str, Tone] = {
     **dict.fromkeys(["passed", "proven", "identical", "faithful", "promoted", "verified"], "good"),
-    **dict.fromkeys(["best", "better", "neutral", "worse", "clean", "created"], "good"),
+    **dict.fromkeys(["best", "kept", "tied", "better", "neutral", "worse"], "good"),
+    **dict.fromkeys(["clean", "created"], "good"),
     **dict.fromkeys(["failed", "refused", "drifted", "corrupted", "not identical"], "bad"),
     **dict.fromkeys(["withdrawn", "damaged", "not verified", "broken", "error", "lost"], "bad"),
     **dict.fromkeys(["none", "revoked", "undelivered", "guilty", "faulty"], "bad"),

@@ -8,13 +8,13 @@ from pathlib import Path
 
 from pydantic import JsonValue
 
-from laneproof.differences import flat
+from laneproof.differences import first_few, flat
 from laneproof.fidelity.evidence import Evidence
 from laneproof.fidelity.records import FAILING_VERDICTS, Fidelity
 from laneproof.metrics.statistics import SPEED_CONFIDENCE
 from laneproof.printable import plural
 from laneproof.records.attempt import Problem
-from laneproof.records.result import Metrics
+from laneproof.records.result import Estimate, Metrics
 from laneproof.reports.document import (
     VERDICT_COLUMN,
     Badge,
@@ -41,8 +41,9 @@ from laneproof.reports.sections.attempts import (
 from laneproof.reports.sections.fidelity import AuditedTokens, fidelity_section, token_facts
 from laneproof.reports.sections.outputs import rejects_section
 from laneproof.reports.stored import OpenRun
+from laneproof.sweep.file import LAUNCHES_FOR_AN_INTERVAL
 from laneproof.sweep.plan import SweepPlan
-from laneproof.sweep.ranking import LAUNCHES_FOR_AN_INTERVAL, noise_band, undelivered
+from laneproof.sweep.ranking import MOST_LEADERS, noise_band, undelivered
 from laneproof.sweep.records import CellResult, Measure, StoredSweep, Sweep
 from laneproof.sweep.result import launches_of, sweep_result
 
@@ -68,6 +69,9 @@ def _planned(plan: SweepPlan) -> Iterator[Fact]:
         said = f"{job.workload}: {plural(job.repeat, 'request')}"
         yield ("shape", f"{said}, speed only") if job.task.fixed_shape else ("task", said)
     yield "probes", f"{plural(sum(job.repeat for job in plan.probes), 'request')} a launch"
+    if plan.relaunches and plan.cells[1:]:
+        leaders = f"up to {MOST_LEADERS} cells that seem to beat the baseline"
+        yield "relaunch", f"{leaders}, and the baseline, {plan.relaunches} times each"
     for lane in range(len(plan.lanes)):
         cells = [(at, cell) for at, cell in enumerate(plan.cells) if cell.lane == lane]
         names = [cell.name + " (baseline)" * (at == plan.baseline) for at, cell in cells]
@@ -134,7 +138,7 @@ def stored_sweep_report(folder: Path) -> Report:
 def _outcome(sweep: Sweep) -> tuple[str, str]:
     if not sweep.complete:
         pending = plural(sum(cell.mark == "pending" for cell in sweep.cells), "cell")
-        return "incomplete", f"{pending} still to run, and then the audit"
+        return "incomplete", f"{pending} still to run, and then the audit and any relaunches"
     if not (best := next((cell for cell in sweep.cells if cell.name == sweep.best), None)):
         said = "no cell both delivered and was found clean"
         objected = any(cell.clean and cell.objections for cell in sweep.cells)
@@ -142,17 +146,26 @@ def _outcome(sweep: Sweep) -> tuple[str, str]:
     against = "the baseline"
     if best.speedup and not best.baseline:
         against = f"{best.speedup.mean.value:.2f} times the baseline"
-        against += ", which is within the noise" * (best.mark == "neutral")
+        against += ", which may be luck" * (best.mark == "neutral")
+    word = "best" if not sweep.ties else "kept" if best.baseline else "tied"
+    against += "; no clean cell was shown to be faster" * (word == "kept")
+    against += f"; cannot tell it from {first_few(sweep.ties)}" * (word == "tied")
     against += "; taken on trust" * best.on_trust
-    return "best", f"{best.name}: {best.tok_s:.1f} tok/s, {against}"
+    return word, f"{best.name}: {best.tok_s:.1f} tok/s, {against}"
 
 
 def _method(sweep: Sweep) -> str:
     said = "accepted tok/s in normally tokenized text, then the speed-up over the baseline; "
+    if sweep.leaders:
+        leaders = ", ".join(sweep.leaders)
+        return said + f"for {leaders} it is that of {sweep.relaunches} relaunches alone"
     if sweep.launches >= LAUNCHES_FOR_AN_INTERVAL:
         return said + f"neutral where its {SPEED_CONFIDENCE:.0%} interval over the launches holds 1"
     band = noise_band(sweep.noise, sweep.launches)
-    return said + f"from {1 / band:.2f} to {band:.2f} it is within the noise between launches"
+    said += "the noise between launches was not measured, "
+    if sweep.relaunches is None:
+        return said + f"but assumed to reach from {1 / band:.2f} to {band:.2f}"
+    return said + f"so no cell is better, and one below {1 / band:.2f} is taken to be worse"
 
 
 def _audit(cell: CellResult) -> str:
@@ -189,7 +202,7 @@ def _standing(cell: CellResult, sweep: Sweep) -> str:
 def _figures(sweep: Sweep) -> Iterator[tuple[str, str]]:
     for best in (cell for cell in sweep.cells if sweep.passed and cell.name == sweep.best):
         yield "effective tok/s at best", f"{best.tok_s:.1f}"
-        if best.speedup and not best.baseline:
+        if best.speedup and best.mark != "neutral" and not best.baseline:
             yield "the baseline's speed", f"{best.speedup.mean.value:.2f}×"
     for word, count in Counter(_badge(cell).word for cell in sweep.cells).items():
         yield word, str(count)
@@ -264,6 +277,8 @@ def remarks(cell: CellResult, sweep: Sweep) -> Iterator[str]:
         yield from _about_the_audit(cell, audit)
     if cell.on_trust and cell.rank:
         yield "taken on trust: its lane is the reference, so a fault that is steady would not show"
+    if cell.mark == "neutral" and (gain := cell.speedup) and gain.mean.value > 1 + sweep.noise:
+        yield from _about_a_lead(gain.mean)
     yield from (f"cannot be best: {note.message}" for note in cell.objections)
     if cell.blocked:
         blocked = [m.workload for m in cell.measures if m.blocked == cell.blocked]
@@ -273,6 +288,14 @@ def remarks(cell: CellResult, sweep: Sweep) -> Iterator[str]:
         codes = ", ".join(measure.metrics.failure_counts) if measure.metrics else ""
         yield f"delivered nothing on {measure.workload}: {codes}"
     yield from (note.message for note in cell.notes)
+
+
+def _about_a_lead(gain: Estimate) -> Iterator[str]:
+    launches = f"{gain.launches} launch{'es' * (gain.launches > 1)}"
+    if gain.low is None:
+        yield f"cannot tell its lead from luck in {launches}"
+    elif gain.low <= 1:
+        yield f"cannot tell its lead from luck: {gain.low:.2f}x to {gain.high:.2f}x in {launches}"
 
 
 def _about_the_audit(cell: CellResult, audit: Fidelity) -> Iterator[str]:
@@ -321,7 +344,8 @@ def _records(sweep: Sweep) -> Iterator[dict[str, str | float | None]]:
     settings = [dict(flat(cell.settings, "setting.")) for cell in sweep.cells]
     names = dict.fromkeys(name for own in settings for name in own)
     for cell, own in zip(sweep.cells, settings, strict=True):
-        verdict = "best" if sweep.passed and cell.name == sweep.best else _badge(cell).word
+        is_best = sweep.passed and cell.name == sweep.best
+        verdict = _outcome(sweep)[0] if is_best else _badge(cell).word
         for each in cell.measures:
             yield {
                 VERDICT_COLUMN: verdict,

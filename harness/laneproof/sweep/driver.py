@@ -22,6 +22,7 @@ from laneproof.printable import plural
 from laneproof.records import disk
 from laneproof.records.attempt import Problem
 from laneproof.records.manifest import Launch
+from laneproof.records.result import Note
 from laneproof.records.scores import output_key
 from laneproof.records.store import RESULT, StoredRun, new_run_id
 from laneproof.runner.context import Context
@@ -29,18 +30,19 @@ from laneproof.runner.launch import ActiveLaunch, launched
 from laneproof.runner.setup import Setup, refuse_changed_definitions, refuse_masked_options
 from laneproof.sweep.plan import Job, SweepPlan, plan_sweep
 from laneproof.sweep.progress import progress_of, stops_the_sweep
-from laneproof.sweep.records import SWEEP, UNSCORED, StoredSweep, Sweep, SweepManifest, Unscored
+from laneproof.sweep.records import UNSCORED, StoredSweep, Sweep, SweepManifest, Unscored
 from laneproof.sweep.result import (
     audits_of,
     has_a_reference,
     launches_of,
+    leaders_to_choose,
     same_but_for_its_cache,
     sweep_result,
 )
 
 # These change no measurement, so a resumed sweep takes them as they now are.
 _MAY_CHANGE: dict[str, Any] = {
-    **dict.fromkeys(["reference", "baseline", "judge", "noise"], True),
+    **dict.fromkeys(["reference", "baseline", "judge", "noise", "relaunches", "leaders"], True),
     "lanes": {"__all__": {"deadlines"}},
 }
 
@@ -71,9 +73,12 @@ class PreparedSweep:
         refuse_masked_options(folder, request)
         prepared = cls(file or Path(before.file), request)
         refuse_changed_definitions(folder, *map(_measuring, (before.plan, prepared.stored_plan)))
-        judge = {"judge": before.plan.judge}  # or a new baseline would overturn the verdicts
-        prepared.plan = prepared.plan.model_copy(update=judge)
-        prepared.stored_plan = prepared.stored_plan.model_copy(update=judge)
+        # Or a new baseline would overturn the verdicts, and a second choice be a second chance.
+        kept = before.plan.model_dump(include={"judge", "leaders"})
+        if before.plan.leaders or before.plan.relaunches is None:
+            kept["relaunches"] = before.plan.relaunches
+        prepared.plan = prepared.plan.model_copy(update=kept)
+        prepared.stored_plan = prepared.stored_plan.model_copy(update=kept)
         prepared._resumed = folder
         return prepared
 
@@ -85,7 +90,7 @@ class PreparedSweep:
         self.check_validators(context)
         sweep_id = new_run_id(self.file.stem)
         stored = StoredSweep(self._resumed or folder or Path("runs", sweep_id))
-        sweeper = Sweeper(stored, self.plan, self.stored_plan, self.request, context)
+        sweeper = Sweeper(stored, self.plan, self.stored_plan, self.request, context, tell)
         with disk.locked(stored.folder):
             self._save(stored, sweep_id, context.command)
             context.observer.say(f"Sweep folder: {shown(stored.folder)}")
@@ -96,19 +101,11 @@ class PreparedSweep:
                 ending = {"interrupted": True, "passed": False}
             except Stopped as stopped:
                 ending = {"error": stopped.problem, "passed": False}
-            result = sweep_result(stored.folder).model_copy(update=ending)
-            result = self._told(tell, stored, result) if tell else result
+            result = sweeper.result().model_copy(update=ending)
             disk.replace(stored.folder / RESULT, result.model_dump_json(indent=2) + "\n")
             if result.complete:
                 shutil.rmtree(stored.caches, ignore_errors=True)
         return result
-
-    def _told(self, tell: Tell, stored: StoredSweep, result: Sweep) -> Sweep:
-        references, audits = [*filter(None, [stored.audit()])], []
-        for lane, found in enumerate(result.audits):
-            runs = [run for each in launches_of(stored, self.plan, lane) for run in each.runs()]
-            audits.append(tell(found, runs, references) if found else None)
-        return result.model_copy(update={"audits": audits})
 
     def _save(self, stored: StoredSweep, sweep_id: str, command: Sequence[str]) -> None:
         if self._resumed:
@@ -129,7 +126,7 @@ class PreparedSweep:
             request=request,
             plan=self.stored_plan,
         )
-        disk.replace(stored.folder / SWEEP, manifest.model_dump_json(indent=2) + "\n")
+        stored.save(manifest)
 
     def _masked(self, lane: Lane) -> Lane:
         self._maskers.append(masker_for(lane, lane_environment(lane)))
@@ -155,14 +152,39 @@ class Sweeper:
         masked: SweepPlan,
         request: RunRequest,
         context: Context,
+        tell: Tell | None,
     ) -> None:
         self._stored, self._plan, self._masked = stored, plan, masked
         self._request, self._context, self._observer = request, context, context.observer
         self._lanes = lanes_with_own_caches(plan, stored.caches)
+        self._tell, self._told = tell, dict[int, Note]()
 
     def run(self) -> None:
+        self._time_and_audit()
+        # Only now, for the fastest cells are often the corrupted ones.
+        if leaders := leaders_to_choose(self._plan, self.result().cells):
+            self._plan = self._plan.model_copy(update={"leaders": leaders})
+            plan = self._masked.model_copy(update={"leaders": leaders})
+            self._stored.save(self._stored.manifest().model_copy(update={"plan": plan}))
+            self._observer.say(f"Relaunching {', '.join(leaders)}, to tell speed from luck")
+            self._time_and_audit()
+
+    def result(self) -> Sweep:
+        """So far. Each lane's corruption is told once, and as soon as it is known."""
+        result, audits = sweep_result(self._stored.folder), list[Fidelity | None]()
+        references = [*filter(None, [self._stored.audit()])]
+        for lane, found in enumerate(result.audits):
+            if found and self._tell and lane not in self._told:
+                launches = launches_of(self._stored, self._plan, lane)
+                runs = [run for launch in launches for run in launch.runs()]
+                if note := self._tell(found, runs, references).ledger:
+                    self._told[lane] = note
+            audits.append(found and found.model_copy(update={"ledger": self._told.get(lane)}))
+        return result.model_copy(update={"audits": audits})
+
+    def _time_and_audit(self) -> None:
         lanes = range(len(self._plan.lanes))
-        for round_ in range(self._plan.launches):
+        for round_ in range(self._plan.rounds):
             # There and back, so that a machine which warms up favours no lane.
             for lane in reversed(lanes) if round_ % 2 else lanes:
                 while jobs := self._remaining(lane, round_):
@@ -176,7 +198,7 @@ class Sweeper:
     def _launch(self, lane: int, round_: int, jobs: list[Job]) -> None:
         plan = self._plan
         first, *others = (cell.name for cell in plan.cells if cell.lane == lane)
-        number = f"{lane + 1}/{len(plan.lanes)}" + f", round {round_ + 1}" * (plan.launches > 1)
+        number = f"{lane + 1}/{len(plan.lanes)}" + f", round {round_ + 1}" * (plan.rounds > 1)
         self._observer.say(f"[{number}] {first}" + f", and {len(others)} more" * bool(others))
         setup = self._setup(lane, plan.probes, logprobs=True, warmup_runs=0, retry_until_pass=1)
         earlier = launches_of(self._stored, plan, lane)

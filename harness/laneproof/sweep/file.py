@@ -19,6 +19,7 @@ from laneproof.printable import quote
 from laneproof.worker.wire import Mode
 
 MOST_CELLS, MOST_SHAPES = 256, 32
+LAUNCHES_FOR_AN_INTERVAL = 3
 OWN = "own"
 """As a grammar: each task's own."""
 
@@ -104,10 +105,19 @@ class SweepFile(Definition):
     warmup_runs: int = Field(default=1, ge=0)
     retry_until_pass: int = Field(default=1, gt=0)
     launches: int = Field(default=1, gt=0, le=32)
+    relaunches: int | None = Field(default=None, ge=0, le=32)
+    """Of the leaders and the baseline. By default 4, unless `launches` measures the noise."""
     noise: float = Field(default=0.04, gt=0, lt=1)
     sampling: Sampling = Sampling()
     matrix: Matrix = Field(default_factory=Matrix)
     variants: dict[str, Settings] = {}
+
+    @field_validator("relaunches")
+    @classmethod
+    def _enough_to_measure(cls, count: int | None) -> int | None:
+        if count and count < LAUNCHES_FOR_AN_INTERVAL:
+            raise ValueError(f"noise takes {LAUNCHES_FOR_AN_INTERVAL} to measure; or give 0")
+        return count
 
     @field_validator("variants")
     @classmethod

@@ -19,9 +19,17 @@ from laneproof.definitions.task_file import NONE, TaskFlags, load_task, tagged
 from laneproof.errors import DefinitionError, suggestion
 from laneproof.masking import Masker
 from laneproof.printable import visible
-from laneproof.sweep.file import OWN, Combination, Matrix, Settings, SweepFile, lengths
+from laneproof.sweep.file import (
+    LAUNCHES_FOR_AN_INTERVAL,
+    OWN,
+    Combination,
+    Matrix,
+    Settings,
+    SweepFile,
+    lengths,
+)
 
-_REPEATS = 5
+_REPEATS, _RELAUNCHES = 5, 4
 _PROBE_TAG, _PROBE_CASES, _PROBE_TOKENS = "fidelity", 6, 64
 # Past its end token a healthy model rambles, so only what none ever gives can reject a shape.
 _NEVER_HEALTHY = ("nul_character", "foreign_marker", "undecoded_tokens")
@@ -139,6 +147,10 @@ class SweepPlan(Definition):
     launches: int
     """Of each lane."""
     noise: float
+    relaunches: int | None = None
+    """Of each of the `leaders`. None in a sweep of the first release, which assumed its noise."""
+    leaders: list[str] = []
+    """Cells, the baseline among them. They are chosen once, after the first audit."""
 
     @model_validator(mode="after")
     def _holds_together(self) -> Self:
@@ -150,6 +162,14 @@ class SweepPlan(Definition):
 
     def jobs_of(self, lane: int) -> list[str]:
         return list(dict.fromkeys(j for cell in self.cells if cell.lane == lane for j in cell.jobs))
+
+    @property
+    def rounds(self) -> int:
+        return self.launches + (self.relaunches or 0) * bool(self.leaders)
+
+    def rounds_of(self, lane: int, job: str) -> int:
+        leaders = (cell for cell in self.cells if cell.name in self.leaders and cell.lane == lane)
+        return self.rounds if any(job in cell.jobs for cell in leaders) else self.launches
 
     def name_of(self, lane: int) -> str:
         return next((cell.name for cell in self.cells if cell.lane == lane), self.lanes[lane].name)
@@ -192,6 +212,7 @@ def plan_sweep(path: Path, request: RunRequest) -> SweepPlan:
         found = str(suite.find("lane", file.reference, path))
         reference = load_lane(suite, found, LaneFile.model_validate(shared))
     baseline = _baseline(cells, file.baseline, place)
+    by_default = _RELAUNCHES if file.launches < LAUNCHES_FOR_AN_INTERVAL else 0
     return SweepPlan(
         lanes=lanes,
         reference=reference,
@@ -205,6 +226,7 @@ def plan_sweep(path: Path, request: RunRequest) -> SweepPlan:
         ),
         launches=file.launches,
         noise=file.noise,
+        relaunches=by_default if file.relaunches is None else file.relaunches,
     )
 
 

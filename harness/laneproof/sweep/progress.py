@@ -27,7 +27,7 @@ def error_of(run: StoredRun) -> Problem | None:
 
 def crash_of(stored: StoredSweep, plan: SweepPlan, lane: int) -> Problem | None:
     """The lane's first crash or hang. Running out of memory speaks only against the job."""
-    launches = (each for round_ in range(plan.launches) for each in stored.launches(lane, round_))
+    launches = (each for round_ in range(plan.rounds) for each in stored.launches(lane, round_))
     errors = filter(None, (error_of(run) for launch in launches for run in launch.runs()))
     faults = (error for error in errors if error.source == "engine" and not stops_the_sweep(error))
     return next((error for error in faults if error.code != "out_of_memory"), None)
@@ -45,15 +45,24 @@ class Progress:
 
     finished: list[Finished]
     """One a round."""
+    rounds: int
+    """That it is to have."""
     blocked: Problem | None = None
 
+    @property
+    def pending(self) -> bool:
+        return not self.blocked and len(self.finished) < self.rounds
+
     def is_due(self, round_: int) -> bool:
-        return not self.blocked and len(self.finished) <= round_
+        return self.pending and len(self.finished) <= round_
 
 
 def progress_of(stored: StoredSweep, plan: SweepPlan, lane: int) -> dict[str, Progress]:
-    rounds = [stored.launches(lane, round_) for round_ in range(plan.launches)]
-    return {name: _progress(rounds, plan.jobs[name]) for name in plan.jobs_of(lane)}
+    rounds = [stored.launches(lane, round_) for round_ in range(plan.rounds)]
+    return {
+        name: _progress(rounds[: plan.rounds_of(lane, name)], plan.jobs[name])
+        for name in plan.jobs_of(lane)
+    }
 
 
 def _progress(rounds: list[list[StoredLaunch]], job: Job) -> Progress:
@@ -61,9 +70,9 @@ def _progress(rounds: list[list[StoredLaunch]], job: Job) -> Progress:
     for launches in rounds:
         end = next(_ends(launches, job), None)
         if not isinstance(end, Finished):
-            return Progress(finished, end)
+            return Progress(finished, len(rounds), end)
         finished.append(end)
-    return Progress(finished)
+    return Progress(finished, len(rounds))
 
 
 def _ends(launches: Iterable[StoredLaunch], job: Job) -> Iterator[Finished | Problem]:
@@ -105,13 +114,13 @@ def _speed(done: Finished) -> float | None:
     return figures.effective_accepted_normal_tok_s
 
 
-def measure_of(job: Job, progress: Progress, launches: int) -> Measure:
+def measure_of(job: Job, progress: Progress) -> Measure:
     results = [done.result for done in progress.finished]
     return Measure(
         workload=job.workload or job.task.name,
         speed_only=job.task.fixed_shape,
         speeds=[_speed(done) or 0 for done in progress.finished],
-        pending=progress.is_due(launches - 1),
+        pending=progress.pending,
         blocked=progress.blocked,
         metrics=metrics(_pooled(progress.finished, job), job.repeat * len(results))
         if results

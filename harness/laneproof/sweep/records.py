@@ -8,6 +8,7 @@ from pydantic import JsonValue
 
 from laneproof.engines.fingerprint import OWN_CACHES
 from laneproof.fidelity.records import Fidelity, Verdict
+from laneproof.records import disk
 from laneproof.records.attempt import Problem
 from laneproof.records.base import FORMAT_VERSION, Record
 from laneproof.records.result import Estimate, Metrics, Note
@@ -54,6 +55,9 @@ class StoredSweep:
 
     def manifest(self) -> SweepManifest:
         return read_versioned(self.folder / SWEEP, SweepManifest, "a sweep")
+
+    def save(self, manifest: SweepManifest) -> None:
+        disk.replace(self.folder / SWEEP, manifest.model_dump_json(indent=2) + "\n")
 
     def launches(self, lane: int, round_: int) -> list[StoredLaunch]:
         """Oldest first. There are several after a crash or a resumption."""
@@ -108,7 +112,7 @@ class Measure(Record):
     speed_only: bool = False
     """A fixed shape, which nothing validates and which cannot promote."""
     speeds: list[float] = []
-    """Effective accepted speed in each launch that finished it."""
+    """Effective accepted speed in each launch that finished it, the relaunches last."""
     pending: bool = False
     blocked: Problem | None = None
     tok_s: float | None = None
@@ -162,11 +166,19 @@ class Sweep(Record):
     """It is complete, and `best` names a cell."""
     complete: bool
     best: str | None
-    """The fastest cell that is clean, delivered on every workload, and has no objection to it."""
+    """The cell to use: clean, delivering on every workload, and with no objection to it.
+
+    If the baseline is such a cell, it is the best until another is shown to be faster.
+    """
+    ties: list[str] = []
+    """Other such cells, which the best was not shown to outrun."""
     baseline: str
     reference: str | None
     launches: int
     """Asked for, of each lane."""
+    relaunches: int | None = None
+    """Of each of the `leaders`. None in a sweep of the first release, which assumed its noise."""
+    leaders: list[str] = []
     noise: float
     cells: list[CellResult]
     """Best first."""

@@ -1,6 +1,7 @@
 """A sweep's result, from its folder alone."""
 
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from laneproof.definitions.lane import Lane
@@ -22,7 +23,7 @@ from laneproof.sweep.progress import (
     measure_of,
     progress_of,
 )
-from laneproof.sweep.ranking import can_be_best, ranked
+from laneproof.sweep.ranking import Ranking, can_be_best
 from laneproof.sweep.records import (
     CRASHED,
     WARM,
@@ -35,6 +36,7 @@ from laneproof.sweep.records import (
 
 # What a run's notes can say that makes a cell other than its name claims.
 _ABOUT_THE_CELL = ("mode_differs", "option_not_honoured", "transport_retried", "cases_left_out")
+_SPECULATES = re.compile(r"^-*(?:speculative|spec[_-]|draft|model[_-]draft|md$)")
 
 
 def sweep_result(folder: Path) -> Sweep:
@@ -48,9 +50,11 @@ def sweep_result(folder: Path) -> Sweep:
         _cell(plan, cell, progress[cell.lane], audits[cell.lane], crashes[cell.lane])
         for cell in plan.cells
     ]
-    cells = ranked(unranked, plan.baseline, plan.noise)
+    ranking = _ranking(plan, unranked)
+    cells = ranking.ranked()
     audited = audit and any(e.ending in ("finished", "failed") for e in audit.manifest().launches)
-    remaining = any(job.is_due(plan.launches - 1) for jobs in progress for job in jobs.values())
+    is_pending = any(job.pending for jobs in progress for job in jobs.values())
+    remaining = is_pending or bool(leaders_to_choose(plan, unranked))
     unjudged = not (remaining or has_a_reference(stored, plan))
     complete = not remaining and bool(audited or unjudged or not any(audits))
     error = error_of(audit) if audit else None
@@ -62,9 +66,12 @@ def sweep_result(folder: Path) -> Sweep:
         passed=complete and best is not None,
         complete=complete,
         best=best,
+        ties=ranking.ties(),
         baseline=baseline.name,
         reference=_reference_name(plan, audit.manifest()) if audit else None,
         launches=plan.launches,
+        relaunches=plan.relaunches,
+        leaders=plan.leaders,
         noise=plan.noise,
         cells=cells,
         audits=audits,
@@ -74,6 +81,16 @@ def sweep_result(folder: Path) -> Sweep:
         ],
         error=error,
     )
+
+
+def _ranking(plan: SweepPlan, cells: Sequence[CellResult]) -> Ranking:
+    by_name = {cell.name: cell for cell in cells}
+    in_order = [by_name[cell.name] for cell in plan.cells]
+    return Ranking(in_order, plan.baseline, plan.launches, plan.noise, plan.relaunches is None)
+
+
+def leaders_to_choose(plan: SweepPlan, cells: Sequence[CellResult]) -> list[str]:
+    return _ranking(plan, cells).leaders() if plan.relaunches and not plan.leaders else []
 
 
 def _cell(
@@ -89,7 +106,10 @@ def _cell(
     if any(map(counts_raw_tokens, results)):
         said = "its tokens are counted as generated, for the server does not lend its tokenizer"
         notes.append(Note(code="raw_tokens", message=said))
-    measures = [measure_of(job, own, plan.launches) for job, own in jobs if job.workload]
+    measures = [measure_of(job, own) for job, own in jobs if job.workload]
+    if _never_drafted(plan.lanes[cell.lane], measures):
+        said = "it asks for speculation, but was never seen to draft, so no gain comes from that"
+        notes.append(Note(code="never_drafted", message=said))
     blocked = next((own.blocked for _, own in jobs if own.blocked), None)
     return CellResult(
         name=cell.name,
@@ -102,6 +122,14 @@ def _cell(
         blocked=blocked,
         notes=list(dict.fromkeys(notes)),
     )
+
+
+def _never_drafted(lane: Lane, measures: list[Measure]) -> bool:
+    """Only a server counts its drafts."""
+    options = [name for name, value in lane.options.items() if value and value != "none"]
+    asks = lane.traits.is_server and any(map(_SPECULATES.search, [*options, *lane.command]))
+    rates = [measure.metrics.draft_acceptance_rate for measure in measures if measure.metrics]
+    return asks and set(rates) == {None}
 
 
 def _objections(measures: list[Measure], crash: Problem | None) -> Iterator[Note]:
@@ -149,7 +177,7 @@ def _about_the_sweep(plan: SweepPlan, baseline: CellResult) -> Iterator[Note]:
 
 def launches_of(stored: StoredSweep, plan: SweepPlan, lane: int) -> list[StoredLaunch]:
     """Those that started the lane's engine, and found it to be still the same lane."""
-    every = (launch for round_ in range(plan.launches) for launch in stored.launches(lane, round_))
+    every = (launch for round_ in range(plan.rounds) for launch in stored.launches(lane, round_))
     return [
         launch
         for launch in every

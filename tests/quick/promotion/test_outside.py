@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -190,3 +191,18 @@ def test_a_mistaken_revocation_changes_nothing(stage, command, words, complaint)
     with pytest.raises(laneproof.LaneproofError, match=complaint):
         command("revoke", *words)
     assert (promoted(), Path("elsewhere").exists()) == (["fast"], False)
+
+
+def test_a_sweep_tells_the_ledger_before_it_relaunches(stage, command):
+    assert stage.promote(policy=BRIEF)
+    variants = "[variants]\nsame = {}\nquick.options.tok_s = 200"
+    stage.workspace.write("sweep.toml", SWEEP + variants)
+    stage.quirks["fast"] = {"in_launch": {2: SLIPS, 4: {"interrupted_at": 1}}}
+    seen = []
+    stage.context = replace(
+        stage.context,
+        start_engine=lambda *given: seen.append(promoted()) or stage.start_engine(*given),
+    )
+
+    assert "withdraws the promotion" in command("sweep sweep.toml")[1]
+    assert seen == [["fast"], ["fast"], ["fast"], []]

@@ -123,7 +123,7 @@ def test_each_row_of_the_csv_begins_with_its_own_cells_verdict(stage):
 def test_each_lane_keeps_a_cache_of_its_own_until_the_sweep_is_complete(stage):
     stage.lane("fast", 'cache_root = "shared"')
     stage.quirks["fast"] = {"in_launch": {2: {"interrupted_at": 2}}}
-    assert swept(stage, "launches = 2", a={}, b={"tok_s": 200}).interrupted
+    assert swept(stage, "launches = 2\nrelaunches = 0", a={}, b={"tok_s": 200}).interrupted
     assert all(Path(cache).is_dir() for cache in caches(stage))
 
     assert resumed(stage).passed
@@ -134,7 +134,7 @@ def test_each_lane_keeps_a_cache_of_its_own_until_the_sweep_is_complete(stage):
 
 
 def test_caches_that_the_matrix_compares_are_used_and_kept(stage):
-    swept(stage, 'matrix.env.VLLM_CACHE_ROOT = ["old", "new"]', a={}, b={"tok_s": 200})
+    swept(stage, 'matrix.env.VLLM_CACHE_ROOT = ["old", "new"]', a={}, b={"tok_s": 50})
     *lanes, reference = caches(stage)
     assert (lanes, reference in lanes, Path("old").is_dir()) == (["old", "new"] * 2, False, True)
 
@@ -199,3 +199,42 @@ def test_rounds_go_there_and_back_and_no_secret_is_stored(stage):
     assert [env.get("HF_TOKEN") for env in stage.envs] == [None, secret, secret, None, None]
     assert {cell.measures[0].metrics.accepted_outputs for cell in result.cells} == {4}
     assert not any(secret in path.read_text() for path in OUT.rglob("*") if path.is_file())
+
+
+def test_a_lucky_first_launch_is_found_out(stage):
+    stage.quirks["fast"] = {"in_launch": {1: {"tok_s": 149}}}
+
+    result = swept(stage, JUDGED, base={}, lucky={"block_size": 8}, slow={"tok_s": 90})
+
+    assert (result.best, result.leaders) == ("base", ["base", "lucky"])
+    assert by_name(result, "tok_s") == pytest.approx({"base": 100, "lucky": 100, "slow": 90})
+    assert (sweep_report(result).verdict.word, stage.launches.count("fast")) == ("kept", 3 + 2 * 4)
+
+
+def test_without_relaunches_it_cannot_tell_until_it_is_resumed_with_them(stage):
+    variants = {"base": {}, "quick": {"tok_s": 200}, "wrong": WRONG}
+    first = swept(stage, f"{JUDGED}relaunches = 0", **variants)
+    assert (first.best, first.ties, len(stage.launches)) == ("base", ["quick"], 4)
+    assert "cannot tell" in " ".join(remarks(first.cells[1], first))
+
+    write(JUDGED, **variants)
+    stage.quirks["fast"] = {"in_launch": {6: {"interrupted_at": 3}}}
+    assert not resumed(stage).complete
+    write(f"{JUDGED}relaunches = 0", **variants)  # too late to drop the launches that were made
+    done = resumed(stage)
+
+    assert (done.best, done.ties, done.cells[0].speedup.mean.launches) == ("quick", [], 4)
+    assert sweep_report(done).verdict.word == "best"
+
+
+def test_what_a_relaunch_writes_is_audited(stage):
+    stage.quirks["fast"] = {"in_launch": {5: {"slips_free": True}}}
+    result = swept(stage, JUDGED, base={}, quick={"tok_s": 200, "block_size": 8})
+    marks = by_name(result, "mark")
+    assert (result.leaders, sorted(marks.values())) == (["base", "quick"], ["corrupted", "neutral"])
+
+
+def test_speculation_that_never_drafted_is_named(stage):
+    stage.workspace.write("lanes/fast.toml", 'engine = "vllm-server"\nmodel = "org/model"')
+    result = swept(stage, base={}, ngram={"speculative_config": "ngram"})
+    assert [codes(cell.notes) for cell in result.cells] == [[], ["never_drafted"]]

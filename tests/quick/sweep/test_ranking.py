@@ -2,13 +2,14 @@
 
 import math
 import random
+import statistics
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from laneproof.records.attempt import Problem
-from laneproof.sweep.ranking import ranked
+from laneproof.sweep.ranking import Ranking
 from laneproof.sweep.records import CellResult, Measure
 
 NO_MEMORY = Problem(source="engine", code="out_of_memory", message="out of memory")
@@ -28,19 +29,20 @@ def cell(name, *speeds, fidelity="faithful"):
 
 
 def table(*cells):
-    return {each.name: each for each in ranked(cells, 0, 0.04)}
+    launches = max(len(measure.speeds) for each in cells for measure in each.measures)
+    return {each.name: each for each in Ranking(cells, 0, launches, 0.04).ranked()}
 
 
 def marks(*cells):
     return [(each.name, each.rank, each.mark) for each in table(*cells).values()]
 
 
-def test_a_difference_inside_the_noise_is_neutral():
-    speeds = {"base": 100, "slow": 85, "near": 92, "lucky": 108, "fast": 115}
+def test_one_launch_shows_no_cell_to_be_better():
+    speeds = {"base": 100, "slow": 85, "near": 92, "lucky": 108, "fast": 149}
     assert marks(*(cell(*pair) for pair in speeds.items())) == [
-        ("fast", 1, "better"),
-        ("lucky", 2, "neutral"),
-        ("base", 3, "neutral"),
+        ("base", 1, "neutral"),
+        ("fast", 2, "neutral"),
+        ("lucky", 3, "neutral"),
         ("near", 4, "neutral"),
         ("slow", 5, "worse"),
     ]
@@ -56,26 +58,66 @@ def test_each_workload_is_compared_with_the_same_one_of_the_baseline():
 def test_several_launches_show_a_small_gain_and_discount_an_unsteady_one():
     base = cell("base", [100, 90, 80, 70])  # a machine that slows over the day
     steady, wild = cell("steady", [105, 95, 84, 73]), cell("wild", [200, 80, 150, 60])
-    assert marks(base, steady, wild)[:2] == [("wild", 1, "neutral"), ("steady", 2, "better")]
+    assert marks(base, steady, wild)[::2] == [("steady", 1, "better"), ("wild", 3, "neutral")]
 
 
 def test_two_launches_that_disagree_prove_nothing():
     assert table(cell("base", [100, 100]), cell("odd", [200, 95]))["odd"].mark == "neutral"
 
 
-@pytest.mark.parametrize("launches", [1, 2, 5])
-def test_equal_lanes_are_seldom_called_different(launches):
-    noise = random.Random(launches)
+def simulated(chance, true_speeds, launches, luck):
+    """A whole sweep, with its relaunches. `luck` gives the logarithm of one launch's."""
 
-    def lane(name):
-        return cell(name, [100 * math.exp(noise.gauss(0, 0.04)) for _ in range(launches)])
+    def launched(speed, count):
+        return [speed * math.exp(luck(chance)) for _ in range(count)]
 
-    called = sum(table(lane("a"), lane("b"))["b"].mark != "neutral" for _ in range(2000))
-    assert 40 < called < 115
+    def ranking():
+        return Ranking([cell(name, own) for name, own in speeds.items()], 0, launches, 0.04)
+
+    speeds = {str(at): launched(speed, launches) for at, speed in enumerate(true_speeds)}
+    for name in ranking().leaders():
+        speeds[name] += launched(true_speeds[int(name)], 4)
+    return ranking().ranked()
+
+
+def quiet(chance):
+    return chance.gauss(0, 0.04)
+
+
+def busy(chance):
+    """Five times the noise that is assumed, and now and then a launch at half its speed."""
+    return chance.gauss(0, 0.2) - 0.7 * (chance.random() < 0.1)
+
+
+@pytest.mark.parametrize("luck", [quiet, busy])
+@pytest.mark.parametrize(("cells", "launches"), [(2, 1), (24, 1), (8, 2), (8, 3)])
+def test_equal_lanes_are_seldom_called_better_however_many(cells, launches, luck):
+    chance = random.Random(cells * launches)
+    sweeps = [simulated(chance, [100] * cells, launches, luck) for _ in range(400)]
+    lucky = [any(each.mark == "better" for each in sweep) for sweep in sweeps]
+    assert sum(lucky) <= 20
+    assert [not sweep[0].baseline for sweep in sweeps] == lucky
+
+
+def test_a_real_gain_among_many_cells_is_found_and_not_overstated():
+    chance = random.Random(0)
+    firsts = [simulated(chance, [100] * 23 + [125], 1, quiet)[0] for _ in range(200)]
+    gains = [best.speedup.mean.value for best in firsts if best.name == "23"]
+    assert len(gains) >= 180
+    assert statistics.geometric_mean(gains) == pytest.approx(1.25, abs=0.01)
+
+
+def test_leaders_that_cannot_be_told_apart_are_tied():
+    base, slow = cell("base", [100, 100, 101, 99, 100]), cell("slow", 60)
+    one, other = cell("one", [150, 153, 149, 150, 151]), cell("other", [150, 148, 152, 149, 150])
+    assert Ranking([base, slow, one, other], 0, 1, 0.04).ties() == ["other"]
+    assert Ranking([base, slow, one, cell("untried", 149)], 0, 1, 0.04).ties() == ["untried"]
 
 
 def test_speed_decides_only_among_cells_that_are_trusted_alike():
-    cells = [cell(verdict, 100 * 2**at, fidelity=verdict) for at, verdict in enumerate(VERDICTS)]
+    cells = [
+        cell(verdict, [100 * 2**at] * 3, fidelity=verdict) for at, verdict in enumerate(VERDICTS)
+    ]
     assert marks(*cells, cell("big", None)) == [
         ("faithful", 1, "better"),
         ("identical", 2, "neutral"),
@@ -105,9 +147,11 @@ def test_a_cell_that_delivers_nothing_on_one_task_is_worse_however_fast_it_is_on
 
 
 def test_no_cell_is_better_while_it_delivers_nothing_on_a_task():
-    found = table(cell("base", 0, 10), cell("fast", 0, 90), cell("whole", 5, 10))
-    assert [(c.name, c.mark) for c in found.values()][:2] == [
+    speeds = ("base", 0, 10), ("fast", 0, 90), ("whole", 5, 10)
+    found = table(*(cell(name, [a] * 3, [b] * 3) for name, a, b in speeds))
+    assert [(c.name, c.mark) for c in found.values()] == [
         ("whole", "neutral"),
+        ("base", "neutral"),
         ("fast", "neutral"),
     ]
     assert {mark for *_, mark in marks(cell("a", 0), cell("b", 0))} == {"worse"}

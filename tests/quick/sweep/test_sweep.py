@@ -17,7 +17,7 @@ from support.workspace import finish, wait_until
 GOOD = "All systems are operational, and every card is warm."
 BAD = "All systems are operatiomal, and every card is warm."
 NO_MEMORY = {"raise": "CUDA out of memory"}
-HEAD = 'lane = "scripted"\nprobes = ["free"]\nrepeat = 2\nwarmup_runs = 0\n'
+HEAD = 'lane = "scripted"\nprobes = ["free"]\nrepeat = 2\nwarmup_runs = 0\nrelaunches = 0\n'
 ONE_TASK = f'{HEAD}tasks = ["free"]\n'
 
 
