@@ -8,6 +8,8 @@ ErrorSource = Literal["definition", "engine", "preflight", "check", "store", "ga
 
 LANE_CHANGED = "lane_changed"
 """The code for a launch that is no longer the lane which its campaign began with."""
+GPU_BUSY = "gpu_busy"
+"""The code for a launch that lacked memory which the lane before it had not given back."""
 RATE_LIMITED = "rate_limited"
 """The code for a request that a server turned away, which says nothing of its lane."""
 

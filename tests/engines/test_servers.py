@@ -65,6 +65,7 @@ def test_the_example_lane_starts_and_stops_vllms_server(workspace):
     result = deliver(workspace, "vllm-server", *flags, "--cold", concurrency=4)
 
     assert (result["runtime"]["resolved_mode"], result["metrics"]["cache"]) == ("eager", "cold")
+    assert "vLLM's workers report" in finding(result["runtime"], "mode")["detail"]
     assert processes_with(name) == []
 
 

@@ -16,6 +16,7 @@ def test_compiled_is_faithful_to_eager_and_a_cpu_is_not_said_to_replay_graphs(wo
     runtime = done.json["candidate"]["runtime"]
     assert (runtime["requested_mode"], runtime["resolved_mode"]) == ("graph", "cudagraph_none")
     assert done.json["settings_differences"]["mode"] == ["cudagraph_none", "eager"]
+    assert "graphs" not in done.json["settings_differences"]
     assert done.json["noise_floor"]["precision"] == "float32"
     assert done.json["coverage"]["tokens_with_logprobs"] > 150
 

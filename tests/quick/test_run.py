@@ -171,8 +171,11 @@ def test_what_the_engine_changed_or_switched_off_is_reported(workspace):
 
     runtime = done.json["runtime"]
     assert (runtime["requested_mode"], runtime["resolved_mode"]) == ("graph", "cudagraph_none")
-    assert runtime["unhonoured_options"] == {"block_size": "vLLM used 64 instead of 256"}
-    assert note_codes(done.json) == ["mode_differs", "option_not_honoured"]
+    assert runtime["unhonoured_options"] == {
+        "block_size": "vLLM used 64 instead of 256",
+        "compilation_config.cudagraph_mode": "vLLM's workers used NONE instead of PIECEWISE",
+    }
+    assert note_codes(done.json) == ["mode_differs", *["option_not_honoured"] * 2]
 
 
 def test_the_manifest_holds_what_ran_and_no_file_holds_a_secret(workspace):

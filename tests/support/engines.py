@@ -14,7 +14,7 @@ ROOT = Path(__file__).parents[2]
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 EMBEDDED_PYTHON = ROOT / ".venv-embedded/bin/python"
 VLLM_PYTHON = ROOT / ".venv-vllm/bin/python"
-LLAMA_BIN = ROOT / ".venv-llama/bin"
+LLAMA_BIN = Path(os.environ.get("LLAMA_BIN", ROOT / ".venv-llama/bin"))
 EMBEDDED = ["--lane", "small-embedded", "--python", EMBEDDED_PYTHON]
 VLLM = ["--lane", "small-vllm", "--python", VLLM_PYTHON]
 

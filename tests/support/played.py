@@ -69,6 +69,7 @@ class PlayedEngine:
             model=self.does.get("loaded"),
             asked_model=lane.model if "loaded" in self.does else None,
             program_sha256=self.does.get("program"),
+            graphs_cut_to=self.does.get("graphs_cut_to"),
             weights_sha256=self.does.get("weights"),
             unhonoured=dict.fromkeys(lane.options.keys() & {"ignored"}, "it has no such option"),
             versions={"played": self.does.get("version", "1")},
@@ -191,6 +192,7 @@ class Stage:
         monkeypatch.chdir(workspace.folder)
         for name in ("LANEPROOF_SUITE", "LANEPROOF_LEDGER"):
             monkeypatch.delenv(name, raising=False)
+        monkeypatch.setenv("HF_HUB_OFFLINE", "1")  # or the hub is asked how large the model is
         monkeypatch.setattr("os.fsync", lambda _: None)
         self.context = Context(start_engine=self.start_engine, start_checker=InProcessChecker)
         workspace.write("tasks/status.toml", TASK)

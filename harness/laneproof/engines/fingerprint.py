@@ -33,7 +33,7 @@ def fingerprint_parts(lane: Lane, env: Mapping[str, str], info: EngineInfo) -> d
     if f"environment.{cache}" not in CACHE_SETTINGS:
         env = {"cache_root" if name == cache else name: value for name, value in env.items()}
     # Absent where they do not apply, so that all other lanes keep the fingerprints in ledgers.
-    added = {"program": info.program_sha256}
+    added = {"program": info.program_sha256, "graphs": info.graphs_cut_to}
     return {name: part for name, part in added.items() if part} | {
         "engine": lane.engine,
         "mode": info.mode,

@@ -1,11 +1,13 @@
 """vLLM's server: its command, and its dialect, which sends token ids so that the prompt is ours."""
 
 import json
+import os
 import re
 import threading
 import uuid
 from collections.abc import Mapping
 from dataclasses import replace
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
@@ -51,6 +53,10 @@ class _Version(ServerJson):
 
 class _ServerInfo(ServerJson):
     vllm_config: dict[str, Any]
+
+
+class _Ranks(ServerJson):
+    results: list[vllm_settings.Rank]
 
 
 class _Next(ServerJson):
@@ -105,14 +111,19 @@ class VllmDialect(TokenizingDialect):
         if told is None:
             return info
         config = _as_config(told.vllm_config)
-        mode, evidence = vllm_settings.resolved_mode(config, [])
-        return replace(
-            info,
-            mode=mode,
-            mode_evidence=evidence,
-            settings=vllm_settings.resolved(config),
-            unhonoured=vllm_settings.unhonoured(self.lane.options, config),
-        )
+        before = self._ranks(told)
+        if before:
+            prompt = self.render(self.test_prompt)
+            self.generate(Request(prompt, vllm_settings.TRIAL_TOKENS, ignore_eos=True))
+        found = vllm_settings.described(self.lane.options, config, before, self._ranks(told))
+        return replace(info, **found)
+
+    def _ranks(self, told: _ServerInfo) -> list[vllm_settings.Rank]:
+        """Only of workers that are known to have the probe."""
+        extension = (told.vllm_config.get("parallel_config") or {}).get("worker_extension_cls")
+        if extension != f"{vllm_settings.PROBE}.RankProbe":
+            return []
+        return self.ask(_Ranks, "/collective_rpc", {"method": "laneproof_rank_report"}).results
 
     def render(self, prompt: Prompt) -> Rendered:
         text, thinking_open = prompt_text(prompt, self._template)
@@ -235,6 +246,9 @@ def vllm_command(lane: Lane, address: list[str], env: Mapping[str, str], log: Lo
         else ["vllm.entrypoints.cli.main", "serve"]
     )
     options = {"enable_prompt_tokens_details": True, **lane.options}
+    options |= vllm_settings.probe_arguments(options, vllm_settings.PROBE)
+    folders = [activated.get("PYTHONPATH"), str(Path(vllm_settings.__file__).with_name("probe"))]
+    activated["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
     chunks = {}
     if lane.is_scoring:
         known = (package / "engine/arg_utils.py").read_text(encoding="utf-8")

@@ -26,11 +26,13 @@ _BOOT = Path(worker.__file__).with_name("boot.py")
 
 
 def lane_python(lane: Lane, env: Mapping[str, str]) -> tuple[str, dict[str, str]]:
-    """The lane's Python, and `env` as activating it would leave it."""
+    """The lane's Python, and `env` as activating it would leave it, with its own caches."""
     path = env.get("PATH", os.defpath)
     python = shutil.which(lane.python or sys.executable, path=path)
     if python is None:
         raise DefinitionError(f"lane {lane.name}: python: there is no program {lane.python}")
+    if lane.cache_root:  # an eager lane compiles Triton's kernels too
+        env = {"TRITON_CACHE_DIR": os.path.join(lane.cache_root, "triton"), **env}
     # Engines run their environment's own tools, such as ninja and ray.
     return python, {**env, "PATH": os.pathsep.join([os.path.dirname(python), path])}
 

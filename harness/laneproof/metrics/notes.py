@@ -41,6 +41,11 @@ def _about_the_lane(manifest: Manifest) -> Iterator[tuple[str, str]]:
     if requested and info.mode != requested:
         ran = _INSTEAD.get(info.mode, f"it ran {info.mode}")
         yield "mode_differs", f"{requested} was requested, but {ran}: {info.mode_evidence}"
+    if info.graphs_assumed:
+        yield "graphs_assumed", f"no graph was seen to be replayed: {info.mode_evidence}"
+    if any(each.engine and each.engine.compiled for each in manifest.launches):
+        said = "a launch from its compile cache may have another speed, so run it again to compare"
+        yield "compiled_afresh", f"the engine compiled as it started; {said}"
     if launch.concurrency != (wanted := manifest.definitions.plan.concurrency):
         yield (
             "option_not_honoured",
@@ -77,6 +82,23 @@ def _about_requests(manifest: Manifest, rows: Sequence[Row]) -> Iterator[tuple[s
         )
     if manifest.definitions.plan.cold and any(row.cached_tokens for row in rows):
         yield "option_not_honoured", "not honoured: cold (the engine reported cached tokens)"
+    if _never_hit_its_cache(manifest, rows):
+        yield (
+            "prefix_cache_unused",
+            "prefix caching is on, but no request hit it: prompts must share a whole block",
+        )
+
+
+def _never_hit_its_cache(manifest: Manifest, rows: Sequence[Row]) -> bool:
+    launch, definitions = manifest.last_started(), manifest.definitions
+    settings = definitions.lane.options | (
+        launch.engine.settings if launch and launch.engine else {}
+    )
+    if launch and launch.engine and "enable_prefix_caching" in launch.engine.unhonoured:
+        return False
+    cached = [row.cached_tokens for row in rows if row.judged]
+    is_on = settings.get("enable_prefix_caching") is True and not definitions.plan.cold
+    return is_on and len(cached) > 1 and set(cached) == {0}
 
 
 def _about_rejects(rows: Sequence[Row]) -> Iterator[tuple[str, str]]:

@@ -1,4 +1,4 @@
-"""The most memory that a tree of processes held, sampled while it runs."""
+"""The most memory that a tree of processes held, and how much of each GPU's is in use."""
 
 import contextlib
 import re
@@ -73,6 +73,20 @@ def _nvidia_bytes(pids: set[int]) -> int:
     except pynvml.NVMLError:
         return 0
     return sum(user.usedGpuMemory or 0 for user in users if user.pid in pids)
+
+
+def gpus_used_bytes() -> dict[str, int]:
+    """By anyone, on each of NVIDIA's and AMD's GPUs."""
+    used = {}
+    with contextlib.suppress(pynvml.NVMLError):
+        pynvml.nvmlInit()
+        for index in range(pynvml.nvmlDeviceGetCount()):
+            device = pynvml.nvmlDeviceGetHandleByIndex(index)
+            used[f"GPU {index}"] = int(pynvml.nvmlDeviceGetMemoryInfo(device).used)
+    for file in Path("/sys/class/drm").glob("card*/device/mem_info_vram_used"):
+        with contextlib.suppress(OSError, ValueError):
+            used[file.parents[1].name] = int(file.read_text())
+    return used
 
 
 def _gpu_handles(pids: set[int]) -> list[str]:

@@ -54,6 +54,8 @@ class Identity:
         # Of two running servers, the address may be all that shows. One lane's server has moved.
         if self.lane.name == other.lane.name or self._address() == other._address():
             inert.add("base_url")
+        if "graphs" in self.parts.keys() ^ other.parts.keys():
+            inert.add("mode")  # the settings say what was asked, and one may not have seen the rest
         # An earlier version took the lane's word for the model that a running server has.
         names = self.parts.get("model"), other.parts.get("model")
         if self.lane.attaches and self.lane.model == other.lane.model and self.lane.model in names:

@@ -33,7 +33,8 @@ def mode(runs: Sequence[StepRun]) -> Iterator[Finding]:
         elif asked is None:
             yield proven(f"none was requested, and it is {info.mode}")
         elif info.mode == asked:
-            yield proven(f"{asked}, as requested")
+            uncounted = ", by its settings: replays could not be counted" * info.graphs_assumed
+            yield proven(f"{asked}, as requested{uncounted}")
         elif info.mode == "unknown":
             said = f"{asked} was requested, but what ran is unknown: {info.mode_evidence}"
             yield "unknown", "mode_unknown", said

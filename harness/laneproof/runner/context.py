@@ -1,11 +1,14 @@
 """What every command's work is given: whom to tell, and how to start an engine and a checker."""
 
+import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from laneproof.checks.checker_process import CheckerProcess
 from laneproof.definitions.lane import Lane
 from laneproof.definitions.task import Task
+from laneproof.engines.downloads import download_notice
+from laneproof.engines.gpu_turns import GpuTurns
 from laneproof.engines.launch import launch_engine
 from laneproof.engines.protocol import Engine
 from laneproof.processes.log import Log
@@ -40,3 +43,18 @@ class Context:
     start_engine: Callable[[Lane, Mapping[str, str], Log], Engine] = launch_engine
     start_checker: Callable[[Sequence[Task], str | None], CheckerProcess] = CheckerProcess
     """Takes the tasks, and the model for their pins."""
+    gpus: GpuTurns = field(default_factory=GpuTurns)
+
+    def started(self, lane: Lane, env: Mapping[str, str], log: Log) -> tuple[Engine, float]:
+        """The lane's engine, in its turn on the GPUs, and the seconds that it took to start."""
+        clock = 0.0
+
+        def start() -> Engine:
+            nonlocal clock
+            clock = time.perf_counter()
+            return self.start_engine(lane, env, log)
+
+        if notice := download_notice(lane, env):
+            self.observer.say(log.mask(notice))
+        engine = start() if lane.attaches else self.gpus.start(start, self.observer.say)
+        return engine, time.perf_counter() - clock

@@ -33,7 +33,8 @@ def examine(request: RunRequest, context: Context) -> DoctorResult:
         observer.say(f"Engine log: {shown(path)}")
     log = Log(path, masker_for(lane, env))
     observer.doing("starting the engine")
-    with contextlib.closing(context.start_engine(lane, env, log)) as engine:
+    engine, _ = context.started(lane, env, log)
+    with contextlib.closing(engine):
         observer.doing("preflight")
         prompt_format = request.task_flags.prompt_format or _format_it_takes(engine)
         needs = Needs(engine.info.capabilities.grammars, prefill=True, format=prompt_format)

@@ -13,7 +13,6 @@ import contextlib
 import os
 import platform
 import re
-import time
 from collections.abc import Callable, Collection, Container, Iterable, Iterator
 from datetime import UTC, datetime
 from functools import cached_property
@@ -43,6 +42,8 @@ from laneproof.runner.publishing import publish
 from laneproof.runner.repeats import Repeats, Work
 from laneproof.runner.scoring import Scorer
 from laneproof.runner.setup import Setup, refuse_changed_lane
+
+_ORIGINS = {True: ", compiled afresh", False: ", from its compile cache", None: ""}
 
 
 @contextlib.contextmanager
@@ -107,11 +108,10 @@ class ActiveLaunch:
         where = lane.base_url or lane.model or lane.command[0]
         self.observer.say(masker.text(f"Lane {lane.name}: {lane.engine}, {where}"))
         self.observer.doing("starting the engine")
-        clock = time.perf_counter()
-        self.engine = self._context.start_engine(lane, self._setup.env, self._log)
+        self.engine, startup_s = self._context.started(lane, self._setup.env, self._log)
         self._cleanup.callback(self.engine.close)
         self._cleanup.callback(self.observer.doing, "stopping the engine")
-        info, startup_s = self.engine.info, time.perf_counter() - clock
+        info = self.engine.info
         parts = masker.data(fingerprint_parts(lane, self.record.environment, info))
         changed = differences(expect.fingerprint_parts, parts) if expect else {}
         if expect and "program" not in expect.fingerprint_parts:  # stored before that was hashed
@@ -119,7 +119,9 @@ class ActiveLaunch:
         refuse_changed_lane(lane.name, [path for path in changed if path not in ignoring])
         asked = f" ({lane.mode} was requested)" if lane.mode not in (None, info.mode) else ""
         mode = info.mode.replace("not_applicable", "not applicable")
-        self.observer.say(f"Ready in {startup_s:.0f} s, mode {mode}{asked}")
+        self.observer.say(
+            f"Ready in {startup_s:.0f} s, mode {mode}{asked}{_ORIGINS[info.compiled]}"
+        )
         self._begin(parts, startup_s)
 
     def share(self, host: "ActiveLaunch") -> None:

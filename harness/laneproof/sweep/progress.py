@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
-from laneproof.errors import LANE_CHANGED
+from laneproof.errors import GPU_BUSY, LANE_CHANGED
 from laneproof.metrics.rates import metrics
 from laneproof.metrics.rows import Row
 from laneproof.metrics.summary import peak, result_of
@@ -18,7 +18,7 @@ _SHAPE_TOLERANCE = 0.02
 
 def stops_the_sweep(problem: Problem) -> bool:
     """These are no cell's fault, and would be blamed on each of the next."""
-    return problem.source == "store" or problem.code in ("engine_survived", LANE_CHANGED)
+    return problem.source == "store" or problem.code in ("engine_survived", GPU_BUSY, LANE_CHANGED)
 
 
 def error_of(run: StoredRun) -> Problem | None:

@@ -120,6 +120,7 @@ class EmbeddedBackend:
                 for name, value in options.items()
                 if name not in _OPTIONS and _ALWAYS.get(name) != value
             },
+            compiled=_has_compiled(),
             versions=provenance.versions(),
             build_sha256=provenance.build_sha256("transformers"),
             tokenizer_sha256=self.tokens.sha256(),
@@ -193,6 +194,13 @@ class EmbeddedBackend:
             )
             for at, token in enumerate(request.token_ids)
         ]
+
+
+def _has_compiled() -> bool | None:
+    counts = torch._dynamo.utils.counters["inductor"] if "torch._dynamo" in sys.modules else {}
+    if counts.get("fxgraph_cache_miss") or counts.get("fxgraph_cache_bypass"):
+        return True
+    return False if counts.get("fxgraph_cache_hit") else None
 
 
 def _quantization(config: Any) -> str | None:

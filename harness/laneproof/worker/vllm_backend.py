@@ -32,21 +32,7 @@ from .wire import (
     TokenScore,
 )
 
-
-class RankProbe:
-    """Mixed into each of vLLM's workers, which can drop graph capture without telling anyone."""
-
-    vllm_config: Any
-    device: Any
-
-    def laneproof_rank_report(self) -> dict[str, str]:
-        import torch
-
-        name_of = getattr(torch.get_device_module(self.device), "get_device_name", None)
-        return {
-            **vllm_settings.compilation_state(self.vllm_config),
-            "device": name_of(self.device) if name_of else self.device.type,
-        }
+_PROBE = f"{__package__}.probe.{vllm_settings.PROBE}"
 
 
 class VllmBackend:
@@ -57,13 +43,8 @@ class VllmBackend:
         _refuse_unknown(spec.options, known)
         self._chunks = spec.is_scoring and vllm_settings.scoring_arguments(spec.options, known)
         arguments = vllm_settings.arguments_for(spec.mode, spec.options) | (self._chunks or {})
-        # Ray's workers could not import the probe, and vLLM takes only one extension.
-        self._probed = "worker_extension_cls" not in spec.options and not any(
-            spec.options.get(name) == "ray"
-            for name in ("distributed_executor_backend", "data_parallel_backend")
-        )
-        probe = {"worker_extension_cls": f"{__name__}.RankProbe"} if self._probed else {}
-        self._llm = vllm.LLM(model=spec.model, **arguments, **probe)
+        self._probe = vllm_settings.probe_arguments(spec.options, _PROBE)
+        self._llm = vllm.LLM(model=spec.model, **arguments, **self._probe)
         self._in_flight: dict[str, tuple[Future[Completion], Callable[[Any], Completion]]] = {}
         self._grammar_backend: str | None = None
         self._config = self._llm.llm_engine.vllm_config
@@ -71,25 +52,28 @@ class VllmBackend:
 
     def describe(self) -> EngineInfo:
         options = self._spec.options
-        ranks = self._llm.collective_rpc("laneproof_rank_report") if self._probed else []
-        mode, evidence = vllm_settings.resolved_mode(self._config, ranks)
+        before = ranks = self._ranks()
+        if any(rank["cudagraph"] != "NONE" for rank in ranks):
+            hello = self.tokens.encode("Hello")
+            self.generate(Generate(hello, vllm_settings.TRIAL_TOKENS, ignore_eos=True))
+            ranks = self._ranks()
         files = provenance.of_vllm(self._spec.model, options)
         files["versions"]["vllm"] = vllm.__version__
         return EngineInfo(
-            mode=mode,
-            mode_evidence=evidence,
             capabilities=Capabilities(
                 grammars=["regex", "json_schema"], token_ids=True, score=True, concurrent=True
             ),
-            settings=vllm_settings.resolved(self._config),
-            unhonoured=vllm_settings.unhonoured(options, self._config),
             tokenizer_sha256=self.tokens.sha256(),
             special_tokens=self.tokens.special(),
             context_length=self._config.model_config.max_model_len,
             devices=[rank["device"] for rank in ranks],
             scoring_chunk=vllm_settings.SCORING_CHUNK if self._chunks else None,
+            **vllm_settings.described(options, self._config, before, ranks),
             **files,
         )
+
+    def _ranks(self) -> list[vllm_settings.Rank]:
+        return [*self._llm.collective_rpc("laneproof_rank_report")] if self._probe else []
 
     def compile_grammar(self, kind: GrammarKind, grammar: str) -> str | None:
         """vLLM compiles a grammar on first use, so use it once, for one token."""

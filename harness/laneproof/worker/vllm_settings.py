@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Container
-from typing import Any
+from typing import Any, NamedTuple
 
 from .wire import Mode, ResolvedMode
 
@@ -30,6 +30,11 @@ _ALIASES = {"half": "float16", "float": "float32"}
 _REWRITTEN = {"tokenizer", "tokenizer_mode", "revision", "quantization", "served_model_name"}
 _MISSING = object()
 
+Rank = dict[str, Any]
+"""What the probe reports of one of vLLM's workers."""
+PROBE = "laneproof_rank_probe"
+TRIAL_TOKENS = 4
+"""Of the request in which replays are counted."""
 SCORING_CHUNK = 512
 """Scoring holds a chunk's logits in 16 and in 32 bits: 0.6 GB at a vocabulary of 200,000."""
 
@@ -66,29 +71,71 @@ def scoring_arguments(options: dict[str, Any], known: Container[str]) -> dict[st
     return {name: SCORING_CHUNK}
 
 
-def compilation_state(config: Any) -> dict[str, str]:
+def probe_arguments(options: dict[str, Any], module: str) -> dict[str, str]:
+    """Ray's workers could not import the probe, and vLLM takes only one extension."""
+    backends = (options.get(n) for n in ("distributed_executor_backend", "data_parallel_backend"))
+    if "ray" in backends or "worker_extension_cls" in options:
+        return {}
+    return {"worker_extension_cls": f"{module}.RankProbe"}
+
+
+def described(
+    options: dict[str, Any], config: Any, before: list[Rank], after: list[Rank]
+) -> dict[str, Any]:
+    """The fields of `EngineInfo` that say what runs.
+
+    The ranks have the last word, where they could be asked `before` and `after` a request.
+    """
     compilation = config.compilation_config
+    planned = _State(str(_plain(compilation.mode)), str(_plain(compilation.cudagraph_mode)), None)
+    settings = resolved(config)
+    # With several engines, the request may have gone to one whose ranks were not asked.
+    is_counted = settings.get("data_parallel_size", 1) == 1
+    states = [_State.of(*pair, is_counted) for pair in zip(before, after, strict=True)]
+    source = "vLLM's workers report" if states else "vLLM's front end (not its workers) reports"
+    states = states or [planned]
+    modes = {state.mode for state in states}
+    left = sorted({state.graphs for state in states})
+    cut_to = " and ".join(left) if left != [planned.graphs] else None
+    said = f"vLLM's workers used {cut_to} instead of {planned.graphs}"
+    cut = {"compilation_config.cudagraph_mode": said} if cut_to else {}
     return {
-        "compile": str(_plain(compilation.mode)),
-        "cudagraph": str(_plain(compilation.cudagraph_mode)),
+        "mode": states[0].mode if len(modes) == 1 else "unknown",
+        "mode_evidence": f"{source} {'; '.join(sorted(set(map(str, states))))}",
+        "graphs_cut_to": cut_to,
+        "graphs_assumed": modes == {"graph"} and any(state.replays is None for state in states),
+        "compiled": max((r["compiled"] for r in after if r["compiled"] is not None), default=None),
+        "settings": settings,
+        "unhonoured": unhonoured(options, config) | cut,
     }
 
 
-def resolved_mode(config: Any, ranks: list[dict[str, str]]) -> tuple[ResolvedMode, str]:
-    """The mode and the evidence for it. The ranks have the last word, where they could be asked."""
-    states = {(r["compile"], r["cudagraph"]) for r in ranks or [compilation_state(config)]}
-    source = "vLLM's workers report" if ranks else "vLLM's front end (not its workers) reports"
-    found = "; ".join(f"compilation {c}, cudagraph_mode {g}" for c, g in sorted(states))
-    modes = {mode_of(*state) for state in states}
-    return modes.pop() if len(modes) == 1 else "unknown", f"{source} {found}"
+class _State(NamedTuple):
+    compile: str
+    cudagraph: str
+    replays: int | None
 
+    @classmethod
+    def of(cls, before: Rank, after: Rank, is_counted: bool) -> _State:
+        is_counted &= after["replays"] is not None and after["cudagraph"] != "NONE"
+        replays = after["replays"] - before["replays"] if is_counted else None
+        return cls(after["compile"], after["cudagraph"], replays)
 
-def mode_of(compile_mode: str, cudagraph_mode: str) -> ResolvedMode:
-    if "None" in (compile_mode, cudagraph_mode):
-        return "unknown"
-    if cudagraph_mode != "NONE":
-        return "graph"
-    return "eager" if compile_mode == "NONE" else "cudagraph_none"
+    @property
+    def graphs(self) -> str:
+        return "NONE" if self.replays == 0 else self.cudagraph
+
+    @property
+    def mode(self) -> ResolvedMode:
+        if "None" in (self.compile, self.graphs):
+            return "unknown"
+        if self.graphs != "NONE":
+            return "graph"
+        return "eager" if self.compile == "NONE" else "cudagraph_none"
+
+    def __str__(self) -> str:
+        counted = f", {self.replays} replays in {TRIAL_TOKENS} tokens" * (self.replays is not None)
+        return f"compilation {self.compile}, cudagraph_mode {self.cudagraph}{counted}"
 
 
 def resolved(config: Any) -> dict[str, Any]:

@@ -74,6 +74,12 @@ class EngineInfo:
     special_tokens: list[str] = field(default_factory=list)
     context_length: int | None = None
     devices: list[str] = field(default_factory=list)
+    graphs_cut_to: str | None = None
+    """What its workers were left with, where that is less than it was configured for."""
+    graphs_assumed: bool = False
+    """Its mode is "graph" by its settings alone, since replays could not be counted."""
+    compiled: bool | None = None
+    """True if this launch compiled, and False if its compiled code came from a cache."""
     scoring_chunk: int | None = None
     """To score, it was made to read prompts in chunks of this size, which slows longer ones."""
 

@@ -48,3 +48,11 @@ def test_a_rate_limit_that_outlasts_the_retries_refuses_nothing(stage):
 def test_the_wait_for_a_rate_limit_is_no_part_of_a_lanes_speed(stage):
     stage.quirks["fast"] = {"in_launch": {2: {"limited_at": [2], "wait_s": 0.3}}}
     assert stage.briefly(speed={"launches": 2, "requests": 1, "floor": 95})
+
+
+def test_a_refusal_from_before_replays_were_counted_still_stands(stage):
+    stage.lane("fast", "")
+    stage.quirks["fast"] = {"runs_as": "graph", "slips_free": True}
+    stage.briefly()
+    stage.quirks["fast"] = {"runs_as": "cudagraph_none", "graphs_cut_to": "NONE"}
+    assert codes(stage.briefly().reasons) == ["refusal_stands"]

@@ -90,7 +90,9 @@ class LLM:
     def collective_rpc(self, method):
         compilation = self.vllm_config.compilation_config
         cudagraph = SCRIPT.get("rank_cudagraph", compilation.cudagraph_mode)
-        return [{"compile": compilation.mode, "cudagraph": cudagraph, "device": "scripted"}]
+        state = {"compile": compilation.mode, "cudagraph": cudagraph, "device": "scripted"}
+        replays = len(self.seen) * SCRIPT.get("replays", 3)
+        return [{**state, "replays": replays, "compiled": SCRIPT.get("compiled")}]
 
     def generate(self, prompts, params, use_tqdm):
         return [self.answer(prompts[0], params)]
