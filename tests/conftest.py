@@ -18,6 +18,15 @@ settings.load_profile("seeded")
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def seal_key(tmp_path_factory):
+    """Or the tests would leave one in the home folder."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+        patch.delenv("LANEPROOF_SEAL_KEY", raising=False)
+        yield
+
+
 @pytest.fixture
 def workspace(tmp_path):
     return Workspace(tmp_path)

@@ -106,6 +106,7 @@ def test_a_childs_environment_file_overrides_its_parents_variables(lane, workspa
         ("export A=1\nexit 0\n", "exited with status 0"),
         ("A=1\r\nB = 2\r\n", "line 2: B: command not found"),
         ("source <(printf 'A=1\\r\\n')", "A ends in a carriage return"),
+        ("\r\n", "is empty"),
         ("A=1\nset B=2\n", "line 2: bash sets no variable with `set`"),
         ("export A= fused\n", "ends at the space"),
         ("A=http://host/?a=1&b=2\n", "ends at the &"),

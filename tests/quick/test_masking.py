@@ -1,40 +1,141 @@
+"""What is shown of a lane's values, what is withheld, and what stands in for it."""
+
+import json
+import random
+import stat
+import string
+
 import pytest
 
-from laneproof.masking import Masker
+from laneproof.definitions.lane_file import LaneFile, load_lane
+from laneproof.definitions.suite import Suite
+from laneproof.errors import DefinitionError
+from laneproof.masking.harmless import is_harmless, redacted
+from laneproof.masking.masker import Masker
+from laneproof.masking.seals import KEY_VARIABLE, could_be, is_foreign, seal, unsealed
+from laneproof.printable import quote
+
+
+def shown(public=(), **lane):
+    return unsealed(Masker(public=public).data(lane))
 
 
 @pytest.mark.parametrize(
-    "name", ["HF_TOKEN", "VLLM_API_KEY", "hf_token", "DB_PASSWORD", "Authorization", "apikey"]
+    "variable",
+    """VLLM_QUANT_PER_TOKEN=1 VLLM_FUSION_PASS=aggressive VLLM_KEY_CACHE_DTYPE=fp8_e4m3
+    VLLM_ATTENTION_BACKEND=TRITON_NOVEL_MLA CCL_ATL_TRANSPORT=ofi CCL_ZE_IPC_EXCHANGE=pidfd
+    ONEAPI_DEVICE_SELECTOR=level_zero:0,1,2,3 ZE_AFFINITY_MASK=0,1,2,3,4,5,6,7 FI_TCP_IFACE=eth0
+    NCCL_BUFFSIZE=4194304 PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True MY_KERNEL=fast
+    VLLM_HOST_IP=10.0.0.12 LD_PRELOAD=/usr/lib/libtcmalloc.so.4:/opt/intel/libiomp5.so
+    MY_CACHE=/mnt/fast-ai/run_7 HF_TOKEN_PATH=~/.cache/token SHARE=0.95 RAY_ADDRESS=10.0.0.1:6379
+    """.split(),  # noqa: SIM905
 )
-def test_a_secret_is_masked_by_its_name_and_then_wherever_it_recurs(name):
-    masker = Masker({name: "s3cr3t-value"})
-    assert masker.data({name: "s3cr3t-value"}) == {name: "***"}
-    assert masker.text("sent s3cr3t-value twice: s3cr3t-value") == "sent *** twice: ***"
+def test_a_setting_is_shown(variable):
+    env = dict([variable.split("=")])
+    assert shown(env=env) == {"env": env}
+
+
+@pytest.mark.parametrize("mode", ["graph", "cudagraph-none", "eager"])
+def test_the_labs_lanes_are_shown_whole(mode):
+    lane = load_lane(Suite.at(), f"minimax-b70-{mode}", LaneFile()).model_dump()
+    assert Masker(lane).data(lane) == lane
 
 
 @pytest.mark.parametrize(
-    "settings",
+    "value",
+    ["qzvkw", "sunshine", "hunter2", "483920", "1234-5678-9012", "a1b2c3", "ab-3f-x9", "/xkcdq",
+     "/k9/Jd83hFk2lsP0qmZ7rT4vXw1", "https://hooks.example/services/T0/B0/x", "!#%^&"],
+)  # fmt: skip
+@pytest.mark.parametrize("name", ["ANYTHING", "VLLM_ANYTHING", "DB_MODE"])
+def test_any_other_value_is_withheld_under_any_name(name, value):
+    assert shown(env={name: value}) == {"env": {name: "***"}}
+
+
+def test_a_random_lowercase_password_of_five_letters_is_all_but_never_a_known_word():
+    rng = random.Random(0)
+    passwords = ["".join(rng.choices(string.ascii_lowercase, k=5)) for _ in range(10_000)]
+    assert sum(map(is_harmless, passwords)) <= 1
+
+
+def test_a_name_is_one_more_reason_to_withhold_unless_the_lane_says_otherwise():
+    env = {"DB_PASSWORD": "default", "CACHE_KEY": "shape_only", "KERNEL": "zorp"}
+    assert shown(env=env) == {"env": dict.fromkeys(env, "***")}
+    assert shown(["CACHE_KEY", "KERNEL"], env=env) == {"env": env | {"DB_PASSWORD": "***"}}
+
+
+@pytest.mark.parametrize(
+    ("given", "stored"),
     [
-        {"VLLM_QUANT_PER_TOKEN": "1"},
-        {"VLLM_FUSION_PASS": "aggressive", "VLLM_KEY_CACHE_DTYPE": "float16"},
-        {"TOKENIZERS_PARALLELISM": "sometimes"},
-        {"max_num_batched_tokens": 512, "stop_token_ids": [200020], "tokenizer": "org/model"},
+        ("vllm|serve|org/Name-7B|-tp|4|--port|{port}|--dtype=bfloat16|-ctk|q8_0", None),
+        ("python|-m|sglang.launch_server|--model-path|{model}|--chat-template|own.jinja", None),
+        ("x|--api-key|first|second|-hft|fast|-c|8", "x|--api-key|***|***|-hft|***|-c|8"),
+        ("x|--model|org/m|qzvkw|-pqzvkwx|qzvkw=abc", "x|--model|org/m|***|***|***"),
+        ("env|MY_VAR=qzvkw|MY_OTHER=2|server", "env|MY_VAR=***|MY_OTHER=2|server"),
+        ('x|--config|{"a": "qzvkw", "dtype": "int8"}', 'x|--config|{"a": "***", "dtype": "int8"}'),
+        ("sh|-c|serve -ctk q8_0 -H 'X: qzvkw' --y=qzvkw", "sh|-c|serve -ctk q8_0 -H '***' --y=***"),
     ],
 )
-def test_a_setting_that_only_sounds_secret_is_shown(settings):
-    assert Masker(settings).data(settings) == settings
+def test_a_command_keeps_its_flags_and_its_settings(given, stored):
+    words = given.split("|")
+    assert shown(command=words) == {"command": (stored or given).split("|")}
+    sealed = Masker().data({"command": words})
+    assert could_be(sealed, {"command": words})
+    assert Masker().data(sealed) == sealed
+
+
+def test_a_url_keeps_its_host():
+    url = "https://acme.example/qzvkw/v1?api-version=2&sig=fast&qzvkw#qzvkw"
+    assert shown(base_url=url) == {
+        "base_url": "https://acme.example/***/v1?api-version=2&sig=***&***"
+    }
+    assert shown(["base_url"], base_url=url) == {"base_url": url}
 
 
 @pytest.mark.parametrize(
-    "command",
+    "printed", [str, repr, json.dumps, lambda v: quote(v, len(v) - 3), str.split]
+)
+@pytest.mark.parametrize("value", ["Bearer qzvkwpxyz", 'a"b\\qzvkwpxyz', "one\nqzvkwpxyz"])
+def test_a_withheld_value_is_hidden_in_text_however_it_is_printed(value, printed):
+    assert "qzvk" not in Masker({"env": {"X": value}}).text(f"got {printed(value)} here")
+
+
+def test_the_shell_does_not_shred_a_log():
+    env = {"USER": "root", "NOTE": "we cannot allocate any more of them", "X": "llo", "Y": "anno"}
+    line = "root: cannot allocate memory for org/name"
+    assert Masker({"model": "org/name", "env": env | {"M": "org/name"}}).text(line) == line
+
+
+@pytest.mark.parametrize(
+    ("line", "quoted"),
     [
-        ["--api-key", "s3cr3t-value"],
-        ["--api-key=s3cr3t-value"],
-        ["bash", "-c", "serve --fast --api-key s3cr3t-value"],
-        ["https://me:s3cr3t@host"],
-        ["https://host/v1?version=1&key=s3cr3t-value"],
-        ["+ export HF_TOKEN='s3cr3t-value'"],
+        ('HOOK = "qzvkw', 'HOOK = "***'),
+        ("dtype = bfloat16", "dtype = bfloat16"),
+        ('  "--api-key", "fast" "-c",', '  "--api-key", "***" "-c",'),
+        ("cXp2a3c==", "***=="),
     ],
 )
-def test_a_secret_in_a_command_line_is_masked(command):
-    assert "s3cr3t" not in str(Masker(command).data(command))
+def test_a_line_that_cannot_be_read_is_quoted_without_its_values(line, quoted):
+    assert redacted(line) == quoted
+
+
+def test_a_seal_tells_values_apart_only_under_its_own_key(monkeypatch, tmp_path):
+    here = seal("qzvkw")
+    assert (could_be(here, "qzvkw"), could_be(here, "other")) == (True, False)
+    assert not is_foreign(here)
+
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
+
+    assert seal("qzvkw") != here
+    assert (is_foreign(here), could_be(here, "other")) == (True, True)
+    assert stat.S_IMODE((tmp_path / "laneproof/seal-key").stat().st_mode) == 0o600
+
+
+def test_a_key_is_shared_through_a_variable_and_must_be_long(monkeypatch, tmp_path):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
+    here = seal("qzvkw")
+    monkeypatch.setenv(KEY_VARIABLE, (tmp_path / "laneproof/seal-key").read_text())
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "elsewhere"))
+    assert seal("qzvkw") == here
+    monkeypatch.setenv(KEY_VARIABLE, "guessable")
+    with pytest.raises(DefinitionError, match="32 random characters"):
+        seal("qzvkw")

@@ -18,13 +18,13 @@ from laneproof.definitions.lane import Lane
 from laneproof.definitions.lane_file import LaneFile, load_lane
 from laneproof.definitions.request import RunRequest, resolve
 from laneproof.definitions.suite import Suite
-from laneproof.engines.environment import api_key, lane_environment
+from laneproof.engines.environment import lane_environment, masker_for_all
 from laneproof.errors import DefinitionError
 from laneproof.fidelity.compare import with_probes
 from laneproof.fidelity.records import Strictness
 from laneproof.hashing import sha256_json
 from laneproof.keys import keyed
-from laneproof.masking import Masker
+from laneproof.masking.harmless import FLAG
 from laneproof.records.manifest import Launch
 from laneproof.runner.setup import Setup
 
@@ -58,8 +58,8 @@ class Lanes:
                 f"{request.good} and {request.bad} differ in no setting, so none can be guilty "
                 "(a lane's flags apply to both)"
             )
-        keys = [{"key": api_key(end.definitions.lane, end.env)} for end in ends]
-        self.masker = Masker(*keys, *([end.env, end.definitions.lane.model_dump()] for end in ends))
+        self.masker = masker_for_all(*((end.definitions.lane, end.env) for end in ends))
+        self.public = sorted({name for end in ends for name in end.definitions.lane.public})
         anchored = {
             "good": self.good.request.lane,
             "bad": self.bad.request.lane,
@@ -95,11 +95,15 @@ class Lanes:
         return Path(cache) if cache and "cache_root" in self.names(mix) else None
 
     def stored_settings(self) -> list[Setting]:
-        def shown(value: object, name: str) -> Any:
-            return None if value == Absent() else self.masker.data(value, name)
+        def shown(value: object, path: tuple[str, ...]) -> Any:
+            if path[0] == "command" and isinstance(value, dict):
+                return {flag: self.masker.command(words) for flag, words in value.items()}
+            if path[0] == "command" and isinstance(value, list):
+                return self.masker.command(value)
+            return None if value == Absent() else self.masker.setting(path, value)
 
         return [
-            Setting(name=d.name, good=shown(d.old, d.path[-1]), bad=shown(d.new, d.path[-1]))
+            Setting(name=d.name, good=shown(d.old, d.path), bad=shown(d.new, d.path))
             for d in self.differences
         ]
 
@@ -117,7 +121,6 @@ class Lanes:
         return sha256_json([*ends, *limits, self.names(self.everything)])
 
 
-_FLAG = re.compile(r"--?[A-Za-z][\w.-]*(?==|$)")
 _PROGRAM = "program"
 
 
@@ -138,7 +141,7 @@ class Difference:
 
 
 def settings_of(lane: Lane) -> Settings:
-    not_settings = {"name", "environment", "deadlines", "traits"}
+    not_settings = {"name", "environment", "deadlines", "traits", "public"}
     settings = lane.model_dump(exclude=not_settings, exclude_defaults=True)
     settings["env"] = env = lane_environment(lane)
     # One setting, whether a lane gives it by its key or by the engine's variable.
@@ -155,7 +158,7 @@ def _by_flag(words: list[str]) -> dict[str, list[str]] | None:
     """None where a flag recurs, as in a wrapper's command, in which the order matters."""
     groups, name = {_PROGRAM: words[:1]}, _PROGRAM
     for word in words[1:]:
-        if (flag := _FLAG.match(word)) and (name := flag[0]) in groups:
+        if (flag := FLAG.match(word)) and (name := flag[0]) in groups:
             return None
         groups.setdefault(name, []).append(word)
     return groups

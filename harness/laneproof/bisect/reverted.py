@@ -18,6 +18,7 @@ from laneproof.definitions.lane import Deadlines, EnvironmentStep, Lane
 from laneproof.definitions.lane_file import LaneFile, load_lane, merged
 from laneproof.definitions.suite import BUILT_IN, Suite
 from laneproof.errors import DefinitionError
+from laneproof.masking.seals import unsealed
 
 File = dict[str, Any]
 
@@ -29,7 +30,8 @@ def reverted_lane(lanes: Lanes, kept: Mix, deadlines: Deadlines) -> tuple[str, l
     """The file's text, and the secrets that it lacks."""
     wanted, bad = lanes.settings(kept), lanes.bad.definitions.lane
     reverted = ", ".join(lanes.names(lanes.everything - kept))
-    heading = {"description": f"{bad.name}, with {reverted} reverted"}
+    heading: File = {"description": f"{bad.name}, with {reverted} reverted"}
+    heading |= {"public": lanes.public} if lanes.public else {}
     for base in _bases(lanes, wanted):
         # TOML has no null, and a file that is sourced out of its order may fail.
         with contextlib.suppress(DefinitionError, TypeError):
@@ -40,7 +42,7 @@ def reverted_lane(lanes: Lanes, kept: Mix, deadlines: Deadlines) -> tuple[str, l
                     continue
                 if others := {key: s for key, s in deadlines if s != getattr(lane.deadlines, key)}:
                     file["deadlines"] = others
-                masked = lanes.masker.data(file)  # any other secret is there to be filled in
+                masked = unsealed(lanes.masker.data(file))  # any other is there to be filled in
                 secrets = [secret.name for secret in differences(file, masked)]
                 return tomli_w.dumps(masked), [*(f"env.{name}" for name in shell), *secrets]
     raise DefinitionError(f"no lane file can say what {bad.name} is; revert {reverted} by hand")
@@ -108,6 +110,6 @@ def _without_secret_variables(lanes: Lanes, file: File) -> tuple[File, dict[str,
     file, shell = copy.deepcopy(file), {}
     for table in [file, *file.get("modes", {}).values()]:
         env = table.get("env", {})
-        for secret in list(differences(env, lanes.masker.data(env))):
+        for secret in list(differences(env, lanes.masker.data(env, "env"))):
             shell[secret.name] = env.pop(secret.name)
     return file, shell

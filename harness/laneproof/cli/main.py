@@ -1,6 +1,7 @@
 """The `laneproof` command: its help, shell completion, and what it does with an error."""
 
 import io
+import re
 import signal
 import sys
 import traceback
@@ -18,6 +19,7 @@ from laneproof.cli.output import EXITS, Exit, echo_json
 from laneproof.cli.run import doctor, run
 from laneproof.cli.suite import init, list_, schema
 from laneproof.errors import LaneproofError
+from laneproof.masking.harmless import redacted
 
 if TYPE_CHECKING:
     from laneproof.runner.context import Context
@@ -30,6 +32,7 @@ _KINDS: dict[str, "FileKind"] = {
     **dict.fromkeys(["GRAMMAR", "OLD", "NEW"], "grammar"),
     "TASK": "task",
 }
+_STRAY_WORDS = re.compile(r"(?:(?<=extra argument \()|(?<=extra arguments \()).*(?=\))", re.DOTALL)
 _PATHS = {"DIR", "FILE", "FOLDER", "PATH", "RUN", "OLD_RUN", "NEW_RUN", "MODEL"}
 
 _SECTIONS: dict[str, list[click.Command]] = {
@@ -119,6 +122,10 @@ def main(context: "Context | None" = None) -> NoReturn:
     try:
         sys.exit(cli.main(prog_name="laneproof", standalone_mode=False, obj=context))
     except click.ClickException as error:
+        # A stray word may be the value of an --option that lacks its "=".
+        said = _STRAY_WORDS.sub(lambda words: redacted(words[0]), error.message)
+        if isinstance(error, click.UsageError) and said != error.message:
+            error = click.UsageError(said, error.ctx)
         error.show()
         _fail(Exit.BAD_USAGE, source="definition", code="bad_usage", message=error.format_message())
     except (click.Abort, KeyboardInterrupt):

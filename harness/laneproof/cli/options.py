@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from laneproof.masking.harmless import redacted
+
 if TYPE_CHECKING:
     from laneproof.definitions.request import RunRequest
     from laneproof.fidelity.records import Strictness
@@ -52,7 +54,7 @@ def place(tables: dict[str, Any], path: list[str], value: object) -> None:
 def pair(flag: str, text: str) -> tuple[str, str]:
     key, equals, value = text.partition("=")
     if not (key and equals):
-        raise click.UsageError(f'{flag} takes KEY=VALUE, not "{text}"')
+        raise click.UsageError(f'{flag} takes KEY=VALUE, not "{redacted(text)}"')
     return key, value
 
 
@@ -145,6 +147,9 @@ LANE_OPTIONS = together(
         type=MODES,
     ),
     setting("--base-url", "lane_flags.base_url", "Attach to the server there.", metavar="URL"),
+    setting(
+        "--api-key-env", "lane_flags.api_key_env", "The variable with its key.", metavar="NAME"
+    ),
     setting("--python", "lane_flags.python", "The Python that has the engine.", metavar="PATH"),
     setting(
         "--patch",

@@ -19,12 +19,12 @@ Examples:
 def init(folder: str, as_json: bool) -> Exit:
     """Write a small working suite in DIR, or here. No file is ever overwritten."""
     from laneproof.definitions.files import beside
-    from laneproof.definitions.suite import STARTER_FILES, write_starter_suite
+    from laneproof.definitions.suite import WRITTEN_FILES, write_starter_suite
     from laneproof.reports.suite import init_report, next_commands
 
     root = beside(Path.cwd(), folder)
     write_starter_suite(root)
-    written = {"suite": str(root), "files": list(STARTER_FILES), "next": next_commands(root)}
+    written = {"suite": str(root), "files": list(WRITTEN_FILES), "next": next_commands(root)}
     return conclude(written, init_report(root), as_json)
 
 

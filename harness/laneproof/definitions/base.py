@@ -10,6 +10,8 @@ from pydantic_core import ErrorDetails
 
 from laneproof.errors import DefinitionError, suggestion
 from laneproof.hashing import sha256_text
+from laneproof.masking.harmless import redacted
+from laneproof.masking.masker import FREE_FORM
 from laneproof.printable import quote
 
 _SHA256 = "^[0-9a-f]{64}$"
@@ -17,6 +19,7 @@ Sha256 = Annotated[str, Field(pattern=_SHA256)]
 
 _MOST_PROBLEMS = 8
 _FLAG_TABLES = re.compile(r"(?:lane|task)_flags\.")  # where flags are kept is not the user's affair
+_MAY_BE_SECRET = {*FREE_FORM, "command", "base_url", "api_key_env", "env_files", "unset", "modes"}
 _LITERAL = re.compile(r"-?[0-9.]+|true|false|\[.*\]")
 
 
@@ -55,6 +58,9 @@ def _explain(model: type[BaseModel], data: object, problem: ErrorDetails) -> str
     key = "".join(f"[{p + 1}]" if isinstance(p, int) else f".{p}" for p in path).lstrip(".")
     key = _FLAG_TABLES.sub("", key)
     given = problem["input"]
+    if isinstance(given, str | int) and _MAY_BE_SECRET.intersection(path):
+        safe = redacted(f"{path[-1]}={given}").partition("=")[2]
+        given = given if safe == str(given) else safe
     match problem["type"]:
         case "extra_forbidden":
             return f'unknown key "{key}"{_hint_for_key(model, path)}'

@@ -30,6 +30,8 @@ class EngineTraits(Definition):
     """The variable that says where it keeps compiled code. A lane's `cache_root` sets it."""
     api_key_env: str | None = None
     """The variable that holds its API key, unless the lane names another."""
+    api_key_host: str | None = None
+    """The hosted service to which that key is sent. Without one, only this machine gets it."""
     variable_prefixes: list[str] = []
     """How the variables that it reads begin. They enter the fingerprint, even from the shell."""
     compiles: bool = True

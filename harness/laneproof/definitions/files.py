@@ -6,7 +6,7 @@ import math
 import os
 import re
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -108,7 +108,8 @@ def read_line(path: Path) -> str:
     return read_text(path).removesuffix("\n")
 
 
-def read_toml(path: Path) -> dict[str, Any]:
+def read_toml(path: Path, quoting: Callable[[str], str] = str) -> dict[str, Any]:
+    """`quoting` gives what a message may show of a line."""
     text = read_text(path)
     # tomllib takes quadratic time and memory over a dotted key, before any depth can be seen.
     if _DEEP_KEY.search(text):
@@ -117,7 +118,7 @@ def read_toml(path: Path) -> dict[str, Any]:
         data = tomllib.loads(text)
     except ValueError as error:
         at = re.search(r"at line (\d+)", str(error))
-        hint = _about_line(text, int(at[1])) if at else ""
+        hint = _about_line(text, int(at[1]), quoting) if at else ""
         if "\\" in str(error) or "hex value" in str(error):
             hint += " (a backslash needs 'single quotes')"
         raise DefinitionError(f"{shown(path)}: not valid TOML: {error}{hint}") from None
@@ -127,10 +128,9 @@ def read_toml(path: Path) -> dict[str, Any]:
     return data
 
 
-def headed_tables(path: Path) -> Iterator[tuple[tuple[str, ...], dict[str, Any]]]:
+def headed_tables(text: str, data: Any) -> Iterator[tuple[tuple[str, ...], dict[str, Any]]]:
     """The tables of a TOML file that have a [header], which takes in every key below it."""
-    data = read_toml(path)
-    for header in _HEADER.findall(read_text(path)):
+    for header in _HEADER.findall(text):
         # What looks like a header may be a line of a string, or of a list.
         with contextlib.suppress(ValueError, LookupError, TypeError):
             keys, table, step = list[str](), data, tomllib.loads(header)
@@ -160,10 +160,10 @@ def parse_json(text: str, place: str) -> Any:
     return data
 
 
-def _about_line(text: str, number: int) -> str:
+def _about_line(text: str, number: int, quoting: Callable[[str], str] = str) -> str:
     line = text.split("\n", number)[number - 1]
     causes = [cause for sign, cause in _USUAL_CAUSES.items() if re.search(sign, line)]
-    return f": {quote(line.strip())}{f' ({causes[0]})' if causes else ''}"
+    return f": {quote(quoting(line.strip()))}{f' ({causes[0]})' if causes else ''}"
 
 
 def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -1,5 +1,8 @@
 """A lane with its parents, mode and flags laid together, as runs use and store it."""
 
+import hashlib
+import re
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
@@ -8,7 +11,11 @@ from pydantic.json_schema import SkipJsonSchema
 
 from laneproof.definitions.base import Definition, Sha256
 from laneproof.definitions.engine_registry import EngineTraits, traits_of
+from laneproof.definitions.files import read_bytes, read_script
 from laneproof.errors import DefinitionError
+from laneproof.hashing import sha256_text
+from laneproof.masking.harmless import redacted
+from laneproof.masking.seals import could_be, seal
 from laneproof.worker.wire import Mode
 
 RegexSyntax = Literal["regex", "gbnf"]
@@ -35,8 +42,12 @@ Variables = dict[
 
 
 def _base_url(text: str) -> str:
-    url = urlsplit(text)
-    if url.scheme not in ("http", "https") or not url.hostname or url.port == 0:
+    try:
+        url = urlsplit(text)
+        is_whole = url.scheme in ("http", "https") and url.hostname and url.port != 0
+    except ValueError:  # which quotes what it took for a port, and that may be a password
+        is_whole = False
+    if not is_whole:
         raise ValueError("write it as http://HOST:PORT")
     if not (text.isascii() and text.isprintable()) or " " in text:
         raise ValueError("a URL is printable ASCII without spaces")
@@ -58,10 +69,33 @@ class Deadlines(Definition):
 
 
 class FileUse(Definition):
-    """A file that stays where it is. It may hold secrets, so only its hash is stored."""
+    """A file that stays where it is, so that only its hash is stored."""
 
     path: str
     sha256: Sha256
+
+    def still_is(self, path: Path) -> bool:
+        return hashlib.sha256(read_bytes(path)).hexdigest() == self.sha256
+
+
+class EnvFile(FileUse):
+    """A short secret could be guessed from a plain hash, so that leaves out what is withheld."""
+
+    seal: str | None = None
+    """Of the whole file, if it withholds more than its comments."""
+
+    @classmethod
+    def at(cls, path: Path) -> Self:
+        text = read_script(path)
+        code = re.sub(r"(?m)^\s*#.*", "", text)
+        whole = seal(text) if redacted(code) != code else None
+        return cls(path=str(path), sha256=sha256_text(redacted(text)), seal=whole)
+
+    def still_is(self, path: Path) -> bool:
+        """The first release stored the plain hash."""
+        today = self.at(path)
+        is_same = today.sha256 == self.sha256 and could_be(self.seal, today.seal)
+        return is_same or super().still_is(path)
 
 
 class Patch(FileUse):
@@ -71,7 +105,7 @@ class Patch(FileUse):
 class EnvironmentStep(Definition):
     """Source the files, then remove `unset`, then set `env`."""
 
-    env_files: list[FileUse] = []
+    env_files: list[EnvFile] = []
     unset: list[str] = []
     env: Variables = {}
 
@@ -97,6 +131,8 @@ class Lane(Definition):
     regex_field: str | None = None
     regex_syntax: RegexSyntax = "regex"
     extra_body: dict[str, JsonValue] = {}
+    public: list[str] = []
+    """The variables, options and flags whose values are no secret, whatever they look like."""
     traits: EngineTraits = EngineTraits()
     """Of its engine. A stored lane has them; any other gets them from the registry."""
     is_scoring: SkipJsonSchema[bool] = Field(False, exclude=True)

@@ -10,12 +10,19 @@ from typing import Any, get_args
 from pydantic import Field, JsonValue, field_validator
 
 from laneproof.definitions.base import Definition, parse
-from laneproof.definitions.files import beside, headed_tables, read_bytes, read_toml, shown
+from laneproof.definitions.files import (
+    beside,
+    headed_tables,
+    read_bytes,
+    read_text,
+    read_toml,
+    shown,
+)
 from laneproof.definitions.lane import (
     BaseUrl,
     Deadlines,
+    EnvFile,
     EnvironmentStep,
-    FileUse,
     Lane,
     Patch,
     RegexSyntax,
@@ -24,6 +31,7 @@ from laneproof.definitions.lane import (
 from laneproof.definitions.suite import Suite
 from laneproof.definitions.task import Sampling
 from laneproof.errors import DefinitionError
+from laneproof.masking.harmless import redacted
 from laneproof.worker.wire import Mode
 
 FLAGS = "the command line"
@@ -66,6 +74,7 @@ class LaneFile(Overlay):
     regex_field: str | None = None
     regex_syntax: RegexSyntax | None = None
     extra_body: dict[str, JsonValue] = {}
+    public: list[str] = []
 
     @field_validator("extra_body")
     @classmethod
@@ -81,13 +90,16 @@ class LaneFile(Overlay):
 
 
 def read_lane_file(path: Path) -> LaneFile:
-    refuse_stray_keys(path, LaneFile.model_fields)
-    return parse(LaneFile, read_toml(path), shown(path))
+    return parse(LaneFile, read_settings(path, LaneFile.model_fields), shown(path))
 
 
-def refuse_stray_keys(path: Path, own: Collection[str]) -> None:
-    """Below a table that takes any name, one of the file's `own` keys would go to the engine."""
-    for keys, table in headed_tables(path):
+def read_settings(path: Path, own: Collection[str]) -> dict[str, Any]:
+    """The tables of a file that sets variables and options, and so may hold secrets.
+
+    Below a table that takes any name, one of the file's `own` keys would go to the engine.
+    """
+    data = read_toml(path, quoting=redacted)
+    for keys, table in headed_tables(read_text(path), data):
         for key in table if _TAKE_ANY_NAME.intersection(keys) else ():
             if key in own and not _is_also_the_engines(keys[-1], key, table[key]):
                 raise DefinitionError(
@@ -95,6 +107,7 @@ def refuse_stray_keys(path: Path, own: Collection[str]) -> None:
                     "handed to the engine; it belongs above the first [table] of the file (if it "
                     f"is for the engine, write {keys[-1]} = {{ {key} = ... }})"
                 )
+    return data
 
 
 def _is_also_the_engines(table: str, key: str, value: object) -> bool:
@@ -118,6 +131,7 @@ def load_lane(
     steps = [layer.step(overlay) for layer, overlay in overlays]
     settings["environment"] = [step for step in steps if step != EnvironmentStep()]
     settings["options"] = reduce(merged, (overlay.options for _, overlay in overlays))
+    settings["public"] = sorted({name for layer in [*files, *last] for name in layer.file.public})
     settings["name"] = chain[-1][0].stem if chain else settings.get("engine")
     return parse(Lane, settings, files[-1].place if files else FLAGS)
 
@@ -169,7 +183,7 @@ class _Layer:
         return settings
 
     def step(self, overlay: Overlay) -> EnvironmentStep:
-        files = [self._use("env_files", name) for name in overlay.env_files]
+        files = [EnvFile.at(self._file("env_files", name)) for name in overlay.env_files]
         return EnvironmentStep(env_files=files, unset=overlay.unset, env=overlay.env)
 
     def _model(self, model: str) -> str:
@@ -192,15 +206,16 @@ class _Layer:
             for at, word in enumerate(words)
         ]
 
-    def _use(self, key: str, reference: str) -> FileUse:
+    def _file(self, key: str, reference: str) -> Path:
         path = beside(self.folder, reference)
         if not path.is_file():
             raise DefinitionError(f"{self.place}: {key}: there is no file {shown(path)}")
-        return FileUse(path=str(path), sha256=hashlib.sha256(read_bytes(path)).hexdigest())
+        return path
 
     def _patch(self, reference: str) -> Patch:
         file, _, function = reference.rpartition(":")
         if not file:
             raise DefinitionError(f'{self.place}: patch: write it as "file.py:function"')
-        path = self._suite.find("patch", file, self._path)
-        return Patch(**dict(self._use("patch", str(path))), function=function)
+        path = self._file("patch", str(self._suite.find("patch", file, self._path)))
+        sha256 = hashlib.sha256(read_bytes(path)).hexdigest()
+        return Patch(path=str(path), sha256=sha256, function=function)

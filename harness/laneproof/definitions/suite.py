@@ -195,6 +195,7 @@ STARTER_FILES = {
     "validators/shop.py": "a validator of your own",
     "samples/kettle.json": "an output to check",
 }
+WRITTEN_FILES = {**STARTER_FILES, ".gitignore": "keeps runs/ out of git"}
 
 
 def write_starter_suite(folder: Path) -> None:
@@ -211,7 +212,16 @@ def write_starter_suite(folder: Path) -> None:
         for name in STARTER_FILES:
             with (folder / name).open("xb") as file:
                 file.write((STARTER / name).read_bytes())
+        _ignore_runs(folder / ".gitignore")
     except OSError as error:
         raise DefinitionError(
             f"{error.filename or folder}: cannot be written: {error.strerror}"
         ) from None
+
+
+def _ignore_runs(path: Path) -> None:
+    """Runs hold engines' logs, which are not for git. A file that is there is only added to."""
+    lines = path.read_bytes().splitlines() if path.exists() else []
+    if not any(line.strip().strip(b"/") == b"runs" for line in lines):
+        with path.open("ab") as file:
+            file.write(b"\n" * bool(lines) + b"/runs/\n")

@@ -226,7 +226,7 @@ def from_status(url: str, status: int, body: bytes, retry_after: str | None) -> 
             message, code=_CODES.get(status, "server_error"), retry_after_s=wait_s
         )
     if status in (401, 403):
-        return DefinitionError(f"{message}; check the API key (api_key_env)", code="unauthorized")
+        return DefinitionError(message, code="unauthorized")
     if status < 400:
         return DefinitionError(f"{message}; redirects are not followed, so correct base_url")
     return DefinitionError(message, code="request_refused")

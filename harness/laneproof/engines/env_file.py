@@ -10,7 +10,7 @@ from pathlib import Path
 
 from laneproof.definitions.files import read_bytes, read_script, shown
 from laneproof.errors import DefinitionError
-from laneproof.masking import Masker
+from laneproof.masking.harmless import redacted
 
 _DEADLINE_S = 120
 _SHELL_STATE = ("_", "SHLVL", "PWD", "OLDPWD")
@@ -24,6 +24,12 @@ _SLIPS = {
     r"(?:export +)?\w+=[“”‘’]": "curly quotes should be straight ones",
     r"(?:export +)?\w+=[^\s'\"]*[\xa0\u200b\ufeff]": "it holds a no-break or invisible space",
 }
+_COMPLAINT = re.compile(r"^(.*?): (line \d+: .*)", re.MULTILINE)
+_BASH_SAYS = re.compile(
+    r"line \d+|[A-Z]+(?:_[A-Z\d]+)+|command not found|No such file or directory|Permission denied|"
+    r"unbound variable|not a valid identifier|bad substitution|readonly variable|syntax error|"
+    r"unexpected end of file|(?:syntax error near unexpected token|unexpected EOF .*) `.{1,7}'"
+)
 # Files, not pipes: the script may print anything, and may leave a background job holding them.
 _SCRIPT = """\
 compgen -v >| {folder}/before
@@ -44,7 +50,8 @@ def assigned_in(path: Path) -> set[str]:
 
 def sourced(path: Path, env: dict[str, str]) -> dict[str, str]:
     """`env` after sourcing `path`, with what it sets and forgets to export."""
-    text = read_script(path)
+    if not (text := read_script(path)).strip():
+        raise DefinitionError(f"{shown(path)}: is empty; write it again, or drop it from env_files")
     for number, line in enumerate(text.split("\n"), 1):
         for cause in (cause for sign, cause in _SLIPS.items() if re.match(sign, line.lstrip())):
             raise DefinitionError(f"{shown(path)}, line {number}: {cause}")
@@ -68,10 +75,10 @@ def _run(path: Path, text: str, env: dict[str, str]) -> tuple[dict[str, str], di
         raise DefinitionError(f"{place}: an environment file needs bash and env on the PATH")
     with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryFile() as said:
         folder, source = Path(scratch), path
-        if os.fsencode(text) != read_bytes(path):
+        if (clean := text.encode(errors="surrogateescape")) != read_bytes(path):
             # Bash takes a byte-order mark or a CR for text. A copy must still find its neighbours.
             source = folder / "copy"
-            source.write_bytes(os.fsencode(text.replace("BASH_SOURCE", "_LANEPROOF_SOURCE")))
+            source.write_bytes(clean.replace(b"BASH_SOURCE", b"_LANEPROOF_SOURCE"))
         words = {"folder": folder, "path": path, "source": source, "env": printenv}
         script = _SCRIPT.format_map({key: shlex.quote(str(word)) for key, word in words.items()})
         try:
@@ -87,15 +94,15 @@ def _run(path: Path, text: str, env: dict[str, str]) -> tuple[dict[str, str], di
         except subprocess.TimeoutExpired:
             raise DefinitionError(f"{place}: still running after {_DEADLINE_S} s") from None
         said.seek(0)
-        output = Masker(env).text(said.read().decode(errors="replace")).splitlines()
-        # Without `set -e` bash carries on past its own errors, and half a lane would start.
-        own = f"{source}: line "
-        complaints = [f"line {line.removeprefix(own)}" for line in output if line.startswith(own)]
+        complaints = _COMPLAINT.findall(said.read().decode(errors="replace"))
         ended = (folder / "all").exists()
-        if status or not ended or complaints:
+        # Without `set -e` bash carries on past its own errors, and half a lane would start.
+        if status or not ended or any(file == str(source) for file, _ in complaints):
             reason = "bash reported an error" if ended else f"bash exited with status {status}"
-            message = f"{place}: {reason} while sourcing it"
-            raise DefinitionError(message, log=complaints or output[-5:])
+            raise DefinitionError(
+                f"{place}: {reason} while sourcing it; source it by hand to see all that it prints",
+                log=[_without_values(words) for _, words in complaints[:5]],
+            )
         exported, every = (_variables(folder / name) for name in ("exported", "all"))
         new = every.keys() - exported.keys() - set((folder / "before").read_text().split())
     return exported, {name: every[name] for name in sorted(new) if not _BASH_SETS.match(name)}
@@ -104,3 +111,9 @@ def _run(path: Path, text: str, env: dict[str, str]) -> tuple[dict[str, str], di
 def _variables(path: Path) -> dict[str, str]:
     entries = os.fsdecode(path.read_bytes()).split("\0")[:-1]
     return dict(entry.partition("=")[::2] for entry in entries)
+
+
+def _without_values(complaint: str) -> str:
+    """Bash quotes what it cannot read, which may be half of a password."""
+    clauses = complaint.split(": ")
+    return ": ".join(each if _BASH_SAYS.fullmatch(each) else redacted(each) for each in clauses)

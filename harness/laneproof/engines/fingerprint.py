@@ -7,7 +7,7 @@ from typing import Any
 from laneproof.definitions.lane import Lane
 from laneproof.differences import flat
 from laneproof.hashing import sha256_json
-from laneproof.masking import MASK
+from laneproof.masking.seals import MASK
 from laneproof.worker.wire import EngineInfo
 
 # These say where things are fetched from or found, which is hashed for itself, or what is logged.

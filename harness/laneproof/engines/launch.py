@@ -8,12 +8,14 @@ from pydantic import model_validator
 
 from laneproof.definitions.engine_registry import EngineTraits, registered
 from laneproof.definitions.lane import Lane
+from laneproof.engines.environment import about_the_key
 from laneproof.engines.llama_server import LlamaDialect, llama_command
 from laneproof.engines.openai import OpenAiDialect
 from laneproof.engines.protocol import Engine
 from laneproof.engines.server_engine import ServerLauncher
 from laneproof.engines.vllm_server import VllmDialect, vllm_command
 from laneproof.engines.worker_engine import WorkerEngine
+from laneproof.errors import LaneproofError
 from laneproof.processes.log import Log
 
 
@@ -37,8 +39,15 @@ class EngineSpec(EngineTraits):
 
 
 def launch_engine(lane: Lane, env: Mapping[str, str], log: Log) -> Engine:
-    engine = registered(lane.engine, EngineSpec).launcher(lane, env, log)
-    engine.info = replace(engine.info, unhonoured=lane.unused_settings() | engine.info.unhonoured)
+    try:
+        engine = registered(lane.engine, EngineSpec).launcher(lane, env, log)
+    except LaneproofError as error:
+        hint = f"; {about_the_key(lane, env)}" if error.code == "unauthorized" else ""
+        error.args = (log.mask(str(error)) + hint,)
+        raise
+    unhonoured = lane.unused_settings() | engine.info.unhonoured
+    masked = {name: log.mask(instead) for name, instead in unhonoured.items()}
+    engine.info = replace(engine.info, unhonoured=masked)
     return engine
 
 
@@ -66,5 +75,8 @@ LLAMA_SERVER = EngineSpec(
     compiles=False,
 )
 OPENAI = EngineSpec(
-    launcher=ServerLauncher(OpenAiDialect), lane_keys=["regex_field"], api_key_env="OPENAI_API_KEY"
+    launcher=ServerLauncher(OpenAiDialect),
+    lane_keys=["regex_field"],
+    api_key_env="OPENAI_API_KEY",
+    api_key_host="api.openai.com",
 )

@@ -6,7 +6,7 @@ from collections import deque
 from pathlib import Path
 from typing import IO
 
-from laneproof.masking import Masker
+from laneproof.masking.masker import Masker
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 # "(EngineCore pid=7) ERROR 01-02 03:04:05 [core.py:9] ", as vLLM puts before each line.

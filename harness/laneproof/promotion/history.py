@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import takewhile
 
 from laneproof.differences import differences, first_few
+from laneproof.masking.seals import withholds
 from laneproof.printable import plural
 from laneproof.promotion.identity import Identity
 from laneproof.promotion.ledger import (
@@ -37,6 +38,8 @@ def _apart(entry: Entry, lane: Identity | None) -> str:
     changed = differences(entry.fingerprint_parts, lane.parts) if lane else {}
     if "program" in changed and "program" not in entry.fingerprint_parts:
         return ", before a command's program was hashed, so no mending of that can show"
+    if withholds(changed):
+        return f", and a withheld value ({first_few(changed)}) mends nothing until it is public"
     return f", and its change to {first_few(changed)} cannot mend that" if changed else ""
 
 

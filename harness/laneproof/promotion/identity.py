@@ -13,6 +13,9 @@ from urllib.parse import urlsplit
 from laneproof.definitions.lane import Lane
 from laneproof.differences import differences, flat
 from laneproof.engines.fingerprint import CACHE_SETTINGS, OWN_CACHES
+from laneproof.masking.harmless import sounds_secret
+from laneproof.masking.masker import Masker
+from laneproof.masking.seals import could_be, unsealed, withholds
 from laneproof.records.manifest import Launch
 
 # As the name of a variable, an option or a flag, in lower case and with "_" between its words.
@@ -48,7 +51,9 @@ class Identity:
         A part that only one of the two has was not yet recorded by the version that made the other.
         """
         shared = self.parts.keys() & other.parts.keys()
-        changed = differences(*(each._computing(shared) for each in (self, other)))
+        # Both alike, though one version or one lane may have stored what the other withholds.
+        masker = Masker(public={*self.lane.public} & {*other.lane.public})
+        changed = differences(*(each._computing(shared, masker) for each in (self, other)))
         # A fault that shows in a cache made for the occasion is not that of a stale one.
         inert = {*CACHE_SETTINGS} if in_any_cache or self._had_a_new_cache() else set()
         # Of two running servers, the address may be all that shows. One lane's server has moved.
@@ -60,10 +65,21 @@ class Identity:
         names = self.parts.get("model"), other.parts.get("model")
         if self.lane.attaches and self.lane.model == other.lane.model and self.lane.model in names:
             inert.add("model")
-        return [path for path in changed if path not in inert]
+        return [
+            p for p, both in changed.items() if p not in inert and other._is_a_setting(p, *both)
+        ]
 
-    def _computing(self, names: set[str]) -> dict[str, Any]:
-        parts = {name: part for name, part in self.parts.items() if name in names}
+    def _is_a_setting(self, path: str, then: object, now: object) -> bool:
+        """What is withheld may be a mere credential, unless this lane says that it is none."""
+        name = path.rpartition(".")[2]
+        if then is None or now is None:
+            return not (sounds_secret(name) and withholds([then, now]))
+        if Masker(public=self.lane.public).is_public(name):
+            return not could_be(then, now)
+        return not (could_be(then, now) or could_be(unsealed(now), unsealed(then)))
+
+    def _computing(self, names: set[str], masker: Masker) -> dict[str, Any]:
+        parts = {name: part for name, part in masker.data(self.parts).items() if name in names}
         # What the engine resolved speaks for the option, whether or not that was spelled out.
         resolved = {name for name, value in flat(parts.get("settings", {})) if value is not None}
         parts["options"] = {k: v for k, v in parts.get("options", {}).items() if k not in resolved}

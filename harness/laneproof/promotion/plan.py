@@ -1,5 +1,6 @@
 """From a request for a promotion to its campaign, checked before any engine starts."""
 
+import contextlib
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -15,11 +16,12 @@ from laneproof.definitions.request import RunRequest, load_tasks
 from laneproof.definitions.suite import BUILT_IN, Suite
 from laneproof.definitions.task import Task
 from laneproof.definitions.task_file import load_task
-from laneproof.differences import flat
-from laneproof.engines.environment import lane_environment, masker_for
+from laneproof.differences import first_few, flat
+from laneproof.engines.environment import lane_environment, masker_for, masker_for_all
 from laneproof.engines.fingerprint import OWN_CACHES
 from laneproof.errors import DefinitionError
-from laneproof.masking import MASK, Masker
+from laneproof.masking.masker import Masker
+from laneproof.masking.seals import MASK, could_be, is_foreign, is_sealed, unsealed
 from laneproof.promotion.ledger import Entry, Ledger, promoted
 from laneproof.promotion.policy import Policy, read_policy
 from laneproof.promotion.records import (
@@ -116,9 +118,9 @@ def prepare_again(folder: Path, changes: dict[str, Any]) -> PreparedPromotion:
         refuse_masked_options(stored.folder, each)
     today = _prepare(request, stored.folder, campaign.command)
     refuse_changed_definitions(stored.folder, _defining(campaign), _defining(today.campaign))
-    baselines = {
-        key: _runnable(campaign.lanes[key]) for key in campaign.baselines if key != REFERENCE
-    }
+    suite, lane = Suite.at(request.candidate.suite), today.lanes[CANDIDATE]
+    promoted_lanes = (key for key in campaign.baselines if key != REFERENCE)
+    baselines = {key: _runnable(campaign.lanes[key], lane, suite) for key in promoted_lanes}
     return replace(today, campaign=campaign, lanes=today.lanes | baselines)
 
 
@@ -160,27 +162,23 @@ def _prepare(
     # A running server's promotion is filed under the model that it had loaded.
     holders = {(model, t): e for (_, t), e in holders.items() if e.lane.model == model} | holders
     baselines = _baselines(policy, lane, [holders.get((model, task.name)) for task in tasks])
-    lanes |= {key: _runnable(entry.lane) for key, entry in baselines.items() if entry}
+    lanes |= {key: _runnable(entry.lane, lane, suite) for key, entry in baselines.items() if entry}
     planner = Planner(policy, tasks, lambda reference: load_task(suite, found(reference)))
     steps = list(planner.steps(list(baselines)))
-    maskers = [masker_for(each, lane_environment(each)) for each in lanes.values()]
-
-    def masked(data: Any) -> Any:
-        for masker in maskers:
-            data = masker.data(data)
-        return data
-
+    launched = {key: (each, lane_environment(each)) for key, each in lanes.items()}
+    masker = masker_for_all(*launched.values())
+    stored = {key: masker_for(*own).data(own[0].model_dump()) for key, own in launched.items()}
     campaign = Campaign(
         campaign_id=campaign_id,
-        command=masked(list(command)),
-        request=masked(request.given()),
+        command=masker.arguments(command),
+        request=masker.data(request.given()),
         roots=[str(suite.roots[0]), str(BUILT_IN)],
         ledger=os.path.relpath(str(request.ledger), folder),
         model=model,
         policy=policy,
-        lanes={key: Lane.model_validate(masked(own.model_dump())) for key, own in lanes.items()},
-        lane_changes=_changes(masked(ours.lane_flags.model_dump(exclude_unset=True))),
-        lane_files=lane_files(suite, str(ours.lane)),
+        lanes={key: Lane.model_validate(own) for key, own in stored.items()},
+        lane_changes=_changes(masker.data(ours.lane_flags.model_dump(exclude_unset=True))),
+        lane_files=masker_for(*launched[CANDIDATE]).data(lane_files(suite, str(ours.lane))),
         baselines={key: entry.fingerprint if entry else None for key, entry in baselines.items()},
         promoted_for=[task.name for task in tasks],
         task_references={task.name: task.name for task in tasks} | references,
@@ -205,15 +203,15 @@ def _changes(flags: dict[str, Any]) -> list[str]:
 
 def model_name(lane: Lane, suite: Suite) -> str | None:
     """A model in the suite has the same name in every clone."""
-    return lane.model and lane.model.removeprefix(f"{suite.roots[0]}/")
+    model: str | None = Masker().data(lane.model, "model")
+    return model and unsealed(model).removeprefix(f"{suite.roots[0]}/")
 
 
 def lane_files(suite: Suite, reference: str) -> list[dict[str, Any]]:
     """What a lane's files say, which can be compared on a machine that could not run it."""
     chain = lane_chain(suite, suite.find("lane", reference))
     idle = {"description", "deadlines"}
-    said = [file.model_dump(exclude_defaults=True, exclude=idle) for _, file in chain]
-    return [Masker(file).data(file) for file in said]
+    return [file.model_dump(exclude_defaults=True, exclude=idle) for _, file in chain]
 
 
 def _with_own_cache(reference: Lane, candidate: Lane, folder: Path) -> Lane:
@@ -234,17 +232,38 @@ def _baselines(policy: Policy, lane: Lane, holders: list[Entry | None]) -> dict[
         raise DefinitionError(f'lane {lane.name}: give its "model", to find the lane now promoted')
     baselines: dict[str, Entry | None] = {}
     for holder in {entry and entry.fingerprint: entry for entry in holders}.values():
-        if holder is None or _runnable(holder.lane) == _runnable(lane):
+        if holder is None or _is_stored_as(holder.lane, lane):
             baselines[REFERENCE] = None
         else:
             baselines[f"promoted-{holder.id}"] = holder
     return baselines
 
 
-def _runnable(stored: Lane) -> Lane:
-    """A secret variable was not stored, so it is left to the shell."""
-    steps = [
-        step.model_copy(update={"env": {k: v for k, v in step.env.items() if v != MASK}})
-        for step in stored.environment
-    ]
-    return stored.model_copy(update={"environment": steps})
+def _is_stored_as(stored: Lane, lane: Lane) -> bool:
+    """Under another key that cannot be told, and the faster lane may be the promoted one."""
+    return could_be(stored.model_dump(), lane.model_dump()) and not is_foreign(stored)
+
+
+def _runnable(stored: Lane, candidate: Lane, suite: Suite) -> Lane:
+    """A promoted lane with what the ledger withheld, from its own file or the candidate's.
+
+    A credential that neither has is left to the shell.
+    """
+    known = [candidate]
+    with contextlib.suppress(DefinitionError):
+        known.append(load_lane(suite, stored.name, LaneFile()))
+        if could_be(stored.model_dump(), known[-1].model_dump()):
+            return known[-1]
+    data = Masker([each.model_dump() for each in known]).restored(stored.model_dump())
+    for step in data["environment"]:
+        step["env"] = {name: value for name, value in step["env"].items() if value != MASK}
+    settings = {
+        **data,
+        "environment": {k: v for s in data["environment"] for k, v in s["env"].items()},
+    }
+    if lost := [name for name, value in flat(settings) if is_sealed(value)]:
+        raise DefinitionError(
+            f"the promoted lane {stored.name} cannot be raced, for the ledger withholds its "
+            f"{first_few(lost)}; put its file back in the suite, or drop speedup from the policy"
+        )
+    return Lane.model_validate(data)

@@ -1,20 +1,22 @@
 """Whether a ledger's entries still follow from their evidence, by today's definitions."""
 
-import hashlib
+import operator
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 from laneproof.checks.validator import without_own_imports
 from laneproof.checks.web.browser import BROWSER_CRASH, NO_BROWSER
 from laneproof.definitions.derived import origin
-from laneproof.definitions.files import read_bytes, shown
+from laneproof.definitions.files import shown
 from laneproof.definitions.suite import BUILT_IN, Suite
 from laneproof.definitions.task import Task
 from laneproof.definitions.task_file import TaskFlags, load_task
 from laneproof.differences import differences, first_few
 from laneproof.errors import LaneproofError, NewerFormatError
+from laneproof.masking.seals import KEY_VARIABLE, could_be, is_foreign
 from laneproof.offline.recheck import current_task, rechecked_attempts
 from laneproof.promotion.archive import alterations, unpack
 from laneproof.promotion.decision import decide
@@ -129,15 +131,17 @@ class _Today:
                 "the policy", *(p.model_dump(exclude={"description"}) for p in policies)
             )
         files = lane_files(suite, self._moved(campaign.request["candidate"]["lane"]))
-        yield from _changed(f"lane {lane.name}", campaign.lane_files, files)
-        for use in filter(
-            None, [lane.patch, *(f for step in lane.environment for f in step.env_files)]
-        ):
+        yield from _changed(f"lane {lane.name}", campaign.lane_files, files, is_same=could_be)
+        env_files = [file for step in lane.environment for file in step.env_files]
+        if is_foreign([campaign.lane_files, env_files]):
+            said = f"what lane {lane.name} withholds was sealed under another key ({KEY_VARIABLE})"
+            yield Note(code=NOT_CHECKED, message=f"{said}, so a change in it cannot be seen here")
+        for use in filter(None, [lane.patch, *env_files]):
             path = Path(self._moved(use.path))
             used = f"{shown(path)}, which lane {lane.name} uses,"
             if not (path.exists() or any(path.is_relative_to(root) for root in suite.roots)):
                 yield Note(code=NOT_CHECKED, message=f"{used} is not on this machine")
-            elif hashlib.sha256(read_bytes(path)).hexdigest() != use.sha256:
+            elif not use.still_is(path):
                 yield Note(code=_CHANGED, message=f"{used} has changed")
 
     def weights(self, launch: Launch | None) -> Iterator[Note]:
@@ -174,7 +178,9 @@ class _Today:
         return task if is_promoted else task.model_copy(update={"pins": []})
 
 
-def _changed(what: str, then: object, now: object) -> Iterator[Note]:
-    if paths := differences(then, now):
+def _changed(
+    what: str, then: object, now: object, *, is_same: Callable[[Any, Any], bool] = operator.eq
+) -> Iterator[Note]:
+    if paths := [path for path, both in differences(then, now).items() if not is_same(*both)]:
         where = f": {first_few(paths)}" if all(paths) else ""
         yield Note(code=_CHANGED, message=f"{what} has changed{where}")

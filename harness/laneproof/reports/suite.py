@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from rich.cells import cell_len
 
 from laneproof.definitions.files import shown
-from laneproof.definitions.suite import STARTER_FILES
+from laneproof.definitions.suite import WRITTEN_FILES
 from laneproof.offline.catalogue import SuiteEntry
 from laneproof.printable import plural, visible
 from laneproof.records.preflight import DoctorResult
@@ -50,7 +50,7 @@ def init_report(folder: Path) -> Report:
         verdict=badge("created"),
         notes=["a run needs laneproof[embedded], here or in the Python given by --python"],
         summary=[
-            table_section(["File", "Purpose"], map(TableRow, STARTER_FILES.items())),
+            table_section(["File", "Purpose"], map(TableRow, WRITTEN_FILES.items())),
             Section("", commands, heading=Badge("next", "plain")),
         ],
     )

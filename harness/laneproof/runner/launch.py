@@ -84,7 +84,7 @@ class ActiveLaunch:
             laneproof_version=laneproof.__version__,
             started_at=_now(),
             hardware=hardware(),
-            environment=setup.masker.data(relevant(self._lane, setup.env)),
+            environment=setup.masker.data(relevant(self._lane, setup.env), "env"),
         )
 
     @contextlib.contextmanager

@@ -1,6 +1,5 @@
 """All that can be settled, and all that can go wrong, before an engine starts."""
 
-import json
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
@@ -8,12 +7,12 @@ from laneproof.checks.checker_process import CheckerProcess
 from laneproof.definitions.files import shown
 from laneproof.definitions.lane import Lane
 from laneproof.definitions.request import Definitions, RunRequest
-from laneproof.differences import differences, first_few
+from laneproof.differences import differences, first_few, flat
 from laneproof.engines.environment import lane_environment, masker_for
 from laneproof.errors import LANE_CHANGED, DefinitionError
 from laneproof.keys import key_of
 from laneproof.markers import marker_for
-from laneproof.masking import MASK
+from laneproof.masking.seals import KEY_VARIABLE, is_foreign, withholds
 from laneproof.records.manifest import Manifest
 from laneproof.records.store import new_run_id
 from laneproof.runner.context import Context
@@ -42,7 +41,7 @@ class Setup:
     def new_manifest(self, command: Sequence[str]) -> Manifest:
         return Manifest(
             run_id=new_run_id(self.definitions.lane.name),
-            command=self.masker.data(list(command)),
+            command=self.masker.arguments(command),
             request=self.stored_request(),
             definitions=self.stored_definitions(),
             task_sha256={t.name: key_of(t) for t in self.definitions.tasks},
@@ -65,6 +64,11 @@ def refuse_changed_lane(name: str, changed: Collection[str]) -> None:
 def refuse_changed_definitions(folder: Path, stored: object, today: object) -> None:
     """For whatever is resumed in `folder`. Both are JSON values."""
     if changed := differences(stored, today):
+        if is_foreign([then for then, _ in changed.values()]):
+            raise DefinitionError(
+                f"{shown(folder)}: cannot resume, for {first_few(changed)} was sealed under "
+                f"another key and may have changed. Give that key in {KEY_VARIABLE}"
+            )
         raise DefinitionError(
             f"{shown(folder)}: cannot resume, for its definitions have changed: "
             f"{first_few(changed)}. Put them back, or start afresh in another folder"
@@ -73,5 +77,8 @@ def refuse_changed_definitions(folder: Path, stored: object, today: object) -> N
 
 def refuse_masked_options(folder: Path, request: RunRequest) -> None:
     """For a request that was read back from `folder`."""
-    if MASK in json.dumps(request.lane_flags.options):
-        raise DefinitionError(f"{shown(folder)}: a secret --option was not stored; give it again")
+    if lost := [name for name, value in flat(request.lane_flags.model_dump()) if withholds(value)]:
+        raise DefinitionError(
+            f"{shown(folder)}: the value of {first_few(lost)} was not stored, for it may be a "
+            "secret; give it again"
+        )

@@ -11,13 +11,12 @@ from typing import Any
 from laneproof.definitions.files import beside, shown
 from laneproof.definitions.lane import Lane
 from laneproof.definitions.request import Definitions, RunRequest
-from laneproof.engines.environment import lane_environment, masker_for
+from laneproof.engines.environment import lane_environment, masker_for, masker_for_all
 from laneproof.engines.fingerprint import CACHE_SETTINGS
 from laneproof.errors import DefinitionError
 from laneproof.fidelity.audit import measure_noise, reference_setup
 from laneproof.fidelity.records import FAILING_VERDICTS, Fidelity
 from laneproof.hashing import sha256_json
-from laneproof.masking import Masker
 from laneproof.printable import plural
 from laneproof.records import disk
 from laneproof.records.attempt import Problem
@@ -57,7 +56,8 @@ class PreparedSweep:
         self.file, self.request = beside(Path.cwd(), str(file)), request.in_its_suite()
         self.plan = plan = plan_sweep(self.file, self.request)
         self._resumed: Path | None = None
-        self._maskers: list[Masker] = []
+        every = filter(None, [*plan.lanes, plan.reference])
+        self._masker = masker_for_all(*((lane, lane_environment(lane)) for lane in every))
         lanes = [*map(self._masked, plan.lanes)]
         reference = plan.reference and self._masked(plan.reference)
         self.stored_plan = plan.model_copy(update={"lanes": lanes, "reference": reference})
@@ -116,21 +116,17 @@ class PreparedSweep:
                 f"{shown(stored.folder)}: is not empty; choose another folder, "
                 "or continue a sweep there with --resume"
             )
-        words, request = list(command), self.request.given()
-        for masker in self._maskers:
-            words, request = masker.data(words), masker.data(request)
         manifest = SweepManifest(
             sweep_id=sweep_id,
-            command=words,
+            command=self._masker.arguments(command),
             file=str(self.file),
-            request=request,
+            request=self._masker.data(self.request.given()),
             plan=self.stored_plan,
         )
         stored.save(manifest)
 
     def _masked(self, lane: Lane) -> Lane:
-        self._maskers.append(masker_for(lane, lane_environment(lane)))
-        return Lane.model_validate(self._maskers[-1].data(lane.model_dump()))
+        return Lane.model_validate(masker_for(lane, lane_environment(lane)).data(lane.model_dump()))
 
 
 def _measuring(plan: SweepPlan) -> dict[str, object]:

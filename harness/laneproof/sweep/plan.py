@@ -9,20 +9,22 @@ from pydantic import JsonValue, model_validator
 
 from laneproof.definitions.base import Definition, parse
 from laneproof.definitions.derived import unconstrained, varied
-from laneproof.definitions.files import read_toml, shown
+from laneproof.definitions.files import shown
 from laneproof.definitions.lane import Lane
-from laneproof.definitions.lane_file import LaneFile, load_lane, refuse_stray_keys
+from laneproof.definitions.lane_file import LaneFile, load_lane, read_settings
 from laneproof.definitions.request import Plan, RunRequest, load_tasks
 from laneproof.definitions.suite import Suite
 from laneproof.definitions.task import CODES, Case, CheckSettings, Sampling, Task
 from laneproof.definitions.task_file import NONE, TaskFlags, load_task, tagged
 from laneproof.errors import DefinitionError, suggestion
-from laneproof.masking import Masker
+from laneproof.masking.harmless import redacted
+from laneproof.masking.masker import Masker
+from laneproof.masking.seals import unsealed
 from laneproof.printable import visible
 from laneproof.sweep.file import (
     LAUNCHES_FOR_AN_INTERVAL,
     OWN,
-    Combination,
+    Key,
     Matrix,
     Settings,
     SweepFile,
@@ -186,12 +188,13 @@ class SweepPlan(Definition):
 def plan_sweep(path: Path, request: RunRequest) -> SweepPlan:
     """`request` gives the suite, and flags that lie over each lane and under a cell's settings."""
     suite, place = Suite.at(request.suite), shown(path)
-    refuse_stray_keys(path, {*SweepFile.model_fields, *Matrix.model_fields})
-    file = parse(SweepFile, read_toml(path), place)
+    own_keys = {*SweepFile.model_fields, *Matrix.model_fields}
+    file = parse(SweepFile, read_settings(path, own_keys), place)
     source = Jobs(suite, file, path)
     lanes: list[Lane] = []
     jobs: dict[str, Job] = {}
     cells: list[Cell] = []
+    spelled_out = []
     for combination in file.combinations():
         settings = combination.settings
         base = settings.lane or file.lane
@@ -203,15 +206,19 @@ def plan_sweep(path: Path, request: RunRequest) -> SweepPlan:
             lanes.append(lane)
         own = {job.task.name: job for job in source.of(settings)}
         jobs |= own
-        name, given = _described(file, combination)
+        masker = Masker(public=lane.public)
+        given = masker.data(settings.model_dump(exclude_unset=True))
+        choices = {key: masker.setting(key, value) for key, value in combination.choices.items()}
+        name = _named(file, combination.variant, unsealed(choices))
         name = _unique(visible(name or lane.name), {cell.name for cell in cells})
         cells.append(Cell(name=name, settings=given, lane=lanes.index(lane), jobs=[*own]))
+        spelled_out.append(f"{name} {_named(file, combination.variant, combination.choices)}")
     reference = None
     if file.reference:
         shared = request.lane_flags.model_dump(exclude_unset=True, exclude=_NOT_THE_REFERENCES)
         found = str(suite.find("lane", file.reference, path))
         reference = load_lane(suite, found, LaneFile.model_validate(shared))
-    baseline = _baseline(cells, file.baseline, place)
+    baseline = _baseline(cells, spelled_out, file.baseline, place)
     by_default = _RELAUNCHES if file.launches < LAUNCHES_FOR_AN_INTERVAL else 0
     return SweepPlan(
         lanes=lanes,
@@ -239,14 +246,8 @@ def _layer(settings: Settings, place: str) -> LaneFile:
     return parse(LaneFile, layer, place)
 
 
-def _described(file: SweepFile, combination: Combination) -> tuple[str, dict[str, Any]]:
-    """A cell's name and settings, without secrets."""
-    given = combination.settings.model_dump(exclude_unset=True)
-    masker = Masker(given)
-    words = (
-        file.word(key, masker.data(value, key[-1])) for key, value in combination.choices.items()
-    )
-    return " ".join(filter(None, [combination.variant, *words])), masker.data(given)
+def _named(file: SweepFile, variant: str | None, choices: dict[Key, Any]) -> str:
+    return " ".join(filter(None, [variant, *itertools.starmap(file.word, choices.items())]))
 
 
 def _unique(name: str, taken: set[str]) -> str:
@@ -255,16 +256,16 @@ def _unique(name: str, taken: set[str]) -> str:
     return next(each for each in itertools.chain([name], numbered) if each not in taken)
 
 
-def _baseline(cells: list[Cell], wanted: str, place: str) -> int:
-    """The first cell whose name has all the words."""
-    words = [set(cell.name.split()) for cell in cells]
+def _baseline(cells: list[Cell], spelled_out: list[str], wanted: str, place: str) -> int:
+    """The first cell whose name has all the words, as it is shown or with the values it hides."""
+    words = [set(name.split()) for name in spelled_out]
     for index, own in enumerate(words):
         if own.issuperset(wanted.split()):
             return index
     known = set().union(*words)
     for word in wanted.split():
         if word not in known:
-            raise DefinitionError(
-                f'{place}: baseline: no cell has "{word}"{suggestion(word, known)}'
-            )
-    raise DefinitionError(f'{place}: baseline: no one cell has all of "{wanted}"')
+            hint = suggestion(word, {each for cell in cells for each in cell.name.split()})
+            said = redacted(word) if "=" in word else word
+            raise DefinitionError(f'{place}: baseline: no cell has "{said}"{hint}')
+    raise DefinitionError(f"{place}: baseline: no one cell has all of its words")

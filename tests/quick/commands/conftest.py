@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from laneproof.cli.main import main
-from support.played import IN_PROCESS
+from support import played
 from support.workspace import Finished
 
 
@@ -24,7 +24,7 @@ def laneproof(monkeypatch, capsys):
             patch.setattr(sys, "argv", ["laneproof", *map(str, arguments)])
             patch.setattr(signal, "signal", lambda *_: None)
             with pytest.raises(SystemExit) as stopped:
-                main(IN_PROCESS)
+                main(played.IN_PROCESS)
         return Finished(stopped.value.code, *capsys.readouterr())
 
     return laneproof

@@ -75,3 +75,13 @@ def test_a_tag_selects_tasks_and_a_misspelt_one_is_refused(workspace):
 def test_a_description_cannot_drive_the_terminal(workspace, laneproof):
     workspace.write("tasks/odd.toml", 'prompt = "Hi"\ndescription = "[red]\\u001b[2J"')
     assert r"[red]\x1b[2J" in laneproof("list", "tasks").stdout
+
+
+@pytest.mark.parametrize(
+    ("before", "after"), [(None, "/runs/\n"), ("*.pyc", "*.pyc\n/runs/\n"), ("runs/\n", "runs/\n")]
+)
+def test_init_keeps_runs_out_of_git(workspace, before, after):
+    if before:
+        workspace.write(".gitignore", before)
+    write_starter_suite(workspace.folder)
+    assert (workspace.folder / ".gitignore").read_text() == after

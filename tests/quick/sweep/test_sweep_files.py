@@ -86,7 +86,7 @@ def test_a_variant_may_add_to_a_table_of_the_matrix(plan):
     [
         ('options.x = [1, "1", "1 #2"]', ["x=1", "x=1 #2", "x=1 #2 #2"]),
         ('env.HF_TOKEN = ["hf_aaaaaaaaa1", "hf_bbbbbbbbb2"]', ["HF_TOKEN=***", "HF_TOKEN=*** #2"]),
-        (r'env.X = ["a\nBEST  b", "\u001b[2J"]', [r"X=a\nBEST  b", r"X=\x1b[2J"]),
+        (r'env.X = ["a\nBEST  b", "\u001b[H"]', [r"X=a\nBEST  b", r"X=\x1b[H"]),
     ],
 )
 def test_names_are_unique_and_printable(plan, axis, names):
