@@ -25,12 +25,13 @@ def page_calculates(
     *,
     fields: Annotated[list[Phrase], Field(min_length=2, max_length=2)],
     price: PositiveFloat,
+    cents: bool = False,
     live: bool = False,
     reset: bool = False,
 ) -> Iterator[Failure]:
     """The page shows the price times two fields, and a message in its place for bad input."""
     page = output.page
-    form = _Calculator(output, fields, price, live)
+    form = _Calculator(output, fields, price, cents=cents, live=live)
     start = [field.input_value() for field in form.fields]
     if live:
         require(page, lambda: form.wrong_total(start))
@@ -50,8 +51,11 @@ def page_calculates(
 
 
 class _Calculator:
-    def __init__(self, output: Output, labels: list[str], price: float, live: bool) -> None:
-        self._output, self._labels, self._price, self._live = output, labels, price, live
+    def __init__(
+        self, output: Output, labels: list[str], price: float, *, cents: bool, live: bool
+    ) -> None:
+        self._output, self._labels, self._price = output, labels, price
+        self._cents, self._live = cents, live
         self._page = page = output.page
         editable = page.locator("input:read-write").filter(visible=True)
         self.fields = [
@@ -87,7 +91,7 @@ class _Calculator:
         total = self._total(amounts)
         if spilled := self._read():
             return spilled
-        if total and total > 0 and total not in _numbers(self._texts):
+        if total and total > 0 and not self._shows(total):
             return f"expected a total of {total:,.2f}, but {self._quoted()}"
         if self._message and self._message <= _wordings(self._texts):
             return f"the message about bad input is still there: {self._quoted()}"
@@ -121,6 +125,11 @@ class _Calculator:
         self._texts = visible_texts(self._page)
         spilled = next(filter(_SPILLED.search, self._texts), None)
         return spilled and f"the page shows {quote(spilled)}"
+
+    def _shows(self, total: float) -> bool:
+        written = (number for text in self._texts for number in _NUMBER.findall(text))
+        in_cents = {digits.replace(",", "") for minus, digits in written if not minus}
+        return f"{total:.2f}" in in_cents if self._cents else total in _numbers(self._texts)
 
     def _stale(self) -> str | None:
         """A number that the page opened with may be no total, but part of its text."""

@@ -5,11 +5,12 @@ import signal
 
 import pytest
 
-from laneproof.definitions.request import Plan
+from laneproof.definitions.request import Plan, RunRequest
 from laneproof.metrics.rows import Row
 from laneproof.metrics.soak import time_left_s, timeline
 from laneproof.runner.context import Context
-from laneproof.runner.run import resume
+from laneproof.runner.run import resume, run
+from support.played import InProcessChecker
 from support.workspace import finish, wait_until
 
 
@@ -27,6 +28,21 @@ def test_exactly_n_are_in_flight_and_each_must_pass(bench, workspace):
     assert sorted(a["repeat_index"] for a in workspace.attempts()) == list(range(12))
     metrics = result.metrics
     assert metrics.effective_wall_accepted_output_tok_s > metrics.effective_accepted_output_tok_s
+
+
+def test_requests_do_not_wait_for_a_browser(bench, workspace):
+    class SlowBrowser(InProcessChecker):
+        opens_pages = True
+
+        def check(self, sample):
+            wait_until(lambda: len(bench.server.requests) >= 12)
+            return super().check(sample)
+
+    bench.attach()
+    plan = {"warmup_runs": 0, "repeat": 12, "concurrency": 2}
+    request = RunRequest(lane="scripted", tasks=["word"], plan=plan)
+
+    assert run(request, workspace.folder / "run", Context(start_checker=SlowBrowser)).passed
 
 
 def test_a_final_fault_ends_a_concurrent_run_and_keeps_what_was_finished(bench, workspace):

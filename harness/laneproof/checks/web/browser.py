@@ -116,7 +116,8 @@ chromium = cache(Chromium)
 
 def _would_not_start(program: str, log: str) -> CheckError:
     said = [line.partition("[err] ")[2] for line in log.splitlines() if "[err] " in line]
-    cause, way_out = (said or log.splitlines())[-1], f"name another Chromium in {SETTING}"
+    cause = said[-1] if said else log.splitlines()[0]
+    way_out = f"name another Chromium in {SETTING}"
     if "sandbox" in log.replace("--no-sandbox", ""):
         cause = "it cannot make its sandbox"
         way_out = f"allow user namespaces, install chromium-sandbox, or {way_out}"

@@ -20,6 +20,8 @@ PATIENCE_S = 1.5
 _POLL_MS = 60
 _PRESSED: tuple[Literal["button", "link", "tab"], ...] = ("button", "link", "tab")
 _VISIBLE_TEXTS = """() => {
+    for (const animation of document.getAnimations())
+        if (animation instanceof CSSTransition) animation.finish();
     const inSight = element =>
         element.checkVisibility({ opacityProperty: true, visibilityProperty: true });
     const texts = [];
