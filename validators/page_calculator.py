@@ -34,6 +34,7 @@ def page_calculates(
     form = _Calculator(output, fields, price, cents=cents, live=live)
     start = [field.input_value() for field in form.fields]
     if live:
+        output.step("reading the starting total")
         require(page, lambda: form.wrong_total(start))
     form.enter({index: str(amounts[0]) for index, amounts in enumerate(_AMOUNTS)})
     for index, (_, *amounts) in enumerate(_AMOUNTS):
@@ -117,7 +118,7 @@ class _Calculator:
             return wrong
         total = self._total(self._entered)
         priced = total and {total, -total} & {*_numbers(self._texts)} - {*self._standing}
-        if priced or not _wordings(self._texts) - usual:
+        if priced or _words(_wordings(self._texts)) <= _words(usual):
             return f"expected a message in place of the total, but {self._quoted()}"
         return None
 
@@ -157,3 +158,7 @@ def _wordings(texts: list[str]) -> set[str]:
     """The texts that have words, whatever their figures and plurals."""
     words = (re.findall(r"[^\W\d]{2,}", text) for text in texts)
     return {" ".join(word.removesuffix("s") for word in each) for each in words if each}
+
+
+def _words(wordings: set[str]) -> set[str]:
+    return {word for wording in wordings for word in wording.split()}
