@@ -74,7 +74,7 @@ def _places(argv: Sequence[str], env: Mapping[str, str], folder: Path) -> Iterat
     files = [folder / word for word in words if os.path.isfile(folder / word)]
     named = [f for f in files if f.suffix in _INPUT_SUFFIXES or _begins_as_a_script(f)]
     yield from named
-    if program:
+    if program and Path(program).name != "env":  # which only sets variables
         yield from with_libraries(Path(program).resolve())
     if program and _PYTHON.fullmatch(Path(program).name):
         yield from _imported(program, argv[1:], named, env, folder)

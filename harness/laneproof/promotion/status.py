@@ -13,6 +13,7 @@ from laneproof.definitions.files import shown
 from laneproof.errors import DefinitionError
 from laneproof.promotion.archive import alterations
 from laneproof.promotion.decision import decide
+from laneproof.promotion.earlier import unsettled
 from laneproof.promotion.ledger import (
     Entry,
     Finder,
@@ -138,6 +139,9 @@ def _doubts(promotion: Entry, entries: list[Entry]) -> Iterator[str]:
     for entry in [each for each in refusals if each.has_configuration(reference)][-1:]:
         yield f"its reference has since been refused for corruption (entry {entry.id})"
     since = entries[entries.index(promotion) + 1 :]
+    for entry in unsettled(since, promotion.identity, promotion.campaign_id)[-1:]:
+        if entry.kind == "inconclusive":
+            yield f"a later campaign of this lane reached no decision (entry {entry.id})"
     named = (promotion.lane.name, promotion.lane_changes)
     refusals = [e for e in since if e.kind == "refused" and (e.lane.name, e.lane_changes) == named]
     for entry in refusals[-1:]:

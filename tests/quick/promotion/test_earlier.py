@@ -111,3 +111,10 @@ def test_deleting_the_archive_does_not_clear_them(stage):
     next(Path("ledger").glob("*/evidence.tar.xz")).unlink()
     done = stage.promote(policy=BRIEF)
     assert (done.decision, "is missing" in done.error.message) == ("inconclusive", True)
+
+
+def test_status_doubts_a_promotion_until_later_outputs_are_audited(stage):
+    assert stage.promote(policy=BRIEF)
+    interrupt(stage, slips_every=[100, 5])
+    assert "reached no decision" in status().promoted[0].doubts[0]
+    assert (stage.promote(policy=BRIEF).passed, status().promoted) == (False, [])
