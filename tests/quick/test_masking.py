@@ -1,6 +1,7 @@
 """What is shown of a lane's values, what is withheld, and what stands in for it."""
 
 import json
+import os
 import random
 import stat
 import string
@@ -9,6 +10,7 @@ import pytest
 
 from laneproof.definitions.lane_file import LaneFile, load_lane
 from laneproof.definitions.suite import Suite
+from laneproof.engines.program import program_sha256
 from laneproof.errors import DefinitionError
 from laneproof.masking.harmless import is_harmless, redacted
 from laneproof.masking.masker import Masker
@@ -44,9 +46,10 @@ def test_the_labs_lanes_are_shown_whole(mode):
 @pytest.mark.parametrize(
     "value",
     ["qzvkw", "sunshine", "hunter2", "483920", "1234-5678-9012", "a1b2c3", "ab-3f-x9", "/xkcdq",
-     "/k9/Jd83hFk2lsP0qmZ7rT4vXw1", "https://hooks.example/services/T0/B0/x", "!#%^&"],
+     "/k9/Jd83hFk2lsP0qmZ7rT4vXw1", "https://hooks.example/services/T0/B0/x", "!#%^&",
+     "/usr/bin/sshpass -p qzvkw"],
 )  # fmt: skip
-@pytest.mark.parametrize("name", ["ANYTHING", "VLLM_ANYTHING", "DB_MODE"])
+@pytest.mark.parametrize("name", ["ANYTHING", "VLLM_ANYTHING", "DB_MODE", "HOOK_PATH"])
 def test_any_other_value_is_withheld_under_any_name(name, value):
     assert shown(env={name: value}) == {"env": {name: "***"}}
 
@@ -55,6 +58,17 @@ def test_a_random_lowercase_password_of_five_letters_is_all_but_never_a_known_wo
     rng = random.Random(0)
     passwords = ["".join(rng.choices(string.ascii_lowercase, k=5)) for _ in range(10_000)]
     assert sum(map(is_harmless, passwords)) <= 1
+
+
+def test_a_models_special_token_is_no_credential_so_a_change_in_it_is_noticed():
+    one, other = ({"options": {"eos_token_id": n, "eos_token": f"<|{n}|>"}} for n in (2001, 2002))
+    sealed = Masker().data(one)["options"]
+    assert [name for name, value in other["options"].items() if could_be(sealed[name], value)] == []
+
+
+def test_a_quantity_may_be_any_number_and_nothing_else():
+    options = {"seed": 483921, "rope_theta": 5e6, "user_tokens": "qzvkw", "other": 483921}
+    assert shown(options=options)["options"] == options | {"user_tokens": "***", "other": "***"}
 
 
 def test_a_name_is_one_more_reason_to_withhold_unless_the_lane_says_otherwise():
@@ -139,3 +153,18 @@ def test_a_key_is_shared_through_a_variable_and_must_be_long(monkeypatch, tmp_pa
     monkeypatch.setenv(KEY_VARIABLE, "guessable")
     with pytest.raises(DefinitionError, match="32 random characters"):
         seal("qzvkw")
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("serve.sh", "export HF_TOKEN={0}\nserve --api-key '{0}' -k {1}"),
+        ("a.yaml", "api-key: {}\nk: {}"),
+    ],
+)
+def test_a_key_in_a_wrapper_is_not_part_of_its_program(tmp_path, name, text):
+    def hashed(key, kernel):
+        (tmp_path / name).write_text(text.format(key, kernel))
+        return program_sha256(["sh", str(tmp_path / name)], os.environ, os.getpid(), port=0)
+
+    assert hashed("qzvkw", "zorp") == hashed("jxplm", "zorp") != hashed("qzvkw", "blip")

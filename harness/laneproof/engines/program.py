@@ -19,10 +19,12 @@ from pathlib import Path
 
 import psutil
 
-from laneproof.hashing import sha256_json
+from laneproof.hashing import sha256_json, sha256_text
+from laneproof.masking.masker import without_credentials
 from laneproof.worker import provenance
 
-_INPUT_SUFFIXES = {".py", ".sh", ".js", ".mjs", ".jar", ".yaml", ".yml", ".jinja", ".gguf"}
+_SETTINGS_SUFFIXES = {".sh", ".yaml", ".yml"}
+_INPUT_SUFFIXES = {*_SETTINGS_SUFFIXES, ".py", ".js", ".mjs", ".jar", ".jinja", ".gguf"}
 _CODE = re.compile(r"\.(?:py|so|dylib|cu|cuh|cpp|h|cubin|spv)(?:\.\d+)*$")
 _PYTHON = re.compile(r"python[\d.]*")
 _FIND_MODULES = """
@@ -121,5 +123,7 @@ def _sha256(place: Path) -> str | None:
         if place.is_dir():
             code = (path for path in place.rglob("*") if _CODE.search(path.name))
             return provenance.sha256_files(place, code)
+        if place.suffix in _SETTINGS_SUFFIXES:  # which may hold a key: short, or soon rotated
+            return sha256_text(without_credentials(place.read_text("utf-8", "surrogateescape")))
         return provenance.weights_sha256(place)
     return None

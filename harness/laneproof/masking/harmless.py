@@ -17,40 +17,41 @@ FLAG = re.compile(r"(?:--[a-z][a-z0-9]*(?:[-_.][a-z0-9]+)*|-[A-Za-z]{1,5}\d?(?:\
 
 _WORDS = frozenset(Path(__file__).with_name("words.txt").read_text(encoding="utf-8").split())
 _SWITCH = re.compile(r"-?\d{0,3}|true|false|on|off|yes|no|none|null|auto", re.IGNORECASE)
-_NUMBER = re.compile(r"[-+]?\d{1,5}(?:\.\d{1,4})?(?:e[-+]?\d{1,3})?(?:[kmgt]i?b?|m?s|%)?", re.I)
+_NUMBER = re.compile(r"[-+]?\d{1,5}(?:\.\d{1,8})?(?:e[-+]?\d{1,3})?(?:[kmgt]i?b?|m?s|%)?", re.I)
 # A list of devices or cores, a version, an address.
 _SMALL_NUMBERS = re.compile(r"\d{1,3}(?:[-,.|: ]+\d{1,3})*(?::\d{1,5})?")
 _NUMBER_FORMAT = re.compile(r"i?q\d|e\dm\d(?:fn)?|w\d+a\d+|b?f\d\d|[vo]\d")
 _SEPARATORS = re.compile(r"[-_.,:;=+/*{}\s]+")
 _PATH = re.compile(
-    r"(?:(?:~|\.\.?|/(?:[a-z][\w.-]*|Users|Volumes|Library|Applications))/[^:=?&]*)|"
+    r"(?:(?:~|\.\.?|/(?:[a-z][\w.-]*|Users|Volumes|Library|Applications))/[^\s,:;=?&]*)|"
     r"[\w./-]+\.(?:py|sh|json|toml|ya?ml|txt|jinja|gguf|safetensors|so[\d.]*)"
 )
 _RANDOM = re.compile(r"(?=[a-zA-Z]*\d)(?=[a-z\d]*[A-Z])(?=[A-Z\d]*[a-z])[A-Za-z\d]{20}")
 _TOO_SHORT_TO_GUARD = 3
 
-# These also name parts of a model (KEY_CACHE_DTYPE, QUANT_PER_TOKEN), so only an ending counts.
+# These also name parts of a model (KEY_CACHE_DTYPE, eos_token), so only some endings count.
 _CREDENTIAL = re.compile(
-    r"(?:passw(?:or)?d|passphrase|(?:api|access|secret|private).?keys?|"
-    r"(?:^|[^a-z])(?:(?:auth|access)?token|authorization|hft))(?:.?(?:id|\d+))?$",
+    r"(?:passw(?:or)?d|passphrase|(?:api|access|secret|private).?key(?:s|.?id)?|"
+    r"(?:^|[^a-z])(?:(?:auth|access)?(?<!per.|[be]os.|pad.)token|authorization|hft))(?:.?\d+)?$",
     re.IGNORECASE,
 )
 _SOUNDS_SECRET = re.compile(
     r"passw(?:or)?d|api.?key|(?:^|[^a-z])(?:secrets?|credentials?)(?:$|[^a-z])|"
-    r"(?:^|[^a-z])(?:key|auth|cookie|headers?|sig|signature|pin|pwd|"
+    r"(?:^|[^a-z])(?:key|token|auth|cookie|headers?|sig|signature|pin|pwd|"
     r"(?:db|user|admin|proxy|smtp|redis|mysql).?pass)(?:.?(?:id|\d+))?$",
     re.IGNORECASE,
 )
 _WHERE_IT_IS_KEPT = re.compile(r"[-_](?:env|file|path|dir)$|^(?:OLD)?PWD$", re.IGNORECASE)
 _SETTING = re.compile(
-    r"(?:^|[-_.])(?:model|tokenizer|revision|repo|alias|served.model.name|serve|dtype|type(?:.[kv])?|"
+    r"(?:^|[-_.])(?:model|tokenizer|revision|repo|alias|model.name|serve|dtype|type(?:.[kv])?|"
     r"quantization|backend|mode|method|format|parser|implementation|impl|cls|class|ops|policy|"
-    r"samplers|architectures|devices?|selector|mask|affinity|bind|ifname|hca|provider|transport|"
-    r"algo|proto|level|conf|arch.list|plugins|kernels|version|host|ip|port|seed|size|len|length|"
-    r"bytes|tokens|ids|threshold|timeout|dir|path|root|home|cache|preload)$|^-(?:m|md|hf|hfr|ot)$",
+    r"samplers|architectures|devices?|selector|mask|affinity|bind|ifname|iface|hca|provider|"
+    r"transport|algo|proto|level|alloc.conf|arch.list|plugins|kernels|version|host|ip|"
+    r"dir|path|root|home|cache|preload)$|^-(?:m|md|hf|hfr|ot)$",
     re.IGNORECASE,
 )
-_OF_THE_SHELL = re.compile(r"\w*PATH|HOME|(?:OLD)?PWD|USER|LOGNAME|HOSTNAME|LANG|LC_[A-Z]+|TERM")
+_QUANTITY = re.compile(r"(?:^|[-_.])(?:seed|size|len|length|bytes|tokens|ids|threshold)$", re.I)
+_OF_THE_SHELL = re.compile(r"(?:PYTHON)?PATH|HOME|(?:OLD)?PWD|USER|LOGNAME|HOSTNAME|LANG|TERM")
 _NAMES_AND_LISTS = re.compile(r"[\w.,:;+*|/\[\]() -]*")
 _KEY_OF_A_LINE = re.compile(r"\s*(?:export +)?([\w.-]+)\s*=(?![=\s]*$)")
 _WORD_OF_A_LINE = re.compile(r"""(?:(?!:-)[^\s"'“”‘’`,=\[\]{}\u200b\ufeff])+""")
@@ -72,7 +73,7 @@ def is_harmless(value: str, name: str = "") -> bool:
         return True
     if sounds_secret(name) or "://" in value or MASK in value:
         return False
-    if _is_number(value) or _is_wording(value):
+    if _is_number(value) or _is_wording(value) or (value.isdigit() and _QUANTITY.search(name)):
         return True
     if _RANDOM.search(value):
         return False
@@ -82,8 +83,8 @@ def is_harmless(value: str, name: str = "") -> bool:
 
 def _is_number(value: str) -> bool:
     """A long one may be a PIN, unless it is as round as sizes are."""
-    if re.fullmatch(r"[0-9]{6,15}", value):
-        return int(value) % 1000 == 0 or int(value) % 1024 == 0
+    if long := re.fullmatch(r"([0-9]{6,15})(?:\.0)?", value):
+        return int(long[1]) % 1000 == 0 or int(long[1]) % 1024 == 0
     return bool(_NUMBER.fullmatch(value) or _SMALL_NUMBERS.fullmatch(value))
 
 

@@ -23,6 +23,9 @@ _PIECE = re.compile(r"""[^\s"',;:=&?@/\\{}\[\]()]+""")
 _URL_PASSWORD = re.compile(r"(?<=://)[^/\s@]+(?=@)")
 # As in a URL's query, a shell's trace, or a command line in one string.
 _ASSIGNMENT = re.compile(r"(?<![\w-])(?:(--[\w-]++) |([\w-]++)=)(?=['\"]?([\w.~+/:-]{6,}+=*+))")
+_GIVEN = re.compile(
+    r"""(?<![\w-])(?:(-[\w-]++) ++|([\w-]++)(?:=|['"]?: ++))['"]?(?=([^\s'"$`]++))"""
+)
 _CUT_SHORT = re.compile(r"\S{4,80}(?=\.\.\.\")")
 _SHORTEST_IN_TEXT, _SHORTEST_INSIDE_A_WORD = 4, 8
 _PROSE_SPACES = 4
@@ -109,7 +112,7 @@ class Masker:
         for name, value in named:
             if self._is_secret(name) and not is_harmless(value, name):
                 text = text.replace(value, MASK)
-        return _URL_PASSWORD.sub(MASK, text)
+        return without_credentials(text)
 
     def restored(self, data: Any) -> Any:
         """Stored settings, with each sealed value that this masker has learned put back."""
@@ -211,6 +214,15 @@ class Masker:
             if len(form) >= _SHORTEST_IN_TEXT
         )
         return re.compile("|".join(patterns) or "(?!)")
+
+
+def without_credentials(text: str) -> str:
+    """A script, a YAML file or a log, less the values that their names show to be credentials."""
+    for given in reversed([*_GIVEN.finditer(text)]):
+        name, value = given[1] or given[2], given[3]
+        if is_credential(name) and not is_harmless(value):
+            text = text[: given.start(3)] + MASK + text[given.end(3) :]
+    return _URL_PASSWORD.sub(MASK, text)
 
 
 def _spelling(name: str) -> str:
