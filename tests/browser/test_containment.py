@@ -23,6 +23,12 @@ def tells(output):
     yield Failure("told", f"{output.page.title()}; windows: {len(output.page.context.pages)}")
 
 @validator
+def impatient(output):
+    output.step("pressing Go")
+    output.page.get_by_role("button", name="Go").click(timeout=300)
+    yield from ()
+
+@validator
 def kills(output, *, part: str, once_unless: str = ""):
     page = output.page
     if not os.path.exists(once_unless):
@@ -42,6 +48,7 @@ def check(tmp_path_factory):
     uses = {
         "loads": 'use = "page_loads"',
         "tells": 'use = "tells"',
+        "impatient": 'use = "impatient"',
         "dies_once": f'use = "kills", part = "--headless", once_unless = "{suite}/died"',
         "dies": 'use = "kills", part = "--headless"',
         "tab_dies": 'use = "kills", part = "--type=renderer"',
@@ -93,6 +100,12 @@ def test_a_page_that_runs_away_fails_and_the_next_is_unharmed(check, task, page,
 def test_any_uncaught_error_fails(check, script):
     (failure,) = check("loads", f"<script>{script}</script>")
     assert failure.startswith("page_error: ")
+
+
+def test_a_step_that_cannot_be_done_fails_by_its_name(check):
+    (failure,) = check("impatient", "<p>There is no button.</p>")
+    assert failure.startswith("step_failed: pressing Go: ")
+    assert 'waiting for get_by_role("button", name="Go")' in failure
 
 
 def test_no_way_to_the_network_leads_anywhere(check, visit, tripwire, tmp_path):

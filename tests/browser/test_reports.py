@@ -40,7 +40,8 @@ def reports(tmp_path_factory, tripwire):
         )
         folders["sweep"] = store_sweep(stage, plain={}, rash={"says": text})
         stage.lane("fast", says=text)
-        folders["promotion"] = Path(stage.briefly().run_dir)
+        whole_outputs = {"requests": 10, "long": [], "max_tokens": 1500}
+        folders["promotion"] = Path(stage.briefly(probes=whole_outputs).run_dir)
     for kind, folder in folders.items():
         save(report_of(folder), "html", top / f"{kind}.html")
     return top

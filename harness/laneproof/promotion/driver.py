@@ -48,7 +48,7 @@ def run_promotion(
     """`override` is a reason to lift the refusals that stand against the lane."""
     if override is not None and not (isinstance(override, str) and override.strip()):
         raise DefinitionError("an override needs its reason, which the ledger keeps")
-    # The first launch is the reference's, which would not miss a validator or a browser.
+    # Now, since the first launch runs only probes, and would not miss a validator or a browser.
     context.start_checker([*prepared.campaign.tasks.values()], None).close()
     folder = prepared.folder
     with prepared.ledger.held() as entries:  # better now than in an hour, if it cannot be written

@@ -175,12 +175,12 @@ class Visits:
             return failures
         if excess := visit.watchdog.excess:
             failures = [Failure("page_runaway", f"{visit.step}: the page {excess}")]
+        elif visit.uncaught:
+            failures = [visit.uncaught]  # whatever else went wrong most likely follows from it
         elif again and (visit.crashed or _is_timeout(stopped_by)):
             return self.run(check, again=False)
         elif visit.crashed:
             raise CheckError("the browser crashed twice in a row", code=BROWSER_CRASH)
-        elif visit.uncaught:
-            failures = [visit.uncaught]  # whatever else went wrong most likely follows from it
         self._pictures.setdefault(bool(failures), picture)
         return failures
 
