@@ -38,6 +38,7 @@ FLAGS = "the command line"
 
 _TAKE_ANY_NAME = {"env", "options", "extra_body"}
 _THE_TASKS_TO_SET = {*Sampling.model_fields, "repeat_penalty", "max_tokens", "n_predict", "stop"}
+_THE_TASKS_TO_SET |= {"sampling_params"}  # SGLang has them all in this table
 
 
 class Overlay(Definition):

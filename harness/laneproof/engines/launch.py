@@ -13,6 +13,7 @@ from laneproof.engines.llama_server import LlamaDialect, llama_command
 from laneproof.engines.openai import OpenAiDialect
 from laneproof.engines.protocol import Engine
 from laneproof.engines.server_engine import ServerLauncher
+from laneproof.engines.sglang_server import SglangDialect, sglang_command
 from laneproof.engines.vllm_server import VllmDialect, vllm_command
 from laneproof.engines.worker_engine import WorkerEngine
 from laneproof.errors import LaneproofError
@@ -73,6 +74,12 @@ LLAMA_SERVER = EngineSpec(
     lane_keys=["program"],
     api_key_env="LLAMA_API_KEY",
     compiles=False,
+)
+SGLANG = EngineSpec(
+    launcher=ServerLauncher(SglangDialect, sglang_command),
+    lane_keys=["python"],
+    cache_variable="SGLANG_CACHE_DIR",
+    variable_prefixes=["SGLANG_", "SGL_"],
 )
 OPENAI = EngineSpec(
     launcher=ServerLauncher(OpenAiDialect),

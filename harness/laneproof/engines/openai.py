@@ -37,7 +37,7 @@ from laneproof.worker.wire import Capabilities, Completion, EngineInfo, GrammarK
 STREAMING = {"stream": True, "stream_options": {"include_usage": True}}
 
 _OTHER_NAMES_FOR_STOP = ("eos", "eos_token", "stop_sequence")
-_SGLANG_NAN = "NaN happened"  # given as the stop string of an answer that otherwise looks sound
+SGLANG_NAN = "NaN happened"  # given as the stop string of an answer that otherwise looks sound
 
 
 class _Message(ServerJson):
@@ -131,7 +131,7 @@ def read_answer(reply: Reply) -> Answer:
         cached_tokens=details.cached_tokens if timings.cache_n is None else timings.cache_n,
         draft_tokens=timings.draft_n,
         accepted_draft_tokens=timings.draft_n_accepted,
-        saw_nan=saw_nan or stop == _SGLANG_NAN,
+        saw_nan=saw_nan or stop == SGLANG_NAN,
     )
     reports_stop_string = bool({"stop_reason", "matched_stop"} & last.model_fields_set)
     model = next((chunk.model for _, chunk in events.timed if chunk.model), None)

@@ -19,7 +19,7 @@ from laneproof.engines.openai import STREAMING, own_logprobs, read_answer
 from laneproof.engines.protocol import Messages, Rendered, Request, prompt_text
 from laneproof.engines.server_engine import ServerCommand, option_flags
 from laneproof.engines.worker_engine import (
-    identify_vllm,
+    identify,
     lane_python,
     missing_extra,
     package_folder,
@@ -256,4 +256,6 @@ def vllm_command(lane: Lane, address: list[str], env: Mapping[str, str], log: Lo
     argv = [python, "-m", *entry, str(lane.model), *address]
     argv += option_flags(vllm_settings.arguments_for(lane.mode, options) | chunks)
     found = {"scoring_chunk": vllm_settings.SCORING_CHUNK} if chunks else {}
-    return ServerCommand(argv, activated, provenance=lambda: identify_vllm(lane, env, log) | found)
+    return ServerCommand(
+        argv, activated, provenance=lambda: identify("vllm", lane, env, log) | found
+    )

@@ -54,14 +54,14 @@ def _start_worker(lane: Lane, env: Mapping[str, str], log: Log) -> Remote:
     return Remote([python, "-u", str(_BOOT)], env, log)
 
 
-def identify_vllm(lane: Lane, env: Mapping[str, str], log: Log) -> dict[str, Any]:
+def identify(package: str, lane: Lane, env: Mapping[str, str], log: Log) -> dict[str, Any]:
     """The versions, build and weights that the lane's Python would serve."""
     with contextlib.closing(_start_worker(lane, env, log)) as remote:
-        payload = {"model": lane.model, "options": lane.options}
+        payload = {"package": package, "model": lane.model, "options": lane.options}
         try:
-            found: dict[str, Any] = remote.call("identify_vllm", payload, lane.deadlines.startup_s)
+            found: dict[str, Any] = remote.call("identify", payload, lane.deadlines.startup_s)
         except RemoteError as error:
-            raise engine_failure(f"cannot identify the lane's vLLM: {error}", log) from None
+            raise engine_failure(f"cannot identify the lane's {package}: {error}", log) from None
     return found
 
 

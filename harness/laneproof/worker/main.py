@@ -59,8 +59,8 @@ class _Router:
             case "start":
                 self.backend = _start(Start(**payload))
                 return self.backend.describe()
-            case "identify_vllm":
-                return provenance.of_vllm(**payload)
+            case "identify":
+                return provenance.of_engine(**payload)
             case "template":
                 return self.backend.tokens.template(**payload)
             case "encode":

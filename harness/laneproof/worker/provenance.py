@@ -22,20 +22,20 @@ _BLOCK = 1 << 16
 _SAMPLED_BLOCKS = 512
 
 
-def of_vllm(model: str, options: dict[str, Any]) -> dict[str, Any]:
-    """The fields of `EngineInfo` that can be read from files, without importing vLLM."""
+def of_engine(package: str, model: str, options: dict[str, Any]) -> dict[str, Any]:
+    """The fields of `EngineInfo` that can be read from files, without importing the engine."""
     return {
-        "versions": versions(),
-        "build_sha256": build_sha256("vllm"),
+        "versions": versions(package),
+        "build_sha256": build_sha256(package),
         **model_identity(model, options.get("revision"), options.get("download_dir")),
     }
 
 
-def versions() -> dict[str, str]:
+def versions(engine: str | None = None) -> dict[str, str]:
     found = {"python": platform.python_version()}
     for package in metadata.distributions():
         name = (package.metadata["Name"] or "").lower()
-        if _RELEVANT_PACKAGE.search(name):
+        if name == engine or _RELEVANT_PACKAGE.search(name):
             found.setdefault(name, package.version)
     return dict(sorted(found.items()))
 

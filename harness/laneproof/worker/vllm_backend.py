@@ -57,7 +57,7 @@ class VllmBackend:
             hello = self.tokens.encode("Hello")
             self.generate(Generate(hello, vllm_settings.TRIAL_TOKENS, ignore_eos=True))
             ranks = self._ranks()
-        files = provenance.of_vllm(self._spec.model, options)
+        files = provenance.of_engine("vllm", self._spec.model, options)
         files["versions"]["vllm"] = vllm.__version__
         return EngineInfo(
             capabilities=Capabilities(

@@ -15,6 +15,7 @@ from laneproof.runner.context import Context
 from laneproof.runner.doctor import examine
 from laneproof.runner.run import run
 from support import scripted_server
+from support.scripted_sglang import ScriptedSglang
 
 
 class Bench:
@@ -25,7 +26,8 @@ class Bench:
         workspace.write("tasks/word.toml", 'prompt = "Say ready."\nmax_tokens = 20\n')
 
     def attach(self, engine="openai", lane=None, **script):
-        self.server = self._stack.enter_context(scripted_server.ScriptedServer(**script))
+        kind = ScriptedSglang if engine == "sglang" else scripted_server.ScriptedServer
+        self.server = self._stack.enter_context(kind(**script))
         return self._define({"engine": engine, "base_url": self.server.url, **(lane or {})})
 
     def start(self, engine="openai", lane=None, **script):

@@ -74,7 +74,7 @@ def test_the_example_runs_a_task_and_the_run_opens_without_it(acme):
     assert refused.status == 2
     assert (
         'lanes/mine.toml: engine: no engine "acme" is installed '
-        "(installed: embedded, llama-server, openai, vllm, vllm-server)"
+        "(installed: embedded, llama-server, openai, sglang, vllm, vllm-server)"
     ) in " ".join(refused.stderr.split())
 
 
