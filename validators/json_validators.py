@@ -10,7 +10,7 @@ from pydantic import AfterValidator, Field, JsonValue
 
 from laneproof import Failure, Output, validator
 from laneproof.checks.json_text import JsonPath, position_of, shown_path
-from laneproof.definitions.grammar import schema_problem
+from laneproof.definitions.grammar_problems import schema_problem
 from laneproof.errors import CheckError
 from laneproof.grammar.match import FORMATS, schema_errors, subschemas
 

@@ -137,3 +137,41 @@ def test_a_grammar_field_that_is_ignored_gets_the_lane_refused(workspace, reques
     assert (done.status, done.json["status"]) == (1, "refused")
     assert "the grammar is ignored" in done.stderr
     assert workspace.attempts() == []
+
+
+RULES = {
+    "sum.gbnf": 'root ::= "2 + 3 = " value "."\nvalue ::= [1-9] | "(" value ")"',
+    "sum.lark": 'start: "2 + 3 = " value "."\nvalue: /[1-9]/ | "(" value ")"',
+}
+
+
+@pytest.mark.parametrize("file", RULES)
+@pytest.mark.parametrize("server", ["llama_server", "vllm_server"])
+def test_gbnf_and_lark_are_enforced_and_audited(workspace, request, server, file):
+    url = request.getfixturevalue(server)
+    lane = write_lane(workspace, engine=server.replace("_", "-"), base_url=url)
+    workspace.write(f"grammars/{file}", RULES[file])
+    workspace.write("tasks/sum.toml", 'prompt = "What is 2 + 3?"\ngrammar = "sum"\nmax_tokens = 24')
+    done = workspace.run("--repeat", 2, "--warmup-runs", 0, task="sum", lane=lane)
+    assert done.status == 0, done.stdout + done.stderr
+    audited = workspace.laneproof("audit", "run", "--reference", lane, "--precision", "8bit")
+    assert audited.status == 0, audited.stdout + audited.stderr
+
+
+def test_rules_that_llama_cpp_would_ignore_are_refused(workspace, llama_server):
+    lane = write_lane(workspace, engine="llama-server", base_url=llama_server)
+    workspace.write("left.lark", 'start: start "a" | "b"')
+    done = workspace.run("--grammar", "left.lark", task="port_json", lane=lane)
+    assert (done.status, workspace.attempts()) == (2, [])
+
+
+def test_lint_tries_llama_cpps_own_reading_of_a_schema(workspace, llama_server):
+    def codes(**string):
+        schema = workspace.write("note.json", json.dumps({"type": "string", **string}))
+        done = workspace.laneproof(
+            "grammar", "lint", schema, "--llama-server", llama_server, "--json"
+        )
+        return {finding["code"] for finding in done.json["findings"] if finding["backend"]}
+
+    assert codes(maxLength=5) == {"backend_agrees"}
+    assert "backend_ignores" in codes(pattern='^[a"]{1,2}$')

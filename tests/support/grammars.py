@@ -14,8 +14,10 @@ CASES = {
 
 
 def grammar(source):
-    """A string is a regex, and anything else a schema."""
+    """A string is GBNF, Lark or a regex, and anything else a schema."""
     if isinstance(source, str):
+        if "::=" in source or "start:" in source:
+            return Grammar(name="inline", kind="gbnf" if "::=" in source else "lark", text=source)
         return Grammar(name="inline", kind="regex", text=source)
     return Grammar(name="inline", kind="json_schema", text=json.dumps(source))
 

@@ -10,6 +10,7 @@ from laneproof.definitions.filling import filled, values_of
 from laneproof.definitions.task import END_OF_THINKING, HASH_LEVELS, Case, HashLevel, Pin, Task
 from laneproof.errors import CheckError
 from laneproof.grammar.match import mismatch
+from laneproof.grammar.notations import rules_of
 from laneproof.hashing import sha256_json, sha256_text, sha256_tokens
 from laneproof.markers import marker_for
 from laneproof.printable import quote
@@ -26,6 +27,8 @@ class Checker:
 
     def __init__(self, task: Task, model: str | None = None) -> None:
         self._task, self._model = task, model
+        if task.grammar and task.grammar.has_rules:
+            rules_of(task.grammar)  # so that a fault in them shows before any engine starts
         self._cases = {case.id: case for case in task.cases}
         self._validators = [Validator(use) for use in task.validators]
         for case in task.every_case():  # so that a bad argument shows before any engine starts

@@ -17,7 +17,7 @@ from laneproof.checks.json_text import parse_strict
 from laneproof.checks.web.html import parse_dom
 from laneproof.checks.web.visit import Visits
 from laneproof.definitions.base import Source, parse
-from laneproof.definitions.grammar import pattern_problem
+from laneproof.definitions.grammar_problems import pattern_problem
 from laneproof.definitions.task import Format, Task, ValidatorUse
 from laneproof.errors import DefinitionError
 from laneproof.records.validation import Failure, Rejection

@@ -1,5 +1,6 @@
 """`laneproof grammar`, and its commands."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -57,6 +58,9 @@ def grammar() -> None:
 )
 @click.option("--python", metavar="PATH", help="The Python that has the back ends.")
 @click.option(
+    "--llama-server", metavar="URL", help="A running one, to try llama.cpp's reading of a schema."
+)
+@click.option(
     "--backend-deadline",
     type=click.FloatRange(0, 3600, min_open=True),
     default=10.0,
@@ -68,6 +72,7 @@ def lint(
     file: str | None,
     backends: tuple[str, ...],
     python: str | None,
+    llama_server: str | None,
     backend_deadline: float,
     as_json: bool,
     **flags: Any,
@@ -83,7 +88,12 @@ def lint(
     from laneproof.grammar.lint.findings import Backends
     from laneproof.reports.grammar import lint_report
 
-    tried = Backends(backends, python, backend_deadline) if backends else None
+    converter = None
+    if llama_server:
+        from laneproof.engines.llama_server import converted_schema
+
+        backends, converter = (*backends, "llama.cpp"), partial(converted_schema, llama_server)
+    tried = Backends(backends, python, backend_deadline, converter) if backends else None
     result = lint_named(file, LintFlags(**flags), tried)
     return conclude(result, lint_report(result), as_json)
 

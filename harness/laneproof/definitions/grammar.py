@@ -1,32 +1,111 @@
-"""A grammar (a regular expression or a JSON Schema), its examples, and whether it can be used."""
+"""A grammar, read from any of its kinds of file, and its examples.
 
+A list of choices becomes a regular expression as it is read, and a Pydantic model a JSON Schema.
+"""
+
+import contextlib
+import json
 import re
-from difflib import get_close_matches
-from functools import lru_cache
+import sys
+from collections.abc import Sequence
+from importlib import import_module
 from pathlib import Path
-from typing import Any
+from types import ModuleType
 
-import regex
+from pydantic import TypeAdapter
 
 from laneproof.definitions.base import Definition, Source, parse
-from laneproof.definitions.files import near_miss, parse_json, read_line, read_toml, shown
-from laneproof.errors import DefinitionError
-from laneproof.printable import quote
+from laneproof.definitions.files import (
+    near_miss,
+    parse_json,
+    read_line,
+    read_text,
+    read_toml,
+    shown,
+)
+from laneproof.definitions.grammar_problems import pattern_problem, schema_problem
+from laneproof.errors import DefinitionError, suggestion
 from laneproof.worker.wire import GrammarKind
 
 
 class Grammar(Source):
     kind: GrammarKind
 
+    @property
+    def has_rules(self) -> bool:
+        return self.kind in ("gbnf", "lark")
+
+
+SUFFIXES = (".regex", ".json", ".gbnf", ".lark", ".choices")
+MODEL_REFERENCE = re.compile(r"(?P<module>.+\.py|[\w.]+):(?P<name>[A-Za-z_]\w*)")
+
 
 def load_grammar(path: Path) -> Grammar:
-    text, place, suffix = read_line(path), shown(path), path.suffix.lower()
-    if suffix == ".json":
-        if problem := schema_problem(parse_json(text, place)):
-            raise DefinitionError(f"{place}: {problem}")
-        return Grammar(name=path.stem, text=text.strip(), kind="json_schema")
-    if suffix != ".regex":
-        raise DefinitionError(f"{place}: a grammar file ends in .regex or .json")
+    """`path` may end in a reference to a model, as in models.py:Order."""
+    place, suffix = shown(path), path.suffix.lower()
+    if model := MODEL_REFERENCE.fullmatch(path.name):
+        text = _schema_of_model(path.with_name(model["module"]), model["name"], place)
+        return _schema(model["name"], text, place)
+    text = read_line(path)
+    match suffix:
+        case ".json":
+            return _schema(path.stem, text, place)
+        case ".gbnf" | ".lark":
+            return Grammar(name=path.stem, text=text + "\n", kind=suffix[1:])
+        case ".choices":
+            lines = (line.strip() for line in text.split("\n"))
+            return one_of(path.stem, [*filter(None, lines)], place)
+        case ".regex":
+            return _regex(path.stem, text, place)
+    raise DefinitionError(f"{place}: a grammar file ends in one of {', '.join(SUFFIXES)}")
+
+
+def one_of(name: str, choices: Sequence[str], place: str) -> Grammar:
+    if not choices or not all(choices):
+        raise DefinitionError(f"{place}: a list of choices cannot be empty, nor can a choice")
+    # Not re.escape, since some back ends refuse its needless escapes.
+    escaped = (
+        re.sub(r"[\\.^$|?*+()\[\]{}]", r"\\\g<0>", choice) for choice in dict.fromkeys(choices)
+    )
+    pattern = re.sub(r"[\0-\x1f]", lambda char: rf"\x{ord(char[0]):02x}", "|".join(escaped))
+    return _regex(name, f"(?:{pattern})", place)
+
+
+def _schema_of_model(module: Path, name: str, place: str) -> str:
+    """It runs the module, with its folder first on the path, as `python` would."""
+    sys.path.insert(0, str(module.parent))
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            loaded = _run(module) if module.suffix == ".py" else import_module(module.name)
+            if hasattr(loaded, name):
+                return json.dumps(TypeAdapter(getattr(loaded, name)).json_schema())
+    except DefinitionError:
+        raise
+    except (Exception, SystemExit) as error:
+        reason = str(error).partition("\n")[0]
+        raise DefinitionError(
+            f"{place}: gives no schema: {type(error).__name__}: {reason}"
+        ) from None
+    finally:
+        sys.path.remove(str(module.parent))
+    raise DefinitionError(f'{place}: there is no "{name}" there{suggestion(name, dir(loaded))}')
+
+
+def _run(file: Path) -> ModuleType:
+    # Pydantic looks a module up by name to resolve its annotations.
+    module = sys.modules["laneproof_models"] = ModuleType("laneproof_models")
+    module.__file__ = str(file)
+    exec(compile(read_text(file), file, "exec"), vars(module))
+    return module
+
+
+def _schema(name: str, text: str, place: str) -> Grammar:
+    if problem := schema_problem(parse_json(text, place)):
+        raise DefinitionError(f"{place}: {problem}")
+    return Grammar(name=name, text=text.strip(), kind="json_schema")
+
+
+def _regex(name: str, text: str, place: str) -> Grammar:
     if not text.strip():
         raise DefinitionError(f"{place}: the pattern is empty")
     if "\n" in text:
@@ -40,7 +119,7 @@ def load_grammar(path: Path) -> Grammar:
         )
     if problem := pattern_problem(text):
         raise DefinitionError(f"{place}: {problem}")
-    return Grammar(name=path.stem, text=text, kind="regex")
+    return Grammar(name=name, text=text, kind="regex")
 
 
 EXAMPLES_SUFFIX = ".examples.toml"
@@ -58,7 +137,8 @@ class Examples(Definition):
 
 
 def examples_path(grammar_path: Path) -> Path:
-    return grammar_path.with_name(grammar_path.stem + EXAMPLES_SUFFIX)
+    model = MODEL_REFERENCE.fullmatch(grammar_path.name)
+    return grammar_path.with_name((model["name"] if model else grammar_path.stem) + EXAMPLES_SUFFIX)
 
 
 def load_examples(path: Path, grammar: Grammar) -> Examples:
@@ -75,162 +155,3 @@ def load_examples(path: Path, grammar: Grammar) -> Examples:
         for number, example in enumerate(examples.reject, 1):
             parse_json(examples.whole(example), f"{shown(path)}: reject[{number}]")
     return examples
-
-
-MAX_PATTERN_CHARS = 100_000
-MAX_UNROLLED_CHARS = 250_000
-
-_PATTERN_PART = re.compile(
-    r"(?P<open>\()|(?P<close>\))|(?P<plus>\+)|\{ *(?P<least>[0-9]{1,18}) *(?:,[0-9 ]*)?\}"
-    r"|[?*]|(?P<atom>\\[xuNpP]\{\w*\}|\\.|\[\^?\]?(?:\[:\^?\w+:\]|\\.|[^\]\\])*+\]?|.)",
-    re.DOTALL,
-)
-
-
-def pattern_problem(pattern: str) -> str | None:
-    """Why `pattern` cannot be used, or None."""
-    if len(pattern) > MAX_PATTERN_CHARS:
-        return f"the pattern is longer than the limit of {MAX_PATTERN_CHARS:,} characters"
-    if _unrolls_too_far(pattern):
-        return (
-            f"the pattern's repeats multiply to over the limit of {MAX_UNROLLED_CHARS:,} "
-            "characters; lower their least counts"
-        )
-    try:
-        regex.compile(pattern)
-    except RecursionError:
-        return "the pattern's groups are nested too deeply"
-    except (regex.error, OverflowError, ValueError, KeyError) as error:  # the last two for flags
-        return f"not a valid regular expression: {error}"
-    return None
-
-
-def _unrolls_too_far(pattern: str) -> bool:
-    """Compiling copies what a repeat requires, so ((a{999}){999}){999} would take all memory."""
-    verbose = re.search(r"\(\?\w*x", pattern)
-    starts: list[int] = []
-    size = last = 0
-    for part in _PATTERN_PART.finditer(pattern):
-        if part["open"]:
-            starts.append(size)
-        elif part["close"]:
-            last = size - (starts.pop() if starts else 0)
-        elif part["plus"] or part["least"]:
-            size += last * int(part["least"] or 1)
-        elif part["atom"] and not (verbose and part["atom"].isspace()):
-            size, last = size + 1, 1
-        if size > MAX_UNROLLED_CHARS:
-            return True
-    return False
-
-
-_IN_SOME_DRAFT = {"$defs", "dependencies", "minContains", "maxContains", "minProperties"}
-_IN_SOME_DRAFT |= {"maxProperties", "prefixItems", "additionalItems", "propertyNames"}
-_ABOUT = {
-    ("string",): re.compile("Length|pattern$|format"),
-    ("integer", "number"): re.compile("imum|multipleOf"),
-    ("array",): re.compile("[iI]tems|contains"),
-    ("object",): re.compile("[pP]ropert|required|depend"),
-}
-"""The types that a keyword says something about."""
-
-
-def schema_problem(schema: Any) -> str | None:
-    """Why `schema` cannot be used, or None."""
-    try:
-        return _schema_problem(schema)
-    except RecursionError:
-        return "the schema is nested too deeply to be checked; move parts of it to $defs"
-
-
-def _schema_problem(schema: Any) -> str | None:
-    import jsonschema
-    from referencing import Registry
-    from referencing.jsonschema import DRAFT202012, specification_with
-
-    if not isinstance(schema, dict | bool):
-        return "a JSON Schema is an object, true or false"
-    dialect = schema.get("$schema", "") if isinstance(schema, dict) else ""
-    if not isinstance(dialect, str):
-        return "not a valid JSON Schema: $schema should be a string"
-    draft: Any = jsonschema.validators.validator_for(schema)
-    try:
-        # No format check: `re` would refuse patterns that JSON Schema allows, such as \p{L}.
-        draft.check_schema(schema, format_checker=None)
-    except jsonschema.SchemaError as error:
-        cause = error.context[0] if error.context else error
-        return f"not a valid JSON Schema at {cause.json_path}: {cause.message[:200]}"
-    root = specification_with(dialect, default=DRAFT202012).create_resource(schema)
-    empty: Registry[Any] = Registry()
-    pending = [(root, empty.resolver_with_root(root))]
-    while pending:
-        resource, resolver = pending.pop()
-        part = resource.contents
-        if isinstance(part, dict):
-            for pattern in filter(None, [part.get("pattern"), *part.get("patternProperties", ())]):
-                if problem := pattern_problem(pattern):
-                    return f"pattern {quote(pattern)}: {problem}"
-            if problem := _misspelling(part, draft) or _reference_problem(part, resolver):
-                return problem
-        # `referencing` also lists what is no schema, under the old "dependencies" and "extends".
-        inner = (sub for sub in resource.subresources() if isinstance(sub.contents, dict))
-        pending += [(sub, resolver.in_subresource(sub)) for sub in inner]
-    return None
-
-
-def _misspelling(part: dict[str, Any], draft: Any) -> str | None:
-    """JSON Schema ignores an unknown keyword, so a misspelt one would let anything pass.
-
-    A key is taken for one only if, spelled right, it would be valid here and have an effect.
-    """
-    for key in [key for key in part if key not in draft.VALIDATORS]:
-        meant = _keyword_like(key, draft)
-        if meant and meant not in part and _would_apply(meant, part[key], part, draft):
-            return (
-                f'unknown keyword {quote(key)} (did you mean "{meant}"? '
-                f"If not, call it {quote('x-' + key)})"
-            )
-    return None
-
-
-@lru_cache(maxsize=1024)
-def _keyword_like(key: str, draft: Any) -> str | None:
-    if not re.fullmatch(r"(?![xX])\$?[A-Za-z]([\w -]*[A-Za-z ])?", key) or key in _IN_SOME_DRAFT:
-        return None  # an extension, or switched off as _format is
-    spellings = {keyword.lower(): keyword for keyword in draft.VALIDATORS}
-    folded = re.sub(r"[_ -]", "", key.lower())
-    swaps = (folded[:n] + folded[n : n + 2][::-1] + folded[n + 2 :] for n in range(len(folded)))
-    if same := next((swap for swap in swaps if swap in spellings), None):
-        return str(spellings[same])
-    others = spellings.keys() - {"const", "not"}  # too near to words such as "cost" and "note"
-    close = get_close_matches(folded, others, n=1, cutoff=0.83)
-    return spellings[close[0]] if close and abs(len(close[0]) - len(folded)) <= 2 else None
-
-
-def _would_apply(keyword: str, value: Any, part: dict[str, Any], draft: Any) -> bool:
-    if keyword == "$ref":
-        return isinstance(value, str) and value.startswith("#")
-    named = part.get("type")
-    for types, about in _ABOUT.items():
-        if isinstance(named, str) and about.search(keyword) and named not in types:
-            return False
-    value = int(value) if isinstance(value, str) and re.fullmatch("[0-9]{1,9}", value) else value
-    return bool(draft(draft.META_SCHEMA).is_valid({keyword: value}))
-
-
-def _reference_problem(part: Any, resolver: Any) -> str | None:
-    from referencing.exceptions import Unresolvable
-
-    seen = set()
-    while isinstance(part, dict) and isinstance(reference := part.get("$ref"), str):
-        if id(part) in seen:
-            return f"$ref {quote(reference)} leads back to itself"
-        seen.add(id(part))
-        try:
-            target = resolver.lookup(reference)
-        except (Unresolvable, ValueError, TypeError, AttributeError):
-            return f"$ref {quote(reference)} is not in this schema, and nothing is ever fetched"
-        part, resolver = target.contents, target.resolver
-        if not isinstance(part, dict | bool):
-            return f"$ref {quote(reference)} does not lead to a schema"
-    return None

@@ -17,6 +17,7 @@ from pydantic import JsonValue
 
 from laneproof.definitions.base import Definition, Source, parse
 from laneproof.definitions.files import beside, near_miss, read_text, read_toml, shown
+from laneproof.definitions.grammar import MODEL_REFERENCE, SUFFIXES
 from laneproof.definitions.task import Format, ValidatorUse
 from laneproof.errors import DefinitionError, suggestion
 
@@ -25,7 +26,7 @@ FileKind = Literal["task", "lane", "grammar", "prefill", "validator", "patch"]
 _PLACES: dict[FileKind, tuple[str, tuple[str, ...]]] = {
     "task": ("tasks", (".toml",)),
     "lane": ("lanes", (".toml",)),
-    "grammar": ("grammars", (".regex", ".json")),
+    "grammar": ("grammars", SUFFIXES),
     "prefill": ("tasks/prefills", (".txt",)),
     "validator": ("validators", (".py",)),
     "patch": ("lanes/patches", (".py",)),
@@ -77,6 +78,8 @@ class Suite:
         """Resolve a name or a path, as written in the file `within` or on the command line."""
         place = f"{shown(within)}: " if within else ""
         path = beside(within.parent if within else Path.cwd(), reference)
+        if kind == "grammar" and MODEL_REFERENCE.fullmatch(path.name):
+            return path
         suite = self.seen_from(within) if within else self
         names = suite.names(kind)
         if "/" not in reference and not reference.lower().endswith(_PLACES[kind][1]):

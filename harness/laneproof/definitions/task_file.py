@@ -11,7 +11,7 @@ from laneproof.definitions.base import Definition, Sha256, parse
 from laneproof.definitions.cases import inline_cases, read_cases
 from laneproof.definitions.files import beside, near_miss, read_line, read_toml, shown
 from laneproof.definitions.filling import RESERVED, argument_slots, prompt_slots, slot_problems
-from laneproof.definitions.grammar import load_grammar
+from laneproof.definitions.grammar import load_grammar, one_of
 from laneproof.definitions.suite import Suite, find_validator, with_format_validators
 from laneproof.definitions.task import (
     HASH_LEVELS,
@@ -38,7 +38,10 @@ class _ValidatorTable(Definition):
 class TaskFile(TaskSettings):
     prefill: str | None = None
     prefill_text: str | None = None
-    grammar: str | None = None
+    grammar: Annotated[
+        Annotated[str | None, Tag("file")] | Annotated[list[str], Tag("inline")],
+        Discriminator(lambda grammar: "inline" if isinstance(grammar, list) else "file"),
+    ] = None
     validators: list[_ValidatorTable] = []
     cases: Annotated[
         Annotated[str, Tag("file")] | Annotated[list[dict[str, JsonValue]], Tag("inline")],
@@ -93,7 +96,11 @@ def _resolve(suite: Suite, file: TaskFile, path: Path) -> Task:
         except DefinitionError as error:
             raise DefinitionError(f"{error}; for the text itself, use prefill_text") from None
         prefill = _read_prefill(found)
-    grammar = load_grammar(suite.find("grammar", file.grammar, path)) if file.grammar else None
+    grammar = None
+    if isinstance(file.grammar, list):
+        grammar = one_of("choices", file.grammar, shown(path))
+    elif file.grammar:
+        grammar = load_grammar(suite.find("grammar", file.grammar, path))
     settings = {name: getattr(file, name) for name in TaskSettings.model_fields}
     if grammar and grammar.kind == "json_schema" and "format" not in file.model_fields_set:
         settings["format"] = "json"

@@ -8,11 +8,11 @@ from itertools import takewhile
 from pathlib import Path, PurePath
 from typing import Any
 
-from pydantic import NonNegativeInt
+from pydantic import NonNegativeInt, TypeAdapter, ValidationError
 
-from laneproof.definitions.lane import Lane
+from laneproof.definitions.lane import BaseUrl, Deadlines, Lane
 from laneproof.engines.dialect import Tokenized, TokenizingDialect, or_none
-from laneproof.engines.endpoint import Reply, cut_short, malformed
+from laneproof.engines.endpoint import Endpoint, Reply, cut_short, malformed
 from laneproof.engines.events import (
     ServerJson,
     Timings,
@@ -28,13 +28,13 @@ from laneproof.engines.server_engine import (
     as_word,
     option_flags,
 )
-from laneproof.errors import DefinitionError
-from laneproof.grammar.gbnf import regex_to_gbnf
+from laneproof.errors import DefinitionError, EngineError
+from laneproof.grammar.gbnf import as_gbnf
 from laneproof.processes.log import Log
 from laneproof.records.attempt import Prompt
 from laneproof.worker import provenance
 from laneproof.worker.tokens import cut_after_stop, with_one_bos
-from laneproof.worker.wire import Capabilities, Completion, EngineInfo, TokenScore
+from laneproof.worker.wire import EVERY_GRAMMAR, Capabilities, Completion, EngineInfo, TokenScore
 
 _FINISH_REASONS = {"eos": "stop", "word": "stop", "limit": "length"}
 _GREEDY = {"temperature": 0, "repeat_penalty": 1, "cache_prompt": True}
@@ -53,6 +53,14 @@ class _Props(ServerJson):
     build_info: str | None = None
     bos_token: str = ""
     eos_token: str = ""
+
+
+class _Sampled(ServerJson):
+    grammar: str
+
+
+class _Converted(ServerJson):
+    generation_settings: _Sampled
 
 
 class _Templated(ServerJson):
@@ -93,6 +101,25 @@ class _Event(ServerJson):
     timings: Timings = Timings()
 
 
+def converted_schema(base_url: str, schema: str) -> str:
+    """The GBNF that a running server makes of a schema. A DefinitionError is its refusal."""
+    try:
+        TypeAdapter(BaseUrl).validate_python(base_url)
+    except ValidationError:
+        raise EngineError("write the server's address as http://HOST:PORT") from None
+    endpoint = Endpoint(base_url, os.environ.get("LLAMA_API_KEY"), Deadlines(), os.environ)
+    body = {"prompt": "a", "n_predict": 1, "json_schema": json.loads(schema)}
+    try:
+        endpoint.send("/props")
+    except DefinitionError as error:
+        raise EngineError(str(error)) from None
+    reply = endpoint.send("/completion", body)
+    try:
+        return _Converted.model_validate_json(reply.body).generation_settings.grammar
+    except ValidationError:
+        raise malformed("no grammar in its settings", bytes(reply.body)) from None
+
+
 class LlamaDialect(TokenizingDialect):
     request_options = ("enable_prefix_caching",)
 
@@ -109,7 +136,7 @@ class LlamaDialect(TokenizingDialect):
             mode="not_applicable",
             mode_evidence="llama.cpp has no compiled or eager mode",
             capabilities=Capabilities(
-                grammars=["regex", "json_schema"], token_ids=True, score=True, concurrent=True
+                grammars=[*EVERY_GRAMMAR], token_ids=True, score=True, concurrent=True
             ),
             model=props.model_path or None,
             asked_model=wanted if is_another else None,
@@ -237,8 +264,8 @@ class LlamaDialect(TokenizingDialect):
         if sampling.repetition_penalty != 1:
             # All of the text, as the other engines have it. Newer builds refuse -1 for that.
             body["repeat_last_n"] = len(request.prompt.token_ids or ()) + request.max_tokens
-        if request.grammar and request.grammar.kind == "regex":
-            body["grammar"] = regex_to_gbnf(request.grammar.text)
+        if request.grammar and request.grammar.kind != "json_schema":
+            body["grammar"] = as_gbnf(request.grammar)
         elif request.grammar:
             body["json_schema"] = json.loads(request.grammar.text)
         return body

@@ -29,7 +29,7 @@ from laneproof.engines.events import (
 from laneproof.engines.optional_fields import OptionalFields
 from laneproof.engines.protocol import Rendered, Request, messages, prompt_text
 from laneproof.errors import DefinitionError, TransientError
-from laneproof.grammar.gbnf import regex_to_gbnf
+from laneproof.grammar.gbnf import as_gbnf
 from laneproof.records.attempt import Prompt
 from laneproof.worker.tokens import cut_after_stop
 from laneproof.worker.wire import Capabilities, Completion, EngineInfo, GrammarKind
@@ -204,6 +204,7 @@ class OpenAiDialect(Dialect):
         self._reports_stop_string = first.reports_stop_string
         loaded = self._loaded_model(first.model) if self.lane.attaches else self._model
         grammars: list[GrammarKind] = ["regex"] if self.regex_field else []
+        grammars += ["gbnf", "lark"] if grammars and self.lane.regex_syntax == "gbnf" else []
         return EngineInfo(
             mode="unknown",
             mode_evidence="the OpenAI API does not say",
@@ -303,7 +304,7 @@ class OpenAiDialect(Dialect):
             schema = {"name": "answer", "schema": json.loads(grammar.text)}
             return {"response_format": {"type": "json_schema", "json_schema": schema}}
         assert self.regex_field is not None
-        text = regex_to_gbnf(grammar.text) if self.lane.regex_syntax == "gbnf" else grammar.text
+        text = as_gbnf(grammar) if self.lane.regex_syntax == "gbnf" else grammar.text
         *tables, key = self.regex_field.split(".")
         innermost: dict[str, Any] = {key: text}
         return reduce(lambda inner, name: {name: inner}, reversed(tables), innermost)

@@ -4,6 +4,7 @@ Servers answer 200 while ignoring half a request. No proof here needs the model 
 """
 
 import json
+import re
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 
@@ -13,6 +14,7 @@ from laneproof.definitions.task import PromptFormat
 from laneproof.engines.failures import with_retries
 from laneproof.engines.protocol import Engine, Request
 from laneproof.errors import DefinitionError
+from laneproof.grammar.gbnf import as_gbnf
 from laneproof.printable import quote
 from laneproof.records.attempt import Problem, Prompt
 from laneproof.records.preflight import GRAMMAR_IGNORED, Finding, Preflight, Proof
@@ -36,6 +38,8 @@ _SCHEMA = {
 _GRAMMARS: dict[GrammarKind, tuple[str, str]] = {
     "regex": ("qz7-k{2}xw", "qz7-kkxw"),
     "json_schema": (json.dumps(_SCHEMA), '{"qz7":"kxw"}'),
+    "gbnf": ('root ::= "qz7-" tail\ntail ::= "k" "k" "xw"\n', "qz7-kkxw"),
+    "lark": ('start: "qz7-" TAIL\nTAIL: "k" "k" "xw"\n', "qz7-kkxw"),
 }
 _UNLIKELY_BY_CHANCE = 4
 
@@ -140,6 +144,18 @@ def _grammar(probe: _Probe, kind: GrammarKind, plain: Completion) -> _Outcome:
         "failed",
         f"{GRAMMAR_IGNORED}: it allows only {only_answer}, yet got {quote(done.text)}",
     )
+
+
+def refuse_if_ignored(engine: Engine, grammar: Grammar, format: PromptFormat) -> None:
+    """llama.cpp may ignore rules that it cannot parse, so give them a root that shows it."""
+    rules = re.sub(r"\broot\b", "root-0", as_gbnf(grammar))
+    probe = Grammar(name=grammar.name, kind="gbnf", text=f'{rules}\nroot ::= "qz7-kkxw"\n')
+    done = _Probe(engine, format).ask(_GRAMMAR_BUDGET, grammar=probe)
+    if not done.text.startswith("qz7-"):
+        raise DefinitionError(
+            f"the server ignores the grammar {grammar.name}, and its log says why; llama.cpp "
+            "takes no left recursion, no _ in a name, and no line that begins with |"
+        )
 
 
 def _prefill(probe: _Probe, plain: Completion) -> _Outcome:

@@ -28,7 +28,14 @@ from laneproof.processes.log import Log
 from laneproof.records.attempt import Prompt
 from laneproof.worker import vllm_settings
 from laneproof.worker.tokens import with_one_bos
-from laneproof.worker.wire import Capabilities, Completion, EngineInfo, TokenScore
+from laneproof.worker.wire import (
+    EVERY_GRAMMAR,
+    VLLM_GRAMMAR_FIELDS,
+    Capabilities,
+    Completion,
+    EngineInfo,
+    TokenScore,
+)
 
 _COMPILE_MODES = {0: "NONE", 1: "STOCK_TORCH_COMPILE", 2: "DYNAMO_TRACE_ONCE", 3: "VLLM_COMPILE"}
 _CUDAGRAPH_MODES = {
@@ -100,7 +107,7 @@ class VllmDialect(TokenizingDialect):
             mode="unknown",
             mode_evidence="the server has no /server_info; start it with VLLM_SERVER_DEV_MODE=1",
             capabilities=Capabilities(
-                grammars=["regex", "json_schema"], token_ids=True, score=True, concurrent=True
+                grammars=[*EVERY_GRAMMAR], token_ids=True, score=True, concurrent=True
             ),
             model=model.root or model.id,
             asked_model=self.asked_instead_of(model.root or model.id),
@@ -145,7 +152,7 @@ class VllmDialect(TokenizingDialect):
             **STREAMING,
         }
         if grammar := request.grammar:
-            field = "regex" if grammar.kind == "regex" else "json"
+            field = VLLM_GRAMMAR_FIELDS[grammar.kind]
             body["structured_outputs"] = {field: grammar.text}
         if request.cold:
             body["cache_salt"] = uuid.uuid4().hex

@@ -13,6 +13,7 @@ from laneproof.definitions.base import Definition
 from laneproof.definitions.files import shown
 from laneproof.definitions.grammar import (
     EXAMPLES_SUFFIX,
+    SUFFIXES,
     Examples,
     Grammar,
     examples_path,
@@ -138,7 +139,7 @@ def grammar_warnings(tasks: Sequence[Task], model: str | None) -> Iterator[str]:
 def _grammar_of(reference: str) -> str:
     if not reference.endswith(EXAMPLES_SUFFIX):
         return reference
-    beside = [reference.removesuffix(EXAMPLES_SUFFIX) + suffix for suffix in (".regex", ".json")]
+    beside = [reference.removesuffix(EXAMPLES_SUFFIX) + suffix for suffix in SUFFIXES]
     return next((name for name in beside if Path(name).exists()), beside[0])
 
 

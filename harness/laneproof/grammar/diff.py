@@ -105,8 +105,10 @@ def diff(
     must_accept: Sequence[str] = (),
 ) -> DiffResult:
     """`examples` are tried as witnesses. `must_accept` are the old grammar's good outputs."""
-    if old.kind != new.kind:
-        raise DefinitionError(f"{old.name} and {new.name}: a regex cannot be set against a schema")
+    if (old.kind == "json_schema") != (new.kind == "json_schema"):
+        raise DefinitionError(
+            f"{old.name} and {new.name}: a schema can be set only against another"
+        )
     replayed = replay(old, new, runs) if runs else None
     before, after = lint(old, settings).findings, lint(new, settings).findings
     removed, added = difference(old, new, examples), difference(new, old, examples)
@@ -200,7 +202,7 @@ def replay(old: Grammar, new: Grammar, runs: Sequence[Path]) -> Replay:
 
 def _stops_unfinished_json(old: Grammar, new: Grammar, attempt: Attempt) -> bool:
     """A validator cannot check half a value, but a back end must."""
-    if new.kind == "regex" or attempt.finish_reason != "length":
+    if new.kind != "json_schema" or attempt.finish_reason != "length":
         return False
     return can_begin(old, attempt.text) is True and can_begin(new, attempt.text) is False
 

@@ -7,8 +7,11 @@ from itertools import islice
 
 from laneproof.definitions.grammar import Grammar
 from laneproof.errors import CheckError, DefinitionError
+from laneproof.grammar.gbnf import rules_to_gbnf
 from laneproof.grammar.limits import TIME_LIMIT_S, OutOfTime, TooComplex, time_limit
-from laneproof.grammar.lint.regexes import automaton_for, full_match
+from laneproof.grammar.lint.rules import regular_part
+from laneproof.grammar.match import matches
+from laneproof.grammar.notations import rules_of
 from laneproof.grammar.shapes.document import SchemaDocument
 from laneproof.grammar.shapes.proofs import Inclusion
 from laneproof.grammar.shapes.scalars import (
@@ -20,6 +23,8 @@ from laneproof.grammar.shapes.values import ValueMaker
 from laneproof.grammar.walks import only_in
 
 MAX_WITNESSES = 8
+
+_TURNS = (1, 2, 4, 16, 64, 256)
 
 
 @dataclass
@@ -33,28 +38,39 @@ class LanguageDifference:
 
 def difference(ours: Grammar, theirs: Grammar, known: Sequence[str] = ()) -> LanguageDifference:
     """`known` outputs are tried first: people's examples read better than made ones."""
-    if ours.text == theirs.text:
+    if (ours.kind, ours.text) == (theirs.kind, theirs.text):
         return LanguageDifference(exists=False)
     try:
         with time_limit(TIME_LIMIT_S):
-            if ours.kind == "regex":
-                return _of_regexes(ours.text, theirs.text, known)
-            return _of_schemas(ours.text, theirs.text)
+            if ours.kind == "json_schema":
+                return _of_schemas(ours.text, theirs.text)
+            return _of_texts(ours, theirs, known)
     except OutOfTime as error:
         raise TooComplex(f"{ours.name} against {theirs.name}: {error}") from None
 
 
-def _of_regexes(ours: str, theirs: str, known: Sequence[str]) -> LanguageDifference:
-    def shows_it(text: str) -> bool:
-        return bool(full_match(ours, text)) and full_match(theirs, text) is False
+def _of_texts(ours: Grammar, theirs: Grammar, known: Sequence[str]) -> LanguageDifference:
+    """Exact unless rules hold themselves. Then only a witness, or the same rules, can settle it."""
 
-    examples = [*islice(filter(shows_it, known), MAX_WITNESSES // 2)]
-    try:
-        made = only_in(automaton_for(ours), automaton_for(theirs), MAX_WITNESSES)
-    except DefinitionError:  # lint says what could not be read
-        return LanguageDifference(exists=True if examples else None, witnesses=examples)
-    verified = dict.fromkeys([*examples, *filter(shows_it, made)])
-    return LanguageDifference(exists=bool(made), witnesses=[*verified])
+    def shows_it(text: str) -> bool:
+        return bool(matches(ours, text)) and matches(theirs, text) is False
+
+    found = [*islice(filter(shows_it, known), MAX_WITNESSES // 2)]
+    with contextlib.suppress(DefinitionError):  # lint says what could not be read
+        plain = [rules_to_gbnf(rules_of(each)) for each in (ours, theirs) if each.has_rules]
+        if plain[1:] and plain[0] == plain[1]:
+            return LanguageDifference(exists=False)
+        if ours.has_rules and (recursion := rules_of(ours).recursion):
+            found += islice(filter(shows_it, map(recursion.nested, _TURNS)), 1)
+        for turns in (0, 1):
+            (inner, is_all), (outer, is_all_theirs) = (
+                regular_part(g, turns) for g in (ours, theirs)
+            )
+            made = only_in(inner, outer, MAX_WITNESSES)
+            found += filter(shows_it, made)
+            if found or (is_all_theirs if made else is_all):
+                return LanguageDifference(bool(found or made), [*dict.fromkeys(found)])
+    return LanguageDifference(True if found else None, found)
 
 
 def _of_schemas(our_text: str, their_text: str) -> LanguageDifference:

@@ -1,4 +1,4 @@
-"""Regular expressions as GBNF, the grammar format of llama.cpp.
+"""Regular expressions and Lark as GBNF, the grammar format of llama.cpp.
 
 llama-server may ignore a grammar that it cannot parse, so this keeps to the plainest forms.
 """
@@ -6,7 +6,10 @@ llama-server may ignore a grammar that it cannot parse, so this keeps to the pla
 from functools import lru_cache
 from itertools import groupby
 
+from laneproof.definitions.grammar import Grammar
 from laneproof.errors import DefinitionError
+from laneproof.grammar.notations import rules_of
+from laneproof.grammar.rules import Reference, Rules
 from laneproof.grammar.syntax import (
     EMPTY,
     Chars,
@@ -33,6 +36,19 @@ _ESCAPES = {"\t": r"\t", "\n": r"\n", "\r": r"\r", "\\": r"\\", '"': r"\""}
 MAX_COUNT = 1000
 
 
+def as_gbnf(grammar: Grammar) -> str:
+    """Of any grammar but a schema."""
+    if grammar.kind == "regex":
+        return regex_to_gbnf(grammar.text)
+    return grammar.text if grammar.kind == "gbnf" else rules_to_gbnf(rules_of(grammar))
+
+
+@lru_cache(maxsize=16)
+def rules_to_gbnf(rules: Rules) -> str:
+    """The same for two grammars that differ only in notation, layout and names."""
+    return _Writer().of_rules(rules)
+
+
 @lru_cache(maxsize=128)
 def regex_to_gbnf(pattern: str) -> str:
     """A grammar of exactly the UTF-8 texts that `pattern` fully matches, or a DefinitionError."""
@@ -52,11 +68,19 @@ class _Writer:
         self._names: dict[str, str] = {}
         self._symbols: dict[Node, str] = {}
         self._copies = 0
+        self._rules: list[str] = []
 
     def grammar(self, node: Node) -> str:
         root = self._alternatives(node)
         rules = {root: "root", **self._names}
         return "".join(f"{name} ::= {body}\n" for body, name in rules.items())
+
+    def of_rules(self, rules: Rules) -> str:
+        lines = [f"root ::= {self._symbol(Reference((), rules.start))}\n"]
+        for number, name in enumerate(self._rules):
+            body = self._alternatives(_with_safe_repeats(rules.bodies[name]))
+            lines.append(f"n{number} ::= {body}\n")
+        return "".join([*lines, *(f"{name} ::= {body}\n" for body, name in self._names.items())])
 
     def _alternatives(self, node: Node) -> str:
         options = node.options if isinstance(node, Choice) else [node]
@@ -81,6 +105,9 @@ class _Writer:
         return self._symbol(node.body) + _quantifier(node.least, node.most)
 
     def _symbol(self, node: Node) -> str:
+        if isinstance(node, Reference):
+            self._rules += [] if node.written in self._rules else [node.written]
+            return f"n{self._rules.index(node.written)}"
         if isinstance(node, Chars) and len(node.ranges) <= _MAX_INLINE_RANGES:
             return _characters(node.ranges)
         if node not in self._symbols:
@@ -90,7 +117,7 @@ class _Writer:
 
 
 def _is_literal(node: Node) -> bool:
-    return isinstance(node, Chars) and node.ranges[0][0] == node.ranges[-1][1]
+    return isinstance(node, Chars) and [a == b for a, b in node.ranges] == [True]
 
 
 def _quantifier(least: int, most: int | None) -> str:

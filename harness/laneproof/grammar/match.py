@@ -1,4 +1,4 @@
-"""Matching an output against its regex or JSON Schema, since an engine may have ignored it.
+"""Matching an output against its grammar, since an engine may have ignored it.
 
 Schema validation fetches nothing, and no pattern or reference can hang it.
 """
@@ -23,6 +23,8 @@ from referencing.jsonschema import DRAFT202012, specification_with
 from laneproof.definitions.grammar import Grammar
 from laneproof.errors import CheckError
 from laneproof.grammar import patterns
+from laneproof.grammar.limits import OutOfTime, time_limit
+from laneproof.grammar.notations import rules_of
 from laneproof.printable import quote
 
 # One of these completes any token that JSON can be cut off in.
@@ -68,7 +70,31 @@ class Mismatch:
 def mismatch(grammar: Grammar, text: str) -> Mismatch | None:
     if grammar.kind == "regex":
         return _regex_mismatch(grammar.text, text)
-    return _schema_mismatch(json.loads(grammar.text), text)
+    if grammar.kind == "json_schema":
+        return _schema_mismatch(json.loads(grammar.text), text)
+    try:
+        with time_limit(patterns.TIME_LIMIT_S):
+            read, is_match = rules_of(grammar).read(text)
+    except OutOfTime:
+        message = f"the grammar {grammar.name} took over {patterns.TIME_LIMIT_S:g} s on one output"
+        raise CheckError(
+            f"{message}; make its rules less ambiguous", code="check_timeout"
+        ) from None
+    return None if is_match else _left_at(read, text)
+
+
+def matches(grammar: Grammar, text: str) -> bool | None:
+    """What a run's own check says of `text`; None if it times out."""
+    try:
+        return mismatch(grammar, text) is None
+    except CheckError:
+        return None
+
+
+def _left_at(at: int, text: str) -> Mismatch:
+    if at == len(text):
+        return Mismatch("the output ends before the grammar does", at, unfinished=True)
+    return Mismatch(f"the grammar does not allow {quote(text[at:], 20)} here", at)
 
 
 def _regex_mismatch(pattern: str, text: str) -> Mismatch | None:
@@ -79,9 +105,8 @@ def _regex_mismatch(pattern: str, text: str) -> Mismatch | None:
         return not patterns.find(pattern, text[:length], whole=True, partial=True)
 
     if not is_dead_end(len(text)):
-        return Mismatch("the output ends before the grammar does", len(text), unfinished=True)
-    at = max(bisect.bisect_left(range(len(text)), True, key=is_dead_end) - 1, 0)
-    return Mismatch(f"the grammar does not allow {quote(text[at:], 20)} here", at)
+        return _left_at(len(text), text)
+    return _left_at(max(bisect.bisect_left(range(len(text)), True, key=is_dead_end) - 1, 0), text)
 
 
 def _schema_mismatch(schema: object, text: str) -> Mismatch | None:

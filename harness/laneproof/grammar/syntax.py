@@ -15,7 +15,7 @@ from itertools import takewhile
 
 import regex
 
-from laneproof.definitions.grammar import pattern_problem
+from laneproof.definitions.grammar_problems import pattern_problem
 from laneproof.errors import DefinitionError
 from laneproof.printable import quote
 

@@ -71,8 +71,8 @@ def _lane(suite: Suite, path: Path) -> list[SuiteEntry]:
 
 def _grammar(_: Suite, path: Path) -> list[SuiteEntry]:
     grammar = load_grammar(path)
-    if grammar.kind == "regex":
-        return [_entry(path, description=f"regex: {grammar.text}")]
+    if grammar.kind != "json_schema":
+        return [_entry(path, description=f"{grammar.kind}: {' '.join(grammar.text.splitlines())}")]
     schema = json.loads(grammar.text)
     about = (schema.get("description") or schema.get("title")) if isinstance(schema, dict) else ""
     return [_entry(path, description=f"JSON Schema: {about}" if about else "JSON Schema")]

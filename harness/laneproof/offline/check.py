@@ -23,7 +23,7 @@ from laneproof.definitions.suite import Suite, with_format_validators
 from laneproof.definitions.task import Case, CheckSettings, Format, Task
 from laneproof.definitions.task_file import NONE, TaskFlags, load_task
 from laneproof.errors import CheckError, DefinitionError, suggestion
-from laneproof.grammar import patterns
+from laneproof.grammar.match import matches
 from laneproof.hashing import sha256_text
 from laneproof.printable import visible
 from laneproof.records.attempt import GrammarUse, Problem, Prompt, Sample
@@ -124,9 +124,9 @@ def _without_added_line_ends(written: str, task: Task) -> str:
     for text, continuation in continuations.items():
         if sha256_text(task.prefill + continuation) in pinned:
             return text
-    if task.grammar and task.grammar.kind == "regex":
+    if task.grammar and task.grammar.kind != "json_schema":
         for text, continuation in continuations.items():
-            if patterns.find(task.grammar.text, continuation, whole=True):
+            if matches(task.grammar, continuation):
                 return text
     return bare
 

@@ -12,6 +12,7 @@ from laneproof.checks.checker_process import CheckerProcess
 from laneproof.definitions.request import Definitions
 from laneproof.definitions.task import Sampling, Task
 from laneproof.engines.failures import wait_before_retry
+from laneproof.engines.preflight import refuse_if_ignored
 from laneproof.engines.protocol import Engine, Request
 from laneproof.errors import CheckError, DefinitionError, EngineError
 from laneproof.hashing import sha256_text
@@ -93,11 +94,14 @@ class Attempts:
         if task.grammar is None:
             return PreparedTask(task, prompts, None)
         if task.grammar.kind not in self.engine.info.capabilities.grammars:
+            way = "use a lane that can" if task.grammar.has_rules else "give the lane a regex_field"
             raise DefinitionError(
                 f"task {task.name}: lane {self.definitions.lane.name} cannot enforce its "
-                f"{task.grammar.kind}; give the lane a regex_field, or pass --no-grammar"
+                f"{task.grammar.kind}; {way}, or pass --no-grammar"
             )
         backend = self.engine.compile_grammar(task.grammar)
+        if task.grammar.has_rules and "gbnf" in (backend, self.definitions.lane.regex_syntax):
+            refuse_if_ignored(self.engine, task.grammar, task.prompt_format)
         use = GrammarUse(name=task.grammar.name, sha256=task.grammar.sha256, backend=backend)
         return PreparedTask(task, prompts, use)
 

@@ -104,7 +104,7 @@ class EmbeddedBackend:
             mode=self._mode,
             mode_evidence=self._mode_evidence,
             capabilities=Capabilities(
-                grammars=["regex", "json_schema"], token_ids=True, score=True, concurrent=False
+                grammars=self._grammars.kinds, token_ids=True, score=True, concurrent=False
             ),
             settings={
                 "dtype": str(self._model.dtype).removeprefix("torch."),

@@ -103,7 +103,11 @@ def _capturable_experts(model: Any) -> Iterator[None]:
         model.set_experts_implementation(usual)
 
 
-_BACKENDS = ("llguidance", "xgrammar", "outlines_core")
+_BACKENDS: dict[str, list[GrammarKind]] = {
+    "llguidance": ["regex", "json_schema", "gbnf", "lark"],
+    "xgrammar": ["regex", "json_schema", "gbnf"],
+    "outlines_core": ["regex", "json_schema"],
+}
 
 
 class GrammarCompiler:
@@ -112,7 +116,7 @@ class GrammarCompiler:
     def __init__(self, model: Any, tokenizer: Any, backend: str) -> None:
         if backend not in _BACKENDS:
             raise Refusal(f'grammar_backend "{backend}" is not one of {", ".join(_BACKENDS)}')
-        self.backend = backend
+        self.backend, self.kinds = backend, _BACKENDS[backend]
         self._model = outlines.from_transformers(model, tokenizer)
         self._vocabulary_size = len(tokenizer)
         self._masks: dict[tuple[GrammarKind, str], Any] = {}
@@ -126,7 +130,8 @@ class GrammarCompiler:
         return self._masks[kind, grammar]
 
     def _build(self, kind: GrammarKind, grammar: str) -> Any:
-        build = getattr(outlines.backends, f"get_{kind}_logits_processor")
+        name = "cfg" if kind in ("gbnf", "lark") else kind
+        build = getattr(outlines.backends, f"get_{name}_logits_processor")
         mask = build(self.backend, self._model, grammar)
         # outlines has just switched this on, which would hide a compiled lane's fall to eager.
         torch._dynamo.config.suppress_errors = False

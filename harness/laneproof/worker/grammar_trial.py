@@ -44,7 +44,7 @@ def _allow_more_memory(extra: int) -> None:
 
 
 def _llguidance(llguidance: Any, kind: GrammarKind, grammar: str, texts: list[bytes]) -> list[bool]:
-    source = getattr(llguidance.LLMatcher, f"grammar_from_{kind}")(grammar)
+    source = llguidance.grammar_from(kind, grammar)
     fresh = llguidance.LLMatcher(llguidance.LLTokenizer("byte"), source, log_level=0)
     fresh.compute_bitmask()  # some of its limits are met only here
     if fresh.is_error():
@@ -58,6 +58,8 @@ def _llguidance(llguidance: Any, kind: GrammarKind, grammar: str, texts: list[by
 
 
 def _outlines_core(core: Any, kind: GrammarKind, grammar: str, texts: list[bytes]) -> list[bool]:
+    if kind in ("gbnf", "lark"):
+        raise ValueError("it takes only regular expressions and schemas")
     pattern = grammar if kind == "regex" else core.json_schema.build_regex_from_schema(grammar)
     # From a match it allows no single byte that leads to none. Real vocabularies step over that.
     pairs = {text[at : at + 2] for text in texts for at in range(len(text) - 1)}
@@ -80,7 +82,9 @@ def _outlines_core(core: Any, kind: GrammarKind, grammar: str, texts: list[bytes
 def _xgrammar(xgrammar: Any, kind: GrammarKind, grammar: str, texts: list[bytes]) -> list[bool]:
     tokenizer = xgrammar.TokenizerInfo([*_BYTES, _END_TOKEN], stop_token_ids=[_END])
     compiler = xgrammar.GrammarCompiler(tokenizer, max_threads=1)
-    compiled = getattr(compiler, f"compile_{kind}")(grammar)
+    if not (build := getattr(compiler, "compile_" + kind.replace("gbnf", "grammar"), None)):
+        raise ValueError(f"this version takes no {kind}")
+    compiled = build(grammar)
     return [all(map(xgrammar.GrammarMatcher(compiled).accept_token, [*t, _END])) for t in texts]
 
 

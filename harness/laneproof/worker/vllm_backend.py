@@ -21,6 +21,8 @@ from vllm.sampling_params import StructuredOutputsParams
 from . import provenance, vllm_settings
 from .tokens import Tokenizer
 from .wire import (
+    EVERY_GRAMMAR,
+    VLLM_GRAMMAR_FIELDS,
     Capabilities,
     Completion,
     EngineInfo,
@@ -61,7 +63,7 @@ class VllmBackend:
         files["versions"]["vllm"] = vllm.__version__
         return EngineInfo(
             capabilities=Capabilities(
-                grammars=["regex", "json_schema"], token_ids=True, score=True, concurrent=True
+                grammars=[*EVERY_GRAMMAR], token_ids=True, score=True, concurrent=True
             ),
             tokenizer_sha256=self.tokens.sha256(),
             special_tokens=self.tokens.special(),
@@ -167,7 +169,7 @@ class VllmBackend:
     def _params(self, request: Generate) -> Any:
         grammar = None
         if request.grammar_kind:
-            field = "regex" if request.grammar_kind == "regex" else "json"
+            field = VLLM_GRAMMAR_FIELDS[request.grammar_kind]
             grammar = StructuredOutputsParams(**{field: request.grammar})
         return vllm.SamplingParams(
             max_tokens=request.max_tokens,

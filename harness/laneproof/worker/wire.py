@@ -26,7 +26,15 @@ from typing import Any, Literal
 
 Mode = Literal["graph", "cudagraph_none", "eager"]
 ResolvedMode = Literal["graph", "cudagraph_none", "eager", "not_applicable", "unknown"]
-GrammarKind = Literal["regex", "json_schema"]
+GrammarKind = Literal["regex", "json_schema", "gbnf", "lark"]
+EVERY_GRAMMAR: tuple[GrammarKind, ...] = ("regex", "json_schema", "gbnf", "lark")
+VLLM_GRAMMAR_FIELDS = {
+    "regex": "regex",
+    "json_schema": "json",
+    "gbnf": "grammar",
+    "lark": "grammar",
+}
+"""Within `structured_outputs`. vLLM tells GBNF from Lark by itself."""
 
 NOT_INSTALLED = "the engine is not installed"
 

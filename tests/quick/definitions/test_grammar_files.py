@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from laneproof.definitions.grammar import pattern_problem, schema_problem
+from laneproof.definitions.grammar_problems import pattern_problem, schema_problem
 
 TASK = 'prompt = "Hi"\ngrammar = "g"'
 

@@ -88,3 +88,20 @@ def test_mistaken_names_are_refused():
         linted("a", Backends(["xgramar"]))
     with pytest.raises(DefinitionError, match="there is no program"):
         linted("a", Backends(["all"], python="no/such/python"))
+
+
+NOTE = {"type": "string", "maxLength": 3}
+
+
+def test_a_string_is_tried_with_escapes_controls_and_other_scripts():
+    careless = Backends(["llama.cpp"], llama_converter=lambda _: r'root ::= "\"" [^"\\]{0,3} "\""')
+    found = flaws(NOTE, careless)
+    assert found["backend_ignores at $"].counterexample == '"\t"'
+    assert r'forbids "\n", "\t", "\"", "\\" in' in found["backend_rejects at $"].message
+    assert linted(NOTE, Backends(["llguidance"])).status == "passed"
+
+
+def test_a_llama_server_that_cannot_be_asked_is_no_pass(workspace):
+    schema = workspace.write("note.json", '{"enum": [1]}')
+    done = workspace.laneproof("grammar", "lint", schema, "--llama-server", "no-address")
+    assert (done.status, "http://HOST:PORT" in done.stdout) == (3, True)

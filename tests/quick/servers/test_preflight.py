@@ -123,3 +123,25 @@ def test_a_run_removes_an_echo_notes_an_unknown_and_asks_only_what_it_needs(benc
     assert result.passed
     assert [a["text"] for a in workspace.attempts()] == ["ready"]
     assert "token_counts" in next(n.message for n in result.notes if n.code == "unproven")
+
+
+@pytest.mark.parametrize(
+    ("dialect", "lane", "sent"),
+    [
+        ("vllm-server", {}, "start:"),
+        ("llama-server", {}, "root ::="),
+        ("openai", {"regex_field": "grammar", "regex_syntax": "gbnf"}, "root ::="),
+        ("openai", REGEX_FIELD, None),
+    ],
+)
+def test_lark_is_sent_as_the_server_reads_it_or_refused(bench, workspace, dialect, lane, sent):
+    bench.attach(dialect, lane)
+    workspace.write("grammars/word.lark", 'start: "ready"')
+
+    done = workspace.run("--grammar", "word", "--repeat", 1)
+
+    if sent:
+        assert (done.status, sent in str(bench.server.requests[-1])) == (0, True)
+    else:
+        assert (done.status, "cannot enforce its lark" in done.stderr) == (2, True)
+        assert bench.server.requests == []

@@ -11,6 +11,8 @@ from laneproof.errors import DefinitionError
 from laneproof.grammar.limits import OutOfTime, TooComplex, time_limit
 from laneproof.grammar.lint.findings import Backends, LintFinding, LintResult, LintSettings
 from laneproof.grammar.lint.regexes import lint_regex
+from laneproof.grammar.lint.rules import lint_rules
+from laneproof.grammar.notations import rules_of
 
 _ORDER = {"error": 0, "warning": 1, "note": 2}
 
@@ -22,6 +24,8 @@ def lint(
     waivers: Sequence[Waiver] = (),
 ) -> LintResult:
     """Raises DefinitionError for a grammar that cannot be analysed at all."""
+    if grammar.has_rules:
+        rules_of(grammar)  # whose errors name the grammar already
     try:
         with time_limit(settings.time_limit_s):
             findings = [*_own_findings(grammar, settings)]
@@ -44,6 +48,8 @@ def lint(
 def _own_findings(grammar: Grammar, settings: LintSettings) -> Iterator[LintFinding]:
     if grammar.kind == "regex":
         return lint_regex(grammar.text, settings)
+    if grammar.kind != "json_schema":
+        return lint_rules(grammar, settings)
     # Importing jsonschema takes longer than linting a regex does.
     from laneproof.grammar.lint.schemas import lint_schema
 

@@ -1,6 +1,6 @@
 """Lint's settings and findings, and those about the token budget, which any grammar gets."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, Self
 
@@ -46,6 +46,8 @@ class Backends:
     names: Sequence[str]
     python: str | None = None
     deadline_s: float = TIME_LIMIT_S
+    llama_converter: Callable[[str], str] | None = None
+    """From a schema to the GBNF that llama.cpp makes of it."""
 
 
 class LintFinding(Record):

@@ -1,6 +1,5 @@
 """Whether real back ends compile a grammar, and accept the same outputs as laneproof does."""
 
-import contextlib
 import json
 import os
 import re
@@ -8,27 +7,18 @@ import shutil
 import sys
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from jsonschema.exceptions import ValidationError, best_match
-
 from laneproof import worker
 from laneproof.definitions.grammar import Grammar
-from laneproof.errors import CheckError, DefinitionError, suggestion
-from laneproof.grammar.costs import count_bytes
-from laneproof.grammar.gbnf import regex_to_gbnf
-from laneproof.grammar.limits import TIME_LIMIT_S, OutOfTime, time_limit
+from laneproof.errors import DefinitionError, EngineError, suggestion
+from laneproof.grammar.gbnf import as_gbnf
 from laneproof.grammar.lint.findings import Backends, Code, LintFinding
-from laneproof.grammar.lint.regexes import automaton_for, full_match
-from laneproof.grammar.match import subschemas
-from laneproof.grammar.shapes.document import SchemaDocument
-from laneproof.grammar.shapes.sites import SiteWalk, edge_cases
-from laneproof.grammar.shapes.values import ValueMaker
+from laneproof.grammar.lint.samples import BackendSample, samples_of
+from laneproof.grammar.match import matches, subschemas
+from laneproof.grammar.notations import rules_of
 from laneproof.grammar.syntax import scan
-from laneproof.grammar.walks import costliest, loops, near_misses
 from laneproof.processes.log import Log
 from laneproof.processes.remote import Remote, RemoteError
 
@@ -45,10 +35,6 @@ _FAILURES: dict[str, tuple[Code, str]] = {
     "raised": ("backend_crashes", "crashed:"),
 }
 _LOG_PREFIX = re.compile(r"\[[\d:]+\] \S+: ")
-
-MAX_SAMPLES = 1000
-
-_CONDITIONS: dict[object, str] = {"then": "if", "else": "if"}
 
 _NOWHERE = {
     *("uniqueItems", "contains", "not", "if", "dependentRequired", "dependentSchemas"),
@@ -68,22 +54,14 @@ _Hazard = tuple[str, str]
 """What is at risk, and what to write instead."""
 
 
-@dataclass(frozen=True)
-class BackendSample:
-    text: str
-    broken: str | None = None
-    """The rule that forbids it, if one does."""
-    path: str | None = None
-
-
 def portability(grammar: Grammar, backends: Backends) -> Iterator[LintFinding]:
     names, python = _resolved(backends.names), shutil.which(backends.python or sys.executable)
     if python is None:
         raise DefinitionError(f"--python: there is no program {backends.python}")
-    samples = _samples_of(grammar)
+    samples = samples_of(grammar)
     for name in names:
         if name == "llama.cpp":
-            found = [*_as_gbnf(grammar)]
+            found = [*_on_llama(grammar, samples, backends)]
         else:
             found = [*_tried(name, grammar, samples, python, backends.deadline_s)]
         if any(finding.code == "unchecked" for finding in found):
@@ -99,20 +77,37 @@ def _resolved(names: Sequence[str]) -> list[str]:
     return [name for name in _NAMES if name in known or "all" in known]
 
 
-def _as_gbnf(grammar: Grammar) -> Iterator[LintFinding]:
-    if grammar.kind != "regex":
-        yield LintFinding.note(
-            "unchecked",
-            "llama.cpp translates a schema itself, inside its server",
-            advice="a run on a llama-server lane checks it",
-        )
-        return
+def _on_llama(
+    grammar: Grammar, samples: list[BackendSample], backends: Backends
+) -> Iterator[LintFinding]:
+    """Its server turns a schema into GBNF, and the samples are matched against that."""
     try:
-        regex_to_gbnf(grammar.text)
+        if grammar.kind != "json_schema":
+            as_gbnf(grammar)
+        elif backends.llama_converter:
+            converted = Grammar(
+                name="llama", kind="gbnf", text=backends.llama_converter(grammar.text)
+            )
+            rules_of(converted)
+            answers = [
+                (s, is_match)
+                for s in samples
+                if (is_match := matches(converted, s.text)) is not None
+            ]
+            yield from _disagreements("llama.cpp", grammar, answers)
+            yield from _untried_hazards("llama.cpp", grammar, {s.broken for s in samples})
+            return
     except DefinitionError as error:
         yield LintFinding(code="backend_refuses", severity="error", message=str(error))
+    except EngineError as error:
+        yield LintFinding.note("unchecked", f"llama.cpp was not tried: {error}")
     else:
-        yield LintFinding.note("backend_agrees", "the pattern has an exact translation to GBNF")
+        if grammar.kind == "regex":
+            yield LintFinding.note("backend_agrees", "the pattern has an exact translation to GBNF")
+        else:
+            way = "a run on a llama-server lane" if grammar.has_rules else "--llama-server URL"
+            message = "llama.cpp reads such a grammar itself, inside its server"
+            yield LintFinding.note("unchecked", message, advice=f"{way} checks it")
 
 
 def _tried(
@@ -158,9 +153,10 @@ def _disagreements(
             counterexample=sample.text,
         )
     valid = [(sample, allowed) for sample, allowed in answers if not sample.broken]
+    yield from _unwritable(label, valid)
     if kept_out := [sample for sample, allowed in valid if not allowed]:
         # Every back end writes only some of a schema's values: keys in order, few extras.
-        is_usual = grammar.kind != "regex" and len(kept_out) < len(valid)
+        is_usual = grammar.kind == "json_schema" and len(kept_out) < len(valid)
         yield LintFinding(
             code="backend_rejects",
             severity="note" if is_usual else "warning",
@@ -175,58 +171,30 @@ def _disagreements(
         yield LintFinding.note("backend_agrees", f"{label} agrees on all {len(answers)} samples")
 
 
-_CONDITIONS |= {name: name for name in ("dependencies", "dependentSchemas", "propertyNames")}
-
-
-def _samples_of(grammar: Grammar) -> list[BackendSample]:
-    """The plainest valid one first. None at all for a grammar that cannot be analysed."""
-    make = _of_regex if grammar.kind == "regex" else _of_schema
-    samples: dict[str, BackendSample] = {}
-    stops = (DefinitionError, CheckError, OutOfTime, RecursionError)
-    with contextlib.suppress(*stops), time_limit(TIME_LIMIT_S):
-        for sample in make(grammar.text):
-            samples.setdefault(sample.text, sample)
-            if len(samples) == MAX_SAMPLES:
-                break
-    return [*samples.values()]
-
-
-def _of_regex(pattern: str) -> Iterator[BackendSample]:
-    automaton = automaton_for(pattern)
-    texts = [*islice(near_misses(automaton), MAX_SAMPLES)]
-    if not any(loops(automaton)):
-        longest = costliest(automaton, count_bytes)
-        texts[1:1] = [longest, longest + longest[-1:]]
-    for text in texts:
-        if (accepted := full_match(pattern, text)) is not None:
-            yield BackendSample(text, None if accepted else "the pattern")
-
-
-def _of_schema(text: str) -> Iterator[BackendSample]:
-    document = SchemaDocument(text)
-    values = ValueMaker(document)
-    if smallest := values.smallest((document.root,)):
-        yield BackendSample(smallest.text)
-    for site in SiteWalk(values):
-        for output in edge_cases(values, site):
-            if error := document.first_error(output):
-                yield BackendSample(output, _rule(error), error.json_path)
-            elif document.accepts(output):
-                yield BackendSample(output, path=site.path)
-
-
-def _rule(error: ValidationError) -> str:
-    """The keyword that brought the broken one into play, if there is one."""
-    error = best_match([error]) or error
-    outer = (_CONDITIONS[step] for step in error.absolute_schema_path if step in _CONDITIONS)
-    return next(outer, str(error.validator or "false"))
+def _unwritable(label: str, valid: list[tuple[BackendSample, bool]]) -> Iterator[LintFinding]:
+    """Characters that a string may hold, at a place where the back end takes others."""
+    reached = {sample.path for sample, allowed in valid if allowed and sample.char}
+    barred: dict[str | None, list[BackendSample]] = {}
+    for sample, allowed in valid:
+        if sample.char and sample.path in reached and not allowed:
+            barred.setdefault(sample.path, []).append(sample)
+    for path, samples in barred.items():
+        chars = ", ".join(json.dumps(sample.char, ensure_ascii=False) for sample in samples)
+        yield LintFinding(
+            code="backend_rejects",
+            message=f"{label} forbids {chars} in a string that may hold them",
+            advice="use another back end, or list what is meant in a pattern",
+            witness=samples[0].text,
+            path=path,
+        )
 
 
 def _hazards(backend: str, grammar: Grammar) -> Iterator[LintFinding]:
     """What versions of a back end are known to trip on, for when it cannot be tried."""
+    found = []
     if grammar.kind == "regex":
         found = [*_in_regex(backend, grammar.text)]
-    else:
+    elif grammar.kind == "json_schema":
         found = [
             h for part in subschemas(json.loads(grammar.text)) for h in _in_part(backend, part)
         ]
@@ -238,7 +206,7 @@ def _untried_hazards(
 ) -> Iterator[LintFinding]:
     """Agreement on the samples says nothing of a keyword that none of them broke."""
     # llguidance refuses what it does not enforce.
-    is_silent = grammar.kind != "regex" and backend != "llguidance"
+    is_silent = grammar.kind == "json_schema" and backend != "llguidance"
     parts = subschemas(json.loads(grammar.text)) if is_silent else ()
     untried = _NOWHERE.difference(tried)
     return _hazard_findings(

@@ -68,12 +68,15 @@ def lint_regex(pattern: str, settings: LintSettings) -> Iterator[LintFinding]:
     except DefinitionError as error:
         yield unsupported(error)
         return
-    for finding in _candidates(automaton, settings):
+    for finding in findings_in(automaton, settings):
         holds = finding.witness is None or full_match(pattern, finding.witness)
         yield finding if holds else finding.unproven()
 
 
-def _candidates(automaton: Automaton, settings: LintSettings) -> Iterator[LintFinding]:
+def findings_in(
+    automaton: Automaton, settings: LintSettings, *, is_whole: bool = True
+) -> Iterator[LintFinding]:
+    """Their witnesses are yet to be confirmed. Unless it `is_whole`, there are longer outputs."""
     endless = [*runaways(automaton, settings.runaway_chars)]
     yield from endless
     yield from filler(automaton)
@@ -87,7 +90,7 @@ def _candidates(automaton: Automaton, settings: LintSettings) -> Iterator[LintFi
             witness="",
         )
     shortest, longest = automaton.costed(automaton.completed("")), None
-    if not endless:
+    if is_whole and not endless:
         longest = automaton.costed(costliest(automaton, settings.count or count_bytes))
     yield from budget(shortest, longest, settings)
 

@@ -12,7 +12,7 @@ from referencing import Registry
 from referencing.exceptions import Unresolvable
 from referencing.jsonschema import specification_with
 
-from laneproof.definitions.grammar import pattern_problem
+from laneproof.definitions.grammar_problems import pattern_problem
 from laneproof.errors import DefinitionError
 from laneproof.grammar.limits import TooComplex, check_time
 from laneproof.grammar.match import SchemaValidator, pattern_matches

@@ -56,7 +56,7 @@ def act(step):
 def preflight_answer(grammar):
     if not grammar or SCRIPT.get("ignores_grammars"):
         return " G, H, I, J"
-    return "qz7-kkxw" if grammar.regex else '{"qz7": "kxw"}'
+    return '{"qz7": "kxw"}' if grammar.json else "qz7-kkxw"
 
 
 class LLM:

@@ -5,3 +5,4 @@ from dataclasses import dataclass
 class StructuredOutputsParams:
     json: str | None = None
     regex: str | None = None
+    grammar: str | None = None
