@@ -37,7 +37,8 @@ def examine(request: RunRequest, context: Context) -> DoctorResult:
     with contextlib.closing(engine):
         observer.doing("preflight")
         prompt_format = request.task_flags.prompt_format or _format_it_takes(engine)
-        needs = Needs(engine.info.capabilities.grammars, prefill=True, format=prompt_format)
+        # A lane is sound without GBNF and Lark. A run that uses them tries them.
+        needs = Needs(("regex", "json_schema"), prefill=True, format=prompt_format)
         found = preflight(lane, engine, needs, log.mask)
     refuse_survivors(log)
     return DoctorResult(

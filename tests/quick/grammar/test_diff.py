@@ -134,5 +134,5 @@ def test_a_pattern_that_cannot_be_read_fixes_nothing():
 
 
 def test_a_regex_cannot_be_set_against_a_schema():
-    with pytest.raises(DefinitionError, match="a regex cannot be set against a schema"):
+    with pytest.raises(DefinitionError, match="a schema can be set only against another"):
         diffed("true", FLAG)
