@@ -193,6 +193,7 @@ def test_the_reasoning_is_read_too(failures, reasoning, code):
         ("**Kyiv** (Ukrainian: Київ) lies on the Dnipro.", "Where is it?"),
         ("Wabi-sabi (侘び寂び, quiet simplicity) is an ideal.", "What is it?"),
         ("It is from the Greek word λόγος, meaning word.", "Whence logic?"),
+        ("The character 米 (mǐ) is rice, and tea (茶 chá) goes with it.", "What is rice?"),
         ("On dit ありがとう.", "Comment dit-on merci en japonais ?"),
         ("Das heißt спасибо.", "Wie sagt man danke auf Russisch?"),
         ("Se dice شكرا.", "¿Cómo se dice gracias en árabe?"),

@@ -46,6 +46,8 @@ def test_an_answer_fails_once_it_is_put_together_wrongly(
     ("text", "format", "code"),
     [
         ("ThekilnisinOslo.", "text", "lost_spaces"),
+        ("<li>Bringalinenbagandcoinsforthebakery</li>", "html", "lost_spaces"),
+        ("<p>It&amp;#39;s open.</p>", "html", "leftover_escapes"),
         ("Bread keeps three days , or four , in lin en .", "text", "added_spaces"),
         ("面 包 能 放 三 天 ， 包 好 更 久 ， 别 冷 藏 。", "text", "added_spaces"),
         ("面包面包能放面包能放三天面包能放三天左右。", "text", "cumulative_chunks"),
@@ -81,6 +83,9 @@ def test_most_draws_of_single_bytes_are_noise(codes):
         ("rye  spelt  oat\nwheat  millet  rice\nteff  corn  barley", ""),
         ("Run git add . and then docker build . to finish.", ""),
         ("I\nI bake\nI bake bread\nI bake bread daily", ""),
+        ("Here x , y , z are lengths .", ""),
+        (r"printf 'Done.\n\nNext'", ""),
+        ("".join(map(chr, range(33, 127))), ""),
         ("1 1 2 1 2 3 1 2 3 4 1 2 3 4 5", ""),
         ("Row, row, row your boat gently down the stream.", ""),
         (r"The letter is written \u00e9 there.", ""),

@@ -22,7 +22,8 @@ _FALSE_START = re.compile(r"\s*+([^\W\d_][^\n]{10,300}?[\w:]) ?\1")
 _FALSE_START_OF_JSON = re.compile(r'\s*+([{\[]\s*+".{1,300}?)\1', re.DOTALL)
 # What is left of a tag that a reasoning parser cut in the wrong place.
 _PIECE_OF_TAG = re.compile(
-    r"\A\s*+(?:(?:(?:(?:/?t)?h)?i)?n)?k(?:ing)?>|/(?<![<\w]/)think(?:ing)?>"
+    r"\A\s*+(?:(?:(?:(?:/?t)?h)?i)?n)?k(?:ing)?>|\A\s*+/?(?:reasoning|thought)>"
+    r"|/(?<![<\w]/)think(?:ing)?>"
     r"|</think(?:ing)?(?![\w>:-])|</th(?:in?)?\s*+\Z|\A\s*+<think(?=\n)"
 )
 

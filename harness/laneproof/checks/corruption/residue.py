@@ -9,26 +9,30 @@ from collections.abc import Iterator
 from laneproof.checks.corruption.scan import Hit, Scan
 from laneproof.printable import quote
 
+_CALL = r"(?:\w{1,16}_)?(?:tool|function)_?(?:calls?|use|code|results?|response)"
 _TOOL_TAG = re.compile(
-    r"""<(?P<closes>/?)(?P<space>[\w-]{1,24}:|[|｜]\w{1,24}[|｜])?
-        (?P<name>(?:\w{1,16}_)?(?:tool|function)_?(?:calls?|use|name|code|results?|response)
-                | invoke | arg_(?:key|value) | (?P<common>function|parameters?|arguments|tools?))
-        (?P<next>[\s>=])""",
+    rf"""<(?P<closes>/?)(?P<space>[\w-]{{1,24}}:|[|｜]\w{{1,24}}[|｜])?
+         (?P<name>{_CALL} | invoke | arg_(?:key|value)
+                 | (?P<common>function|parameters?|arguments|tool_name))
+         (?P<next>[\s>=]|\Z)""",
     re.VERBOSE,
 )
+_OPENING_TAG = re.compile(r"<[A-Za-z]")
+_CUT_CALL = re.compile(rf"\s*+(?:/?{_CALL}>|```{_CALL}\n)")
 _BARE_CALL = re.compile(
-    r"""\bfunctions\.[\w-]++:\d++\s*+\{                              # Kimi
-      | \bto=(?:functions|browser)\.\w++                             # gpt-oss
-      | \bcall:\w++\{                                                # Gemma
-      | (?:^|(?<=[.!?]))\[?\{\s*+"name":\s*+"[\w.-]++",\s*+"(?:arguments|parameters)":\s*+[{"]
+    r"""functions\.[\w-]++:\d++\s*+\{                                # Kimi
+      | to=(?:functions|browser)\.\w++                               # gpt-oss
+      | call:\w++\{                                                  # Gemma
+      | \[ARGS\]\{                                                   # Mistral
+      | \{\s*+"name":\s*+"[\w.-]++",\s*+"(?:arguments|parameters)":\s*+[{"]
     """,
-    re.VERBOSE | re.MULTILINE,
+    re.VERBOSE,
 )
 _CALLS = re.compile(r"\b(?:tools?|functions?|json|xml|markup)\b")
 
 _CHANNEL = "(?:analysis|commentary|final)"
 _ROLE_NAME = re.compile(
-    rf"""(?<![A-Za-z_/#@-])assistant{_CHANNEL}\w*+ | assistant{_CHANNEL}(?![a-z])\w*+
+    rf"""assistant(?<![A-Za-z_/#@-].{{9}}){_CHANNEL}\w*+ | assistant{_CHANNEL}(?![a-z])\w*+
        | \A\s*+(?:{_CHANNEL}|assistant)(?=[A-Z][a-z']*+,?\ \w++\ )\w++
        | \A\s*+(?:assistant|analysis|thought|model)\n(?=\s*+[A-Z]\S*+\ )
     """,
@@ -50,6 +54,7 @@ _TURN = re.compile(
     re.VERBOSE | re.MULTILINE,
 )
 _ENDS_ANSWER = re.compile(r"(?<!\.\.)(?:[^\s:：*#=-])\s*+\Z")
+_INTRODUCTION = 80
 _DIALOGUE = re.compile(
     r"dialog|\bchat|conversa|transcript|\bscript|role.?play|interview|exchange|few.shot|\bturns\b"
     r"|\b(?:user|human):"
@@ -62,17 +67,24 @@ def tool_markup(scan: Scan) -> Iterator[Hit]:
         name = tag["name"]
         if not tag["closes"]:
             opened.add(name)
-        # <parameter> is ordinary XML too, but not as <parameter=x>, nor where it closes nothing.
-        is_xml = name in opened and tag["next"] != "=" and not (tag["space"] or ":").endswith("｜")
         is_wanted = f"{name}>" in scan.given or f"<{name}" in scan.given
-        if is_xml and (tag["common"] or "xml" in scan.output.prompt.lower()):
-            continue
-        if not is_wanted:
+        if not is_wanted and not (name in opened and _is_xml(scan, tag)):
             yield Hit(*tag.span(), f"a tool call's markup: {quote(scan.after(tag.start()), 40)}")
-    for call in _BARE_CALL.finditer(scan.prose):
+    for call in filter(None, [_CUT_CALL.match(scan.text), *_BARE_CALL.finditer(scan.prose)]):
         is_json = '"name"' in call[0]
         if not (is_json and (scan.output.format == "json" or scan.asks_about(_CALLS))):
             yield Hit(*call.span(), f"a tool call as text: {quote(scan.after(call.start()), 40)}")
+
+
+def _is_xml(scan: Scan, tag: re.Match[str]) -> bool:
+    """<parameter> may be asked for, a placeholder, or part of a document with other elements."""
+    if tag["next"] == "=" or not (tag["space"] or ":").endswith(":"):
+        return False
+    if "xml" in scan.output.prompt.lower():
+        return True
+    first = _OPENING_TAG.search(scan.prose)
+    is_inner = first and not _TOOL_TAG.match(scan.prose, first.start())
+    return bool(tag["common"] and (is_inner or tag["next"] == ">"))
 
 
 def role_name(scan: Scan) -> Iterator[Hit]:
@@ -107,10 +119,12 @@ def _next_turn(scan: Scan) -> int | None:
     if not turns or scan.asks_about(_DIALOGUE):
         return None
     first = turns[0]
-    if not _ENDS_ANSWER.search(scan.before(first.start())):
+    answer, turn = scan.before(first.start()), scan.after(first.end()).strip().partition("\n")[0]
+    if not _ENDS_ANSWER.search(answer) or _DIALOGUE.search(answer.lower()[-_INTRODUCTION:]):
         return None
     asks = [bool(turn["asks"] or turn["bare_asks"]) for turn in turns]
-    is_answered = asks[0] and not all(asks)
-    is_question = asks[0] and scan.after(first.end()).partition("\n")[0].rstrip().endswith("?")
+    is_answered = asks[0] and not all(asks) and (first["bare_asks"] or not turn[:1].islower())
+    is_question = asks[0] and turn.rstrip().endswith("?")
     is_header = first[0] == "assistant\n" or first[0].lstrip().startswith("### Human")
+    is_header |= first[0] == "Assistant:" and answer.endswith("\n\n") and ":" not in answer
     return first.start() if is_answered or is_question or is_header else None

@@ -78,7 +78,11 @@ _WORDS = rf"[^{_SHARED}](?:[ ・·ー\p{{M}}-]?[^{_SHARED}]|[ー\p{{M}}]){{0,60}
 _GLOSS = regex.compile(
     # Congee (粥), or Kyiv (Ukrainian: Київ, "Kyiv")
     rf"""(?<=\p{{L}}[*_"”'’]{{0,3}}[ ]?)[(（](?:\p{{Lu}}[\p{{L}} ]{{2,24}}:[ ])?[*_"“]{{0,2}}
-        (?P<words>{_WORDS})[*_"”]{{0,2}}(?:(?:[,;]|[ ][/–-])[ ][^()\n]{{1,80}})?[)）]"""
+        (?P<words>{_WORDS})[*_"”]{{0,2}}
+        (?:(?:[,;][ ]|[ ](?:[/–-]|or)[ ]|[ ](?=\w*[à-ǜ]))[^()\n]{{1,80}})?[)）]"""
+    # the character 水 (shuǐ)
+    rf"""|\b(?:word|term|character|kanji)[ ][*_"“]{{0,2}}
+        (?P<words>{_WORDS})(?=[*_"”]{{0,2}}[ ](?:\(|mean))"""
     # from the Greek κόσμος, meaning order
     rf"""|\b(?P<language>(?i:{_LANGUAGE}))(?:[ ](?:word|term|name|phrase|root|character)s?)?
         (?:[ ](?:is|as))?[:,]?[ ][*_"“]{{0,2}}
@@ -118,7 +122,7 @@ def _runs_outside(allowed: set[str], text: str) -> Iterator[tuple[int, int]]:
 
 def _glossed(text: str) -> set[str]:
     """Words given in their own script: alone in brackets after a word, or after their language."""
-    words = set()
+    words: set[str] = set()
     for gloss in _GLOSS.finditer(text):
         scripts = scripts_in(gloss["words"])
         if gloss["language"]:
@@ -126,7 +130,7 @@ def _glossed(text: str) -> set[str]:
         else:
             fits = len(scripts) == 1 or scripts <= {*_KANA, "Han"}
         if fits:
-            words.update(_NOT_LATIN.findall(gloss["words"]))
+            words.update(w for w in _NOT_LATIN.findall(gloss[0]) if scripts_in(w) <= scripts)
     return words
 
 
