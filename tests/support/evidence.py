@@ -38,6 +38,7 @@ class Run:
     changes: dict = field(default_factory=dict)
     scored: bool = True
     prompt: str = "Write."
+    confirmed: bool | None = None
 
     def logprob(self, index):
         return BEST - self.margins.get(index, 0)
@@ -69,7 +70,11 @@ class Run:
         def token(index, char):
             ahead = [TopLogprob(id=ord(self.rival[0]), text=self.rival, logprob=BEST)]
             return ScoredToken(
-                text=char, logprob=self.logprob(index), likelier=ahead * (index in self.margins)
+                text=char,
+                logprob=self.logprob(index),
+                likelier=ahead * (index in self.margins),
+                runners_up=[TopLogprob(id=1, text="~", logprob=-40)],
+                confirmed=self.confirmed,
             )
 
         tokens = [token(index, char) for index, char in enumerate(self.text)]
@@ -92,7 +97,7 @@ class Run:
         definitions = Definitions(
             lane=Lane(**{"name": "lane", "engine": "vllm", "model": "m"} | self.lane),
             tasks=[Task(name="task", prompt=self.prompt, grammar=grammar)],
-            plan=Plan(),
+            plan=Plan(repeat=1),
         )
         manifest = Manifest(
             run_id="", request={}, definitions=definitions, task_sha256={}, launches=[launch]

@@ -141,7 +141,9 @@ class PlayedEngine:
         expected = [*map(ord, self.answer(prompt)), *[EOS] * len(token_ids)]
         gap = self.does.get("doubt", 12)
         return [
-            TokenScore.among({got: -0.1 - gap * ({got, best} != {97, 111}), best: -0.1}, got, top_k)
+            TokenScore.among(
+                {1: -40, got: -0.1 - gap * ({got, best} != {97, 111}), best: -0.1}, got, top_k
+            )
             for got, best in zip(token_ids, expected, strict=False)
         ]
 

@@ -1,5 +1,7 @@
 """The checker: one verdict on an output, from corruption checks, grammar, validators and pins."""
 
+import math
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 
@@ -9,15 +11,19 @@ from laneproof.checks.web.html import outline
 from laneproof.definitions.filling import filled, values_of
 from laneproof.definitions.task import END_OF_THINKING, HASH_LEVELS, Case, HashLevel, Pin, Task
 from laneproof.errors import CheckError
+from laneproof.grammar.backends import enforced, grammar_start
 from laneproof.grammar.match import mismatch
 from laneproof.grammar.notations import rules_of
 from laneproof.hashing import sha256_json, sha256_text, sha256_tokens
 from laneproof.markers import marker_for
-from laneproof.printable import quote
-from laneproof.records.attempt import Sample
+from laneproof.printable import plural, quote
+from laneproof.records.attempt import MISCOUNT, Sample
 from laneproof.records.validation import Failure, Rejection, Validation
 
 _MOST_OF_ONE_CODE = 5
+# Several words, or a script that has no spaces, and then nothing that could end them.
+_MID_SENTENCE = re.compile(r"(?:\S\s+\S+\s+\S*|[^\s!-~]{8})[\w,;:(\[{<=\-，、] *\Z")
+_UNSHOWN_TOKENS = 6
 
 Check = Callable[[Output], Iterable[Failure]]
 
@@ -42,6 +48,8 @@ class Checker:
         announce: Callable[[str], None] = lambda _: None,
     ) -> Validation:
         case = self._cases[sample.case] if sample.case is not None else None
+        if self._ran_out(sample):
+            sample = sample.model_copy(update={"finish_reason": "length"})
         output = self._output(sample, case, special_tokens)
         checks: list[tuple[str, Check]] = [
             ("the corruption checks", partial(corruption, settings=self._task.checks)),
@@ -76,6 +84,18 @@ class Checker:
             screenshot=output.visits.screenshot,
         )
 
+    def _ran_out(self, sample: Sample) -> bool:
+        """Whether an answer spent its budget and broke off, though the engine says it stopped."""
+        count = sample.counted_tokens or 0
+        is_spent = sample.finish_reason == "stop" and count >= (sample.max_tokens or math.inf)
+        if not is_spent or sample.met_a_stop_string:
+            return False
+        if sample.grammar and self._task.grammar:
+            wrong = mismatch(self._task.grammar, sample.text)
+            return wrong is not None and wrong.unfinished
+        has_end_token = sample.normal_tokens is not None and sample.normal_tokens < count
+        return not has_end_token and bool(_MID_SENTENCE.search(sample.text[-200:]))
+
     def _bound(self, case: Case | None, marker: str | None) -> list[tuple[str, Check]]:
         place = self._task.place(case)
         values = values_of(self._task, case, marker)
@@ -87,13 +107,13 @@ class Checker:
     def _output(self, sample: Sample, case: Case | None, special_tokens: frozenset[str]) -> Output:
         prompt = sample.prompt
         reasoning, prefill, text = sample.reasoning, prompt.prefill, prompt.prefill + sample.text
-        # A grammar or a prefill begins the answer at once, whatever block it stands in.
-        may_think = not (sample.grammar or prefill) and (
-            prompt.keep_thinking or sample.thinking_open
-        )
+        # A prefill begins the answer at once, whatever block it stands in. So may a grammar.
+        grammar = self._task.grammar if sample.grammar else None
+        start = grammar_start(grammar, sample) if grammar else None
+        may_think = start != 0 and sample.may_think
         end = END_OF_THINKING.search(text) if may_think else None
         if end:
-            reasoning, text = text[: end.start()], text[end.end() :]
+            reasoning, text = text[: end.start()], text[start or end.end() :]
         return Output(
             text=text,
             format=self._task.format,
@@ -108,10 +128,14 @@ class Checker:
         )
 
     def _generation_failures(self, sample: Sample, output: Output) -> Iterator[Failure]:
-        """NaN logits, an unknown finish and a broken grammar, which no task can turn off."""
+        """NaN logits, wrong counts, an unknown finish and a broken grammar. None can be off."""
         end, cut_off = len(output.text), sample.finish_reason == "length"
         if sample.saw_nan:
             yield Failure("nan_logits", "the engine computed NaN", 0, "engine")
+        if sample.text_differs:
+            yield Failure("text_differs", "the text is not what its tokens spell", 0, "engine")
+        elif said := _miscount(sample):
+            yield Failure(MISCOUNT, said)
         if sample.finish_reason not in ("stop", "length"):
             reason = quote(sample.finish_reason) if sample.finish_reason else "no stated reason"
             yield Failure("unknown_finish", f"generation ended for {reason}", end)
@@ -119,14 +143,42 @@ class Checker:
             return
         if cut_off and "truncated" in self._task.checks.off:
             yield Failure("truncated", "the token budget ran out inside a grammar", end)
-        wrong = mismatch(self._task.grammar, sample.text)
+        grammar, start = self._task.grammar, grammar_start(self._task.grammar, sample)
+        if start is None:
+            yield Failure("unclosed_thinking", "the answer and its grammar never began", end)
+            return
+        wrong = mismatch(grammar, sample.text[start:])
         if wrong is None or (wrong.unfinished and cut_off):
             return
         if wrong.unfinished and sample.text.endswith(tuple(sample.stop)):
             yield Failure("stopped_early", "a stop string ended the output inside its grammar", end)
         else:
             at = len(output.prefill) + wrong.position
-            yield Failure("outside_grammar", wrong.message, at, "engine")
+            if mismatch(enforced(grammar), sample.text[start:]):
+                yield Failure("outside_grammar", wrong.message, at, "engine")
+            else:
+                yield Failure(
+                    "outside_grammar", f"{wrong.message} (engines do not enforce that)", at
+                )
+
+
+def _miscount(sample: Sample) -> str | None:
+    count, written = sample.counted_tokens, sample.text + sample.reasoning
+    if sample.streamed_ids is not None:
+        return f"the engine reported {count} tokens, and sent the ids of {sample.streamed_ids}"
+    if count is None or sample.met_a_stop_string:  # a server may run on past one
+        return None
+    # A token is at least a byte. Only a grammar makes a model spell in pieces that small.
+    most = len(written.encode(errors="replace"))
+    if (
+        sample.token_ids is None
+        and sample.normal_tokens
+        and not (sample.grammar or sample.reasoning)
+    ):
+        most = min(most, sample.normal_tokens * 5 // 4)
+    if count > most + _UNSHOWN_TOKENS or (written and not count):
+        return f"the engine counted {count} tokens in {plural(len(written), 'character')}"
+    return None
 
 
 def _parsed_sha256(output: Output) -> str | None:

@@ -21,6 +21,7 @@ _CAMPAIGN = options.together(
     click.option("--reference", metavar="LANE", help="The lane that you trust."),
     REFERENCE_MODE,
     options.tasks,
+    options.sampling,
     click.option("--policy", metavar="FILE", help="What the lane must show."),
     click.option(
         "--override", metavar="REASON", help="Let a lane that was refused as corrupted try again."

@@ -48,6 +48,7 @@ _WHAT_TO_ASK = options.together(
     ),
     options.load,
     options.prompts,
+    options.sampling,
 )
 _SHARED = options.together(options.suite, options.as_json, STRICTNESS_OPTIONS, LANE_OPTIONS)
 

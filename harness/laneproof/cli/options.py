@@ -240,3 +240,17 @@ def take_strictness(flags: dict[str, object]) -> "Strictness":
     pairs = (pair("--limit", text) for text in given.get("limits", ()))
     given["limits"] = {name: option_value(value) for name, value in pairs}
     return parse(Strictness, given, FLAGS)
+
+
+def _sampling(name: str, text: str, kind: type) -> Any:
+    return setting(f"--{name.replace('_', '-')}", f"task_flags.sampling.{name}", text, type=kind)
+
+
+sampling = together(
+    _sampling("temperature", "0 is greedy.", float),
+    _sampling("top_p", "Sample among the tokens that hold this much probability.", float),
+    _sampling("top_k", "Sample among this many tokens.", int),
+    _sampling("min_p", "Drop tokens below this share of the likeliest.", float),
+    _sampling("repetition_penalty", "1 is none.", float),
+    _sampling("seed", "Of the first repeat.", int),
+)

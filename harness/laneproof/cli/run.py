@@ -22,10 +22,6 @@ Examples:
 """
 
 
-def _sampling(name: str, text: str, kind: type) -> Any:
-    return setting(f"--{name.replace('_', '-')}", f"task_flags.sampling.{name}", text, type=kind)
-
-
 def _seconds(text: str) -> float:
     given = re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) ?([smh]?)", text)
     if not given:
@@ -101,12 +97,7 @@ _PROMPT = options.together(
         is_flag=True,
         help="Use the task's grammar, as is the default.",
     ),
-    _sampling("temperature", "0 is greedy.", float),
-    _sampling("top_p", "Sample among the tokens that hold this much probability.", float),
-    _sampling("top_k", "Sample among this many tokens.", int),
-    _sampling("min_p", "Drop tokens below this share of the likeliest.", float),
-    _sampling("repetition_penalty", "1 is none.", float),
-    _sampling("seed", "Of the first repeat.", int),
+    options.sampling,
     click.option(
         "--pin",
         "pins",

@@ -14,6 +14,10 @@ from laneproof.printable import quote
 from laneproof.worker.wire import Mode
 
 GROUP = "laneproof.engines"
+SamplerStage = Literal["temperature", "top_k", "top_p", "min_p"]
+VLLM_ORDER: list[SamplerStage] = ["temperature", "min_p", "top_k", "top_p"]
+LLAMA_CPP_ORDER: list[SamplerStage] = ["top_k", "top_p", "min_p", "temperature"]
+SGLANG_ORDER: list[SamplerStage] = ["temperature", "top_p", "top_k", "min_p"]
 
 
 class EngineTraits(Definition):
@@ -42,6 +46,8 @@ class EngineTraits(Definition):
     """A lane must give `base_url` or `command`, since no command can be built for it."""
     exact_text: bool = True
     """An answer's text is all of its tokens, the special ones too."""
+    sampler_order: list[SamplerStage] | None = None
+    """The order in which it samples. If that is unknown, the audit allows for the usual ones."""
 
 
 T = TypeVar("T", bound=EngineTraits)

@@ -38,6 +38,8 @@ class Plan(Definition):
     """Go on adding repeats until this much time has been measured."""
     logprobs: bool = False
     """Afterwards, ask some prompts again for the lane's own log-probabilities, for an audit."""
+    unseeded: bool = False
+    """Send every other sampled repeat with no seed, for a seed turns vLLM's fast samplers off."""
 
     def repeats(self, task: Task) -> int:
         """In a soak run, the fewest."""
@@ -47,10 +49,13 @@ class Plan(Definition):
 
     def sampling(self, task: Task, repeat_index: int, attempt_index: int) -> Sampling:
         """Sampled repeats each get a seed of their own; under one seed they would be one trial."""
-        offset = 0 if task.sampling.greedy else repeat_index
-        if self.retry_policy == "reseed":
-            offset += attempt_index * _RETRY_STRIDE
-        return task.sampling.model_copy(update={"seed": (task.sampling.seed + offset) % (1 << 31)})
+        sampling, seed = task.sampling, task.sampling.seed
+        if not sampling.greedy and self.unseeded and repeat_index % 2 and not task.pins:
+            seed = None
+        if seed is not None:
+            retries = attempt_index * _RETRY_STRIDE if self.retry_policy == "reseed" else 0
+            seed = (seed + retries + (0 if sampling.greedy else repeat_index)) % (1 << 31)
+        return sampling.model_copy(update={"seed": seed})
 
     def is_cold(self, attempt_index: int) -> bool:
         return self.cold or (self.retry_policy == "cold" and attempt_index > 0)

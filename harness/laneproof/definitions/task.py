@@ -146,7 +146,8 @@ class Sampling(Definition):
     """0 or -1 keeps every token."""
     min_p: float = Field(default=0.0, ge=0, le=1)
     repetition_penalty: float = Field(default=1.0, gt=0)
-    seed: int = Field(default=0, ge=0, lt=1 << 31)
+    seed: int | None = Field(default=0, ge=0, lt=1 << 31)
+    """None leaves the draws to the engine."""
 
     @property
     def greedy(self) -> bool:
@@ -190,6 +191,8 @@ class TaskSettings(Definition):
     max_tokens: int = Field(default=256, gt=0)
     stop: list[Annotated[str, Field(min_length=1)]] = []
     sampling: Sampling = Sampling()
+    model_sampling: bool = False
+    """Where `sampling` is greedy, sample at the model's own settings instead."""
     checks: CheckSettings = CheckSettings()
     check_deadline_s: float = Field(default=10.0, gt=0, le=3600)
     pins: list[Pin] = []

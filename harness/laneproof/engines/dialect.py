@@ -12,6 +12,7 @@ from laneproof.engines.events import E, ServerJson, parse
 from laneproof.engines.protocol import Rendered, Request
 from laneproof.errors import DefinitionError, EngineError, suggestion
 from laneproof.records.attempt import Prompt
+from laneproof.worker.tokens import spells
 from laneproof.worker.wire import Completion, EngineInfo, TokenScore
 
 T = TypeVar("T")
@@ -137,6 +138,13 @@ class TokenizingDialect(Dialect):
     def _retokenized_length(self, text: str) -> int | None:
         return or_none(lambda: self._length_of(text))
 
+    def _differs(self, text: str, ids: list[int] | None, request: Request) -> bool:
+        """Whether text was lost or added on the way, as far as the ids show."""
+        if not ids:
+            return False
+        parts = or_none(lambda: (self._text_of(tuple(ids[:-1])), self.decode_token(ids[-1])))
+        return parts is not None and not spells(*parts, text, request.stop)
+
     def decode_token(self, token: int) -> str:
         # Decoded alone, a SentencePiece token loses its leading space.
-        return self._decode((self._letter, token)).removeprefix(self._text_of((self._letter,)))
+        return self._text_of((self._letter, token)).removeprefix(self._text_of((self._letter,)))

@@ -6,7 +6,12 @@ from typing import Any
 
 from pydantic import model_validator
 
-from laneproof.definitions.engine_registry import EngineTraits, registered
+from laneproof.definitions.engine_registry import (
+    LLAMA_CPP_ORDER,
+    VLLM_ORDER,
+    EngineTraits,
+    registered,
+)
 from laneproof.definitions.lane import Lane
 from laneproof.engines.environment import about_the_key
 from laneproof.engines.llama_server import LlamaDialect, llama_command
@@ -58,8 +63,14 @@ EMBEDDED = EngineSpec(
     lane_keys=["python", "patch"],
     cache_variable="TORCHINDUCTOR_CACHE_DIR",
     default_mode="eager",
+    sampler_order=VLLM_ORDER,
 )
-VLLM = EngineSpec(launcher=WorkerEngine, lane_keys=["python"], cache_variable="VLLM_CACHE_ROOT")
+VLLM = EngineSpec(
+    launcher=WorkerEngine,
+    lane_keys=["python"],
+    cache_variable="VLLM_CACHE_ROOT",
+    sampler_order=VLLM_ORDER,
+)
 VLLM_SERVER = EngineSpec(
     # Outside its development mode, the server does not say whether it compiles or replays.
     launcher=ServerLauncher(VllmDialect, vllm_command, default_env={"VLLM_SERVER_DEV_MODE": "1"}),
@@ -67,6 +78,7 @@ VLLM_SERVER = EngineSpec(
     lane_keys=["python"],
     cache_variable="VLLM_CACHE_ROOT",
     api_key_env="VLLM_API_KEY",
+    sampler_order=VLLM_ORDER,
 )
 LLAMA_SERVER = EngineSpec(
     launcher=ServerLauncher(LlamaDialect, llama_command),
@@ -74,6 +86,7 @@ LLAMA_SERVER = EngineSpec(
     lane_keys=["program"],
     api_key_env="LLAMA_API_KEY",
     compiles=False,
+    sampler_order=LLAMA_CPP_ORDER,
 )
 SGLANG = EngineSpec(
     launcher=ServerLauncher(SglangDialect, sglang_command),

@@ -1,6 +1,7 @@
 """llama.cpp's server: its command, and its own endpoints, which take token ids and echo nothing."""
 
 import json
+import math
 import os
 import shutil
 from collections.abc import Mapping
@@ -21,6 +22,7 @@ from laneproof.engines.events import (
     read_events,
     whole_ids,
 )
+from laneproof.engines.optional_fields import NO_OTHER_PENALTIES
 from laneproof.engines.program import with_libraries
 from laneproof.engines.protocol import Messages, Rendered, Request, prompt_text
 from laneproof.engines.server_engine import (
@@ -37,13 +39,27 @@ from laneproof.worker.tokens import cut_after_stop, with_one_bos
 from laneproof.worker.wire import EVERY_GRAMMAR, Capabilities, Completion, EngineInfo, TokenScore
 
 _FINISH_REASONS = {"eos": "stop", "word": "stop", "limit": "length"}
-_GREEDY = {"temperature": 0, "repeat_penalty": 1, "cache_prompt": True}
+# The server's own flags would otherwise stand, and move tokens that no task asked to have moved.
+_NEUTRAL = {
+    **NO_OTHER_PENALTIES,
+    "dry_multiplier": 0,
+    "dynatemp_range": 0,
+    "mirostat": 0,
+    "top_n_sigma": -1,
+    "typical_p": 1,
+    "xtc_probability": 0,
+}
+_GREEDY = {**_NEUTRAL, "temperature": 0, "top_k": 1, "repeat_penalty": 1, "cache_prompt": True}
+_UNSEEDED = -1
+_DEEP_TOP_K = 2048
+_LONGEST_CHARACTER = 4
 _FIRST_STRIDE = 8
 _CACHED_AS = [("_", "_"), ("--", "/")]
 
 
 class _SlotSettings(ServerJson):
     n_ctx: int | None = None
+    params: dict[str, Any] = {}
 
 
 class _Props(ServerJson):
@@ -149,6 +165,11 @@ class LlamaDialect(TokenizingDialect):
             versions={"llama.cpp": props.build_info} if props.build_info else {},
             special_tokens=sorted({props.bos_token, props.eos_token} - {""}),
             context_length=context_length,
+            model_sampling={
+                name: round(value, 6)
+                for name, value in props.default_generation_settings.params.items()
+                if name in provenance.SAMPLING_KEYS
+            },
         )
 
     def grammar_backend(self, info: EngineInfo) -> str:
@@ -171,7 +192,11 @@ class LlamaDialect(TokenizingDialect):
         if not (events and events[-1][1].stop):
             raise cut_short()
         last = events[-1][1]
-        ids = whole_ids(self._ids([event for _, event in events]), last.tokens_predicted)
+        streamed, count = self._ids([event for _, event in events]), last.tokens_predicted
+        withheld = (count or 0) - len(streamed)
+        if last.stop_type == "limit" and 0 < withheld < _LONGEST_CHARACTER:
+            count = len(streamed)  # the budget ran out inside a character, which is never sent
+        ids = whole_ids(streamed, count)
         saw_nan = any(holds_nan(event.completion_probabilities) for _, event in events)
         text = "".join(event.content for _, event in events) + last.stopping_word
         if ids and any(event.tokens and not event.content for _, event in events):
@@ -187,6 +212,7 @@ class LlamaDialect(TokenizingDialect):
             started_at=reply.started_at,
             elapsed_s=reply.elapsed_s,
             first_token_s=first_token_s(arrivals, last.tokens_predicted or 0),
+            text_differs=self._differs(text, ids, request),
             prompt_tokens=last.tokens_evaluated,
             normal_tokens=self._retokenized_length(text),
             cached_tokens=last.timings.cache_n,
@@ -216,22 +242,35 @@ class LlamaDialect(TokenizingDialect):
             for token, choice in zip(
                 wanted, self._choices(context, len(wanted), top_k), strict=False
             ):
-                scores.append(TokenScore.among(choice.logprobs(), token, top_k))
+                score = TokenScore.among(choice.logprobs(), token, top_k)
+                if choice.top_logprobs and not score.exact:
+                    score = self._far_down(prompt_ids + token_ids[: len(scores)], token, top_k)
+                scores.append(score)
                 if choice.id != token:
                     break
                 agreed += 1
             stride = max(2 * agreed, 1)
         return scores
 
+    def _far_down(self, context: list[int], token: int, top_k: int) -> TokenScore:
+        logprobs = self._choices(context, 1, _DEEP_TOP_K)[0].logprobs()
+        own = logprobs.get(token, -math.inf)
+        rank = sum(other > own for other in logprobs.values()) + 1
+        return TokenScore.among(logprobs, token, top_k, rank)
+
     def _choices(self, context: list[int], count: int, top_k: int) -> list[_Choice]:
-        """Greedy steps from `context`, at least one and up to the first that goes unreported."""
+        """Greedy steps from `context`, at least one and up to the first that goes unreported.
+
+        A token that came from a draft is as good as that: it has a made-up probability and no top.
+        """
         body = {"prompt": context, "n_probs": top_k, "return_tokens": True, **_GREEDY}
         body["n_predict"] = count
         decoded = or_none(lambda: self.ask(_Decoded, "/completion", body, len(context) + count))
         steps = (
             zip(decoded.tokens, decoded.completion_probabilities, strict=False) if decoded else ()
         )
-        if choices := [choice for _, choice in takewhile(lambda s: s[0] == s[1].id, steps)]:
+        reported = takewhile(lambda step: step[0] == step[1].id and step[1].top_logprobs, steps)
+        if choices := [choice for _, choice in reported]:
             return choices
         # A step that ends inside a character goes unreported, and one that begins there gets a 500.
         body |= {"n_predict": 1, "logit_bias": [[self._letter, 1e6]]}
@@ -251,7 +290,8 @@ class LlamaDialect(TokenizingDialect):
             "top_k": max(sampling.top_k, 0),
             "min_p": sampling.min_p,
             "repeat_penalty": sampling.repetition_penalty,
-            "seed": sampling.seed,
+            "seed": _UNSEEDED if sampling.seed is None else sampling.seed,
+            **_NEUTRAL,
             "stop": request.stop,
             "cache_prompt": bool(caching) and not request.cold,
             "return_tokens": True,

@@ -123,6 +123,7 @@ def read_answer(reply: Reply) -> Answer:
         reasoning="".join(reasoning),
         token_ids=whole_ids(ids, usage.completion_tokens),
         generated_tokens=usage.completion_tokens,
+        streamed_ids=len(ids) if ids and usage.completion_tokens not in (None, len(ids)) else None,
         finish_reason="stop" if last.finish_reason in _OTHER_NAMES_FOR_STOP else last.finish_reason,
         started_at=reply.started_at,
         elapsed_s=reply.elapsed_s,
@@ -178,7 +179,7 @@ def own_logprobs(reply: Reply, done: Completion) -> list[tuple[float, float]] | 
     return pairs if len(pairs) == len(done.token_ids) else None
 
 
-# Not in OpenAI's API, so sent only when a task sets them: a strict server refuses the request.
+# Not in OpenAI's API, so a server that refuses one cannot run a task that sets it.
 _EXTRA_SAMPLING = {
     "top_k": ["top_k"],
     "min_p": ["min_p"],
@@ -264,9 +265,10 @@ class OpenAiDialect(Dialect):
             "max_tokens": request.max_tokens,
             "temperature": sampling.temperature,
             "top_p": sampling.top_p,
-            "seed": sampling.seed,
             **STREAMING,
         }
+        if sampling.seed is not None:
+            body["seed"] = sampling.seed
         for name, fields in _EXTRA_SAMPLING.items():
             if getattr(sampling, name) != Sampling.model_fields[name].default:
                 body |= dict.fromkeys(fields, getattr(sampling, name))

@@ -21,6 +21,15 @@ _OPTIONAL = [
     ("logprobs", "top_logprobs"),
     ("stream_options",),
 ]
+NO_OTHER_PENALTIES = {"presence_penalty": 0, "frequency_penalty": 0}
+# Sent unless a task sets them, or a server would apply defaults of its own.
+_NEUTRAL = {
+    **NO_OTHER_PENALTIES,
+    "top_k": -1,
+    "min_p": 0,
+    "repetition_penalty": 1,
+    "repeat_penalty": 1,
+}
 _NEWER_NAMES = {"max_tokens": "max_completion_tokens"}
 
 
@@ -33,13 +42,17 @@ class OptionalFields:
         """A field is given up for good only once a request without it has been taken."""
         # A seed decides nothing only in a greedy request.
         refused, unexplained = self._refused - ({"seed"} if body["temperature"] else set()), None
+        refused -= _NEUTRAL.keys() & body.keys()
+        neutral = [name for name in _NEUTRAL if name not in body]
         while True:
-            sent = {name: value for name, value in body.items() if name not in refused}
+            sent = {
+                name: value for name, value in {**_NEUTRAL, **body}.items() if name not in refused
+            }
             renamed = {new: body[old] for old, new in _NEWER_NAMES.items() if old in refused}
             try:
                 answer = post(sent | renamed)
             except DefinitionError as refusal:
-                named, others = self._suspects(sent, refusal)
+                named, others = self._suspects(sent, neutral, refusal)
                 unexplained = unexplained or (None if named else refusal)
                 if not (named or others):
                     raise unexplained or refusal from None
@@ -50,13 +63,14 @@ class OptionalFields:
                 return answer
 
     def _suspects(
-        self, sent: Mapping[str, Any], refusal: DefinitionError
+        self, sent: Mapping[str, Any], neutral: list[str], refusal: DefinitionError
     ) -> tuple[set[str], set[str]]:
         """The fields that the refusal names, and those to try without if it names none."""
         if refusal.code != "request_refused":
             return set(), set()
         greedy = [("seed",)] * (sent.get("temperature") == 0)
-        untried = [{*g} for g in [*_OPTIONAL, *greedy] if g[0] in sent.keys() - self._taken]
+        groups = [*((name,) for name in reversed(neutral)), *_OPTIONAL, *greedy]
+        untried = [{*g} for g in groups if g[0] in sent.keys() - self._taken]
         words = set(re.findall(r"\w+", str(refusal)))
         named = {name for group in untried if group & words for name in group}
         named |= {old for old, new in _NEWER_NAMES.items() if new in words and old in sent}

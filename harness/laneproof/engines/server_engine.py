@@ -217,6 +217,10 @@ def _completed(info: EngineInfo, dialect: Dialect, command: ServerCommand | None
     found = command.provenance() if command else {}
     if command and "weights_sha256" not in found and lane.model and Path(lane.model).exists():
         found = {**found, "weights_sha256": provenance.weights_sha256(Path(lane.model))}
+    if not (info.model_sampling or "model_sampling" in found) and (
+        model := info.model or lane.model
+    ):
+        found = {**found, "model_sampling": provenance.model_sampling(provenance.folder_of(model))}
     return replace(info, **found, unhonoured=unhonoured | info.unhonoured)
 
 

@@ -16,6 +16,7 @@ from laneproof.engines.dialect import Tokenized, TokenizingDialect, or_none
 from laneproof.engines.endpoint import Endpoint, Reply, malformed
 from laneproof.engines.events import ServerJson, parse
 from laneproof.engines.openai import STREAMING, own_logprobs, read_answer
+from laneproof.engines.optional_fields import NO_OTHER_PENALTIES
 from laneproof.engines.protocol import Messages, Rendered, Request, prompt_text
 from laneproof.engines.server_engine import ServerCommand, option_flags
 from laneproof.engines.worker_engine import (
@@ -36,6 +37,8 @@ from laneproof.worker.wire import (
     EngineInfo,
     TokenScore,
 )
+from laneproof.worker.tokens import LOOKS_SPECIAL, with_one_bos
+from laneproof.worker.wire import Capabilities, Completion, EngineInfo, TokenScore
 
 _COMPILE_MODES = {0: "NONE", 1: "STOCK_TORCH_COMPILE", 2: "DYNAMO_TRACE_ONCE", 3: "VLLM_COMPILE"}
 _CUDAGRAPH_MODES = {
@@ -71,8 +74,13 @@ class _Next(ServerJson):
 
 
 class _Scored(ServerJson):
-    prompt_logprobs: list[dict[int, float]]
+    prompt_logprobs: list[dict[int, tuple[float, int | None]]]
+    """Each token's log-probability and rank."""
     logprobs: _Next | None = None
+
+
+def _as_pair(table: dict[str, Any]) -> object:
+    return (table["logprob"], table.get("rank")) if "logprob" in table else table
 
 
 def _read_scores(reply: Reply, skipped: int) -> _Scored:
@@ -80,7 +88,7 @@ def _read_scores(reply: Reply, skipped: int) -> _Scored:
     if reply.fault:
         raise reply.fault
     try:
-        whole = json.loads(reply.body, object_hook=lambda table: table.get("logprob", table))
+        whole = json.loads(reply.body, object_hook=_as_pair)
         (choice,) = whole["choices"]
         del choice["prompt_logprobs"][:skipped]
     except (ValueError, LookupError, TypeError, RecursionError):
@@ -143,9 +151,10 @@ class VllmDialect(TokenizingDialect):
             "prompt": request.prompt.token_ids,
             "max_tokens": request.max_tokens,
             **dict(request.sampling),
+            **NO_OTHER_PENALTIES,
             "stop": request.stop,
             "stop_token_ids": self.lane.stop_token_ids,
-            "include_stop_str_in_output": True,
+            "include_stop_str_in_output": bool(request.stop),
             "skip_special_tokens": False,
             "spaces_between_special_tokens": False,
             "return_token_ids": True,
@@ -164,13 +173,13 @@ class VllmDialect(TokenizingDialect):
         answer = read_answer(reply)
         done = answer.completion
         text = done.text
-        if done.finish_reason == "stop" and answer.stop_string is None and done.token_ids:
-            # Keeping stop strings keeps the end token's text as well.
-            text = text.removesuffix(self._text_of((done.token_ids[-1],)))
+        if request.stop and done.finish_reason == "stop" and answer.stop_string is None:
+            text = self._without_end_token(text, done.token_ids)
         drafted, accepted = self._new_drafts()
         return replace(
             done,
             text=text,
+            text_differs=self._differs(text, done.token_ids, request),
             normal_tokens=self._retokenized_length(text),
             draft_tokens=drafted,
             accepted_draft_tokens=accepted,
@@ -188,10 +197,18 @@ class VllmDialect(TokenizingDialect):
         )
         steps = scored.prompt_logprobs
         for top in scored.logprobs.top_logprobs if fills_the_context and scored.logprobs else ():
-            steps.append({int(name.removeprefix("token_id:")): p for name, p in top.items()})
+            steps.append(
+                {int(name.removeprefix("token_id:")): (p, None) for name, p in top.items()}
+            )
         if len(steps) != len(token_ids) or not all(steps):
             raise malformed("log-probabilities for other tokens than those to score", b"")
-        return [TokenScore.among(*pair, top_k) for pair in zip(steps, token_ids, strict=True)]
+        return [_token_score(*pair, top_k) for pair in zip(steps, token_ids, strict=True)]
+
+    def _without_end_token(self, text: str, ids: list[int] | None) -> str:
+        """Keeping stop strings keeps the end token's text as well."""
+        if ids:
+            return text.removesuffix(self._text_of((ids[-1],)))
+        return re.sub(rf"(?:{LOOKS_SPECIAL.pattern})\Z", "", text)
 
     def grammar_backend(self, info: EngineInfo) -> str | None:
         backend = info.settings.get("structured_outputs_config.backend")
@@ -227,6 +244,11 @@ class VllmDialect(TokenizingDialect):
                 return None, None
             self._drafts = now
             return now[0] - before[0], now[1] - before[1]
+
+
+def _token_score(step: dict[int, tuple[float, int | None]], token: int, top_k: int) -> TokenScore:
+    logprobs = {other: logprob for other, (logprob, _) in step.items()}
+    return TokenScore.among(logprobs, token, top_k, step[token][1] if token in step else None)
 
 
 def _as_config(tables: dict[str, Any]) -> SimpleNamespace:

@@ -127,7 +127,7 @@ class WorkerEngine:
         scores = self._call(
             "score", wire.Score(prompt_ids, token_ids, top_k), "attempt_s", "scoring"
         )
-        return [wire.TokenScore(s["logprob"], [(i, p) for i, p in s["top"]]) for s in scores]
+        return [wire.TokenScore(**s | {"top": [(i, p) for i, p in s["top"]]}) for s in scores]
 
     def decode_tokens(self, token_ids: list[int]) -> list[str]:
         texts: list[str] = self._call(

@@ -94,6 +94,11 @@ def assess(
 def _unfinished(candidate: Evidence, launches: list[Launch]) -> Iterator[Note]:
     if any(launch.ending is None for launch in candidate.manifest.launches[-1:]):
         yield Note(code="unfinished", message="the run was cut off, or is still going")
+    if missing := candidate.missing_rows():
+        said = f"{plural(missing, 'attempt')} that the run made cannot be found"
+        yield Note(
+            code="rows_missing", message=f"{said}; restore its attempts.jsonl, or run it again"
+        )
     for launch in launches:
         if launch.error:
             yield Note(code=launch.error.code, message=f"a run stopped: {launch.error.message}")
@@ -126,16 +131,10 @@ def _notes(
     if assumed:
         said = "a lane's precision is unknown, and bfloat16 is assumed; say it with --precision"
         yield Note(code="precision_assumed", message=said)
-    if sampled := sum(compared.role == "sampled" for compared in comparisons.tokens):
-        said = f"{plural(sampled, 'sampled token')} could be checked only for gross faults"
-        yield Note(code="sampled_tokens", message=said)
     if comparisons.unscored:
         outputs = plural(comparisons.unscored, "output")
         said = f"{outputs} could not be scored, but equal the reference's"
         yield Note(code="unscored", message=said)
-    if unjudged := sum(compared.role == "unjudged" for compared in comparisons.tokens):
-        said = f"{plural(unjudged, 'token')} could not be judged, and count for nothing"
-        yield Note(code="unjudged_tokens", message=said)
     if not any(compared.difference is not None for compared in comparisons.tokens):
         said = "without the lane's own log-probabilities, only a fault that changes a token shows"
         how = "" if candidate.manifest.definitions.plan.logprobs else " (see run --logprobs)"
@@ -162,7 +161,8 @@ def _side(run: Evidence) -> Side:
 
 def _coverage(run: Evidence, comparisons: Comparisons) -> Coverage:
     roles = Counter(compared.role for compared in comparisons.tokens)
-    contexts = ((r.output.attempt.prompt_tokens or 0) + r.index for r in comparisons.free())
+    judged = (token for token in comparisons.tokens if token.role in ("free", "sampled"))
+    contexts = ((r.output.attempt.prompt_tokens or 0) + r.index for r in judged)
     return Coverage(
         outputs=len(run.outputs),
         unaudited_outputs=len(comparisons.unaudited),
@@ -175,6 +175,7 @@ def _coverage(run: Evidence, comparisons: Comparisons) -> Coverage:
         ),
         forced_share=roles["forced"] / roles.total() if roles else None,
         longest_context=max(contexts, default=None),
+        tasks={task: dict(own) for task, own in comparisons.roles().items()},
     )
 
 

@@ -7,6 +7,7 @@ from laneproof.definitions.base import parse
 from laneproof.definitions.files import shown
 from laneproof.definitions.request import RunRequest, load_tasks, resolve
 from laneproof.definitions.suite import Suite
+from laneproof.definitions.task import Task
 from laneproof.definitions.task_file import load_task, tagged
 from laneproof.errors import DefinitionError
 from laneproof.fidelity.audit import FIDELITY, assess_stored, audit, saved
@@ -17,10 +18,10 @@ from laneproof.runner.context import Context
 from laneproof.runner.launch import launched
 from laneproof.runner.setup import Setup, refuse_masked_options
 
-PROBE_TAG = "fidelity"
+PROBE_TAG, SAMPLED_PROBE_TAG = "fidelity", "sampling"
 CANDIDATE, REFERENCE = "candidate", "reference"
 
-_LEAST_REPEATS = 3
+_LEAST_REPEATS, _LEAST_SAMPLED_REPEATS = 3, 16
 
 
 def compare(
@@ -32,9 +33,16 @@ def compare(
     context: Context,
 ) -> Fidelity:
     """The tasks and the plan are those of `candidate`. Without `probes`, the suite's are used."""
-    request = with_probes(candidate.in_its_suite(), probes)
+    candidate, sampled = candidate.in_its_suite(), []
+    if probes is None:
+        suite = Suite.at(candidate.suite)
+        sampled = tagged(suite, SAMPLED_PROBE_TAG)
+        probes = [*tagged(suite, PROBE_TAG), *sampled]
+    request = with_probes(candidate, probes).with_changes({"plan": {"unseeded": True}})
     lane = reference.in_its_suite().model_dump(include={"lane", "lane_flags"}, exclude_unset=True)
     other = RunRequest.model_validate({**request.given(), "lane_flags": {}, **lane})
+    # The reference need only score these: its own draws would tell nothing.
+    other = other.with_changes({"plan": {"repeats_of": {Path(name).stem: 0 for name in sampled}}})
     ours, theirs = Setup(request, resolve(request)), Setup(other, resolve(other), is_scoring=True)
     name = f"{ours.definitions.lane.name}-vs-{theirs.definitions.lane.name}"
     folder = (folder or Path("runs", new_run_id(name))).absolute()
@@ -84,7 +92,7 @@ def with_probes(request: RunRequest, probes: Sequence[str] | None) -> RunRequest
     suite, repeat = Suite.at(request.suite), request.plan.repeat
     probes = tagged(suite, PROBE_TAG) if probes is None else probes
     tasks = load_tasks(suite, request) if request.tasks or request.tags or not probes else []
-    repeats = {task.name: repeat or max(len(task.cases), _LEAST_REPEATS) for task in tasks}
+    repeats = {task.name: repeat or max(len(task.cases), _least_repeats(task)) for task in tasks}
     for task in (load_task(suite, probe) for probe in probes):
         cases = len(task.every_case())
         repeated = not (tasks or task.pad_to_tokens)
@@ -95,3 +103,9 @@ def with_probes(request: RunRequest, probes: Sequence[str] | None) -> RunRequest
     if {task.prompt_format for task in tasks} == {"raw"}:  # the model may have no template
         changes["task_flags"] = {"prompt_format": "raw"}
     return request.with_changes(changes).anchored()
+
+
+def _least_repeats(task: Task) -> int:
+    """Each repeat of a sampled task is new evidence, and a short answer gives little."""
+    is_sampled = task.model_sampling or not task.sampling.greedy
+    return _LEAST_SAMPLED_REPEATS if is_sampled else _LEAST_REPEATS

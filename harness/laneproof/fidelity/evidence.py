@@ -2,14 +2,15 @@
 
 import itertools
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Self, TypeVar
 
 from laneproof.definitions.grammar import Grammar
+from laneproof.definitions.task import Sampling
 from laneproof.hashing import sha256_json
 from laneproof.keys import keyed
-from laneproof.metrics.rows import Row
+from laneproof.metrics.rows import Row, missing_rows
 from laneproof.records.attempt import Attempt
 from laneproof.records.manifest import Launch, Manifest, gives_logits
 from laneproof.records.scores import output_key
@@ -20,6 +21,7 @@ _MOVES_THE_CHOICE = re.compile(
     r"bias|penalty|bad_words|allowed_token|min_tokens|ignore_eos|temperature|samplers|mirostat|"
     r"^dry_|^xtc_|grammar|structured|guided|response_format"
 )
+_MOVES_THE_DRAW = re.compile(r"top_[kpn]|min_p|typical|dynatemp|^seed$")
 
 
 @dataclass
@@ -37,17 +39,21 @@ class Evidence:
     manifest: Manifest
     rows: list[Row] = field(default_factory=list)
     outputs: dict[str, AuditedOutput] = field(default_factory=dict)
-    requests: list[str] = field(default_factory=list)
+    requests: list[str | None] = field(default_factory=list)
     """For each row: equal, in any run, for requests that ought to give the same tokens."""
+    parts: list[tuple[Manifest, list[Row]]] = field(default_factory=list)
+    """The stored runs that it was read from, with all their rows."""
 
     @classmethod
     def of(cls, run_dir: str, manifest: Manifest, attempts: Iterable[Attempt]) -> Self:
         evidence = cls(run_dir, manifest)
+        evidence.parts.append((manifest, evidence.rows))
         grammars = {task.name: task.grammar for task in manifest.definitions.tasks}
         has_logits = gives_logits(manifest)
         for attempt in attempts:
             evidence.rows.append(Row.of(attempt))
-            evidence.requests.append(request_key(attempt))
+            is_unseeded = attempt.sampling.seed is None and not attempt.sampling.greedy
+            evidence.requests.append(None if is_unseeded else request_key(attempt))
             if attempt.outcome != "engine_error":
                 grammar = grammars.get(attempt.task) if attempt.grammar else None
                 usable = not (has_logits or attempt.saw_nan)
@@ -57,32 +63,67 @@ class Evidence:
         return evidence
 
     @classmethod
-    def joined(cls, run_dir: str, runs: Sequence[tuple[Manifest, Iterable[Attempt]]]) -> Self:
+    def joined(
+        cls,
+        run_dir: str,
+        runs: Sequence[tuple[Manifest, Iterable[Attempt]]],
+        keep: Callable[[Attempt], bool] | None = None,
+    ) -> Self:
         """Runs of one lane, oldest first, as if they were the launches of a single run."""
         launches: list[Launch] = []
         attempts: list[Iterable[Attempt]] = []
+        parts: list[tuple[Manifest, list[Row]]] = []
         for manifest, own in runs:
-            attempts.append(_renumbered(own, "launch", len(launches)))
+            parts.append((manifest, []))
+            kept = filter(keep, _noted(own, parts[-1][1]))
+            attempts.append(_renumbered(kept, "launch", len(launches)))
             launches += list(_renumbered(manifest.launches, "index", len(launches)))
         tasks = {task.name: task for manifest, _ in runs for task in manifest.definitions.tasks}
         last = runs[-1][0]
         definitions = last.definitions.model_copy(update={"tasks": list(tasks.values())})
         whole = last.model_copy(update={"definitions": definitions, "launches": launches})
-        return cls.of(run_dir, whole, itertools.chain(*attempts))
+        return replace(cls.of(run_dir, whole, itertools.chain(*attempts)), parts=parts)
 
-    def steering(self) -> list[str]:
+    def steering(self, sampling: Sampling) -> list[str]:
         """The lane's extra request fields that change which token is chosen."""
-        extra = self.manifest.definitions.lane.extra_body
-        return [name for name, value in extra.items() if value and _MOVES_THE_CHOICE.search(name)]
+        return [
+            name
+            for name, value in self.manifest.definitions.lane.extra_body.items()
+            if (value and _MOVES_THE_CHOICE.search(name))
+            or (not sampling.greedy and (name == "temperature" or _MOVES_THE_DRAW.search(name)))
+        ]
+
+    def missing_rows(self) -> int:
+        """Attempts that its launches made, and that are no longer stored."""
+        return sum(missing_rows(manifest, rows) for manifest, rows in self.parts)
+
+
+def _noted(attempts: Iterable[Attempt], rows: list[Row]) -> Iterator[Attempt]:
+    for attempt in attempts:
+        rows.append(Row.of(attempt))
+        yield attempt
 
 
 def _renumbered(records: Iterable[R], field: str, by: int) -> Iterator[R]:
     return (r.model_copy(update={field: getattr(r, field) + by}) for r in records)
 
 
+def random_stream(attempt: Attempt) -> int | str:
+    """Equal for attempts that may have drawn the same random numbers.
+
+    An engine that is given no seed may still begin every launch with the same one.
+    """
+    unseeded = f"{attempt.task} {attempt.phase} {attempt.repeat_index} {attempt.attempt_index}"
+    return unseeded if attempt.sampling.seed is None else attempt.sampling.seed
+
+
 def _choosing(attempt: Attempt) -> list[object]:
     sampling = attempt.sampling
-    chooser = sampling.repetition_penalty if sampling.greedy else sampling.model_dump()
+    chooser = (
+        sampling.repetition_penalty
+        if sampling.greedy
+        else [keyed(sampling), random_stream(attempt)]
+    )
     return [attempt.grammar and attempt.grammar.sha256, chooser]
 
 
@@ -92,4 +133,6 @@ def request_key(attempt: Attempt) -> str:
 
 
 def _identity(output: AuditedOutput) -> str:
-    return sha256_json([output.key, output.attempt.text, *_choosing(output.attempt)])
+    attempt = output.attempt
+    said = [keyed(attempt.prompt), attempt.token_ids, attempt.text, attempt.finish_reason]
+    return sha256_json([*said, attempt.streamed_ids, *_choosing(attempt)])

@@ -50,7 +50,7 @@ class Measured:
         differences = [r.difference for r in tokens if r.difference is not None]
         return cls(
             {
-                "margin": [r.margin for r in tokens if r.role in ("free", "sampled")],
+                "margin": [r.margin for r in tokens if r.role in ("free", "sampled") or r.margin],
                 "mean_margin": [r.margin for r in comparisons.free()],
                 "difference": differences,
                 "mean_difference": differences,

@@ -16,7 +16,7 @@ from laneproof.metrics.statistics import mean_interval
 def _by_request(run: Evidence) -> dict[str, list[Row]]:
     rows = defaultdict(list)
     for row, request in zip(run.rows, run.requests, strict=True):
-        if row.judged:
+        if row.judged and request:
             rows[request].append(row)
     return dict(rows)
 
@@ -35,7 +35,10 @@ def hash_agreement(candidate: Evidence, reference: Evidence) -> dict[HashLevel, 
 
 
 def answers_all(candidate: Evidence, reference: Evidence) -> bool:
-    return _by_request(candidate).keys() <= _by_request(reference).keys()
+    """Whether the reference answered some of the requests, and every greedy one."""
+    ours, theirs = _by_request(candidate), _by_request(reference).keys()
+    greedy = {request for request, rows in ours.items() if rows[0].greedy_request}
+    return bool(ours.keys() & theirs) and greedy <= theirs
 
 
 def first_parting(
@@ -46,7 +49,9 @@ def first_parting(
     for output in reference.outputs.values():
         theirs[request_key(output.attempt)].append(output)
     for output in candidate.outputs.values():
-        for other in theirs[request_key(output.attempt)]:
+        sampling = output.attempt.sampling
+        is_repeatable = sampling.greedy or sampling.seed is not None
+        for other in theirs[request_key(output.attempt)] if is_repeatable else ():
             pairs = zip(output.attempt.token_ids or (), other.attempt.token_ids or (), strict=False)
             for index, (own, expected) in enumerate(pairs):
                 if own != expected:

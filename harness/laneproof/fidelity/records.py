@@ -6,6 +6,7 @@ from pydantic import Field, JsonValue, NonNegativeFloat
 
 from laneproof.definitions.base import Definition
 from laneproof.definitions.task import HashLevel
+from laneproof.printable import plural
 from laneproof.records.attempt import Problem
 from laneproof.records.base import FORMAT_VERSION, Record
 from laneproof.records.result import Note, Runtime
@@ -25,6 +26,9 @@ class Strictness(Definition):
 
 
 Verdict = Literal["identical", "faithful", "drifted", "corrupted", "inconclusive"]
+Role = Literal["free", "sampled", "forced", "matched", "unjudged"]
+"""Free and sampled tokens are judged. A matched one is what the reference would write too, but may
+have been forced."""
 Signals = dict[Signal, float | None]
 
 FAILING_VERDICTS: tuple[Verdict, ...] = ("drifted", "corrupted")
@@ -38,7 +42,7 @@ class Side(Record):
 
 
 class Coverage(Record):
-    """Of the candidate's distinct outputs. Only free tokens can speak for a lane."""
+    """Of the candidate's distinct outputs. Only free and sampled tokens can speak for a lane."""
 
     outputs: int
     unaudited_outputs: int
@@ -49,6 +53,11 @@ class Coverage(Record):
     tokens_with_logprobs: int
     forced_share: float | None
     longest_context: int | None
+    tasks: dict[str, dict[Role, int]] = {}
+
+    def judged(self) -> str:
+        sampled = f" and {self.sampled_tokens:,} sampled" if self.sampled_tokens else ""
+        return plural(self.free_tokens, "free token") + sampled
 
 
 class NoiseFloor(Record):

@@ -1,23 +1,28 @@
-"""What each token says of its lane, once grammar, penalty and sampling are allowed for."""
+"""What each token says of its lane, once grammar, penalty and sampling are allowed for.
 
-import math
-import re
-from collections.abc import Iterable, Mapping
+A token is judged, or forced by the grammar, or unjudged. An output with an unjudged token is not
+audited, and no other output can make up for that.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Literal
 
-from laneproof.definitions.task import Sampling
-from laneproof.fidelity.evidence import AuditedOutput, Evidence
-from laneproof.grammar.choices import GrammarStep, UnfollowedError, open_rivals
-from laneproof.records.scores import TOP_K, Scored, ScoredToken, Scores, TopLogprob
+from laneproof.fidelity.evidence import AuditedOutput, Evidence, random_stream
+from laneproof.fidelity.records import Role
+from laneproof.fidelity.sampling import Draw, SampledOutput, Sampler, shortfall
+from laneproof.grammar.choices import Choice, choices
+from laneproof.printable import quote
+from laneproof.records.attempt import MISCOUNT, Attempt
+from laneproof.records.scores import Scored, ScoredToken, Scores, TopLogprob
+from laneproof.runner.scoring import Penalty
+from laneproof.worker.tokens import LOOKS_SPECIAL
 
-# At temperature 1, all tokens this far below the best are drawn once in 100,000 steps at most.
-_UNSAMPLED_NATS = 25
-
-# A grammar masks special tokens whatever their text, and a server need not say which they are.
-_LOOKS_SPECIAL = re.compile(r"<[^\s<>]+>|\[/?[A-Z_]{3,}\]|[\[\]].*~.*[\[\]]")
-
-Role = Literal["free", "forced", "sampled", "unjudged"]
+_NO_ALTERNATIVES = "the reference gave no top log-probabilities; turn off its speculation, if any"
+_UNFOLLOWED = "llguidance cannot follow its grammar, or the text under it; see grammar lint"
+_UNKNOWN_MASK = "what its grammar allowed is not known at every step; compare it with the reference"
+_PENALTY = "the reference did not choose alike under the repetition penalty; check that setting"
+_NO_RUNNERS_UP = "it was sampled, and its scores are too shallow for that; audit it again"
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,102 +31,203 @@ class TokenComparison:
     index: int
     role: Role
     margin: float = 0.0
-    """How much likelier the reference finds `expected`, at the least."""
+    """How much likelier the reference finds `expected`, at the least. For a sampled token, how
+    much noise it would take to draw it."""
     expected: TopLogprob | None = None
     difference: float | None = None
     self_gap: float | None = None
+    doubt: str | None = None
+    """Why it is unjudged."""
+    draw: Draw | None = None
 
 
 @dataclass
 class Comparisons:
     tokens: list[TokenComparison] = field(default_factory=list)
-    unaudited: list[str] = field(default_factory=list)
-    """The reason for each output that was not."""
+    unaudited: list[tuple[str, str]] = field(default_factory=list)
+    """The task and the reason, for each output that was not."""
     unscored: int = 0
     """Outputs that stand only because the reference gave the same."""
+    sampled: list[SampledOutput] = field(default_factory=list)
 
     def free(self) -> list[TokenComparison]:
-        return [compared for compared in self.tokens if compared.role == "free"]
+        return [token for token in self.tokens if token.role == "free"]
+
+    def roles(self) -> dict[str, Counter[Role]]:
+        """By task."""
+        roles: dict[str, Counter[Role]] = {}
+        for token in self.tokens:
+            roles.setdefault(token.output.attempt.task, Counter())[token.role] += 1
+        return roles
 
 
 def compare_tokens(
     runs: Iterable[Evidence], scores: Scores, theirs: Mapping[str, AuditedOutput]
 ) -> Comparisons:
-    """`theirs` are the reference's own outputs, which vouch for an equal one that has no scores."""
-    comparisons = Comparisons()
+    """`theirs` are the reference's own outputs, which vouch for all the tokens of an equal one."""
+    comparisons, is_fair = Comparisons(), True
     for run in runs:
-        steering = run.steering()
+        order = run.manifest.definitions.lane.traits.sampler_order
+        end_tokens = _end_tokens([*run.outputs.values(), *theirs.values()])
         for identity, output in run.outputs.items():
-            attempt, twin = output.attempt, theirs.get(identity)
-            if attempt.token_ids is None:
-                comparisons.unaudited.append("the engine gave no token ids")
-                continue
-            scored = scores.get(output.key)
-            try:
-                each = _choices(output, scored, steering)
-            except UnfollowedError as reason:
-                role: Role = "free" if twin and not output.grammar else "unjudged"
-                each = [
-                    TokenComparison(output, index, role) for index in range(len(attempt.token_ids))
-                ]
-                comparisons.unscored += twin is not None
-                comparisons.unaudited += [] if twin else [str(reason)]
-            comparisons.tokens += _with_logprobs(each, output, scored, twin, steered=bool(steering))
-            if attempt.finish_reason == "length" and len(each) < attempt.max_tokens:
-                comparisons.unaudited.append("the engine cut it off before its budget")
+            attempt, twin, scored = output.attempt, theirs.get(identity), scores.get(output.key)
+            sampler = Sampler(attempt.sampling, tuple(order) if order else None)
+            steering = run.steering(attempt.sampling)
+            if (doubt := _why_unscored(attempt, scored, steering)) or scored is None:
+                indices = range(len(attempt.token_ids or ()))
+                each = [TokenComparison(output, i, "unjudged", doubt=doubt) for i in indices]
+                comparisons.unscored += bool(twin and each)
+            else:
+                each = list(_compared(output, scored, sampler, end_tokens))
+            if twin:
+                each = [_vouched_for(token) if token.doubt else token for token in each]
+            doubts = [token.doubt for token in each] if attempt.token_ids is not None else [doubt]
+            if reason := _why_incomplete(attempt) or next(filter(None, doubts), None):
+                comparisons.unaudited.append((attempt.task, reason))
+            # Past an unscored output, only those that repeat an earlier one have scores.
+            is_fair &= attempt.sampling.greedy or scored is not None or not attempt.token_ids
+            if is_fair and (draws := [token.draw for token in each if token.draw]):
+                comparisons.sampled.append(
+                    SampledOutput(
+                        attempt.task,
+                        attempt.launch,
+                        random_stream(attempt),
+                        output.key,
+                        sampler,
+                        draws,
+                    )
+                )
+            comparisons.tokens += _with_logprobs(each, output, scored, twin, bool(steering))
     return comparisons
 
 
-def _choices(
-    output: AuditedOutput, scored: Scored | None, steering: list[str]
-) -> list[TokenComparison]:
-    attempt, sampling = output.attempt, output.attempt.sampling
-    ids, penalty = attempt.token_ids or [], sampling.repetition_penalty
-    if scored is None or len(scored.tokens) != len(ids):
-        raise UnfollowedError("the reference has not scored it")
+def _end_tokens(outputs: Iterable[AuditedOutput]) -> set[int]:
+    """A server need not say which they are, but answers end with them."""
+    ended = (o.attempt for o in outputs if o.attempt.finish_reason == "stop")
+    return {a.token_ids[-1] for a in ended if a.token_ids and not a.met_a_stop_string}
+
+
+def _why_unscored(attempt: Attempt, scored: Scored | None, steering: list[str]) -> str | None:
+    if attempt.token_ids is None:
+        return "the engine gave no token ids; use a dialect that has them"
+    if scored is None or len(scored.tokens) != len(attempt.token_ids):
+        return "the reference has not scored it"
     if steering:
-        raise UnfollowedError(f"extra_body moves the choice ({', '.join(steering)})")
-    if penalty != 1 and attempt.prompt_token_ids is None:
-        raise UnfollowedError("a penalty applies to a prompt whose tokens are unknown")
-    seen, allowance = set(attempt.prompt_token_ids or ()), _sampling_allowance(sampling)
-    role: Role = "free" if sampling.greedy else "sampled"
-    comparisons = []
-    for index, likelier in enumerate(_allowed_alternatives(output, scored.tokens)):
-        token = scored.tokens[index]
-        # A penalty works on logits, which scores do not give. Leaving out whatever it might have
-        # helped the emitted token against keeps the margin a lower bound.
-        if likelier and penalty > 1:
-            likelier = [other for other in likelier if other.id not in seen]
-        elif penalty < 1 and ids[index] in seen:
-            likelier = None
-        seen.add(ids[index])
-        if likelier is None or (not likelier and len(token.likelier) >= TOP_K - 1):
-            comparisons.append(TokenComparison(output, index, "forced"))
-        elif likelier and (margin := likelier[0].logprob - token.logprob - allowance) > 0:
-            comparisons.append(TokenComparison(output, index, role, margin, likelier[0]))
+        return f"extra_body moves the choice; take {', '.join(steering)} out of it"
+    if attempt.sampling.repetition_penalty != 1 and attempt.prompt_token_ids is None:
+        return "a penalty applies to a prompt whose tokens are unknown; use a native dialect"
+    is_shallow = not any(t.runners_up for t in scored.tokens) and any(
+        not (t.likelier or t.alone) for t in scored.tokens
+    )
+    return _NO_RUNNERS_UP if is_shallow and not attempt.sampling.greedy else None
+
+
+def _why_incomplete(attempt: Attempt) -> str | None:
+    """Then the tokens that there are cannot show that the output is the model's."""
+    for failure in attempt.validation.failures:
+        if failure.code == MISCOUNT:
+            return failure.message
+    if attempt.finish_reason not in ("stop", "length"):
+        return f"the engine ended it for {quote(str(attempt.finish_reason))}"
+    count = max(attempt.counted_tokens or 0, attempt.generated_tokens or 0)
+    is_early = attempt.finish_reason == "length" and 0 < count < attempt.max_tokens
+    return "the engine cut it off before its budget" if is_early else None
+
+
+def _vouched_for(token: TokenComparison) -> TokenComparison:
+    is_free = token.output.attempt.sampling.greedy and not token.output.grammar
+    return TokenComparison(token.output, token.index, "free" if is_free else "matched")
+
+
+def _compared(
+    output: AuditedOutput, scored: Scored, sampler: Sampler, end_tokens: set[int]
+) -> Iterator[TokenComparison]:
+    attempt = output.attempt
+    penalty = Penalty(attempt.sampling.repetition_penalty, attempt.prompt_token_ids or ())
+    each = choices(output.grammar, attempt, [token.text for token in scored.tokens])
+    steps = zip(attempt.token_ids or (), scored.tokens, each, strict=True)
+    for index, (token_id, token, choice) in enumerate(steps):
+        if choice and choice.forced:
+            yield TokenComparison(output, index, "forced")
+        elif token.alone:
+            yield TokenComparison(output, index, "unjudged", doubt=_NO_ALTERNATIVES)
+        elif choice is None and (token.likelier or not attempt.sampling.greedy):
+            yield TokenComparison(output, index, "unjudged", doubt=_UNFOLLOWED)
+        elif choice is None:  # it is the reference's best, whatever the grammar allowed
+            yield TokenComparison(output, index, "matched")
         else:
-            comparisons.append(TokenComparison(output, index, role))
-    return comparisons + [
-        TokenComparison(output, i, "unjudged") for i in range(len(comparisons), len(ids))
-    ]
+            step = _Step(output, index, token_id, token, choice, penalty, end_tokens)
+            yield step.chosen() if attempt.sampling.greedy else step.drawn(sampler)
+        penalty.seen.add(token_id)
 
 
-def _allowed_alternatives(
-    output: AuditedOutput, tokens: list[ScoredToken]
-) -> list[list[TopLogprob] | None]:
-    if not (output.grammar or output.attempt.ignore_eos):
-        return [token.likelier for token in tokens]
-    plain = [[r for r in t.likelier if not _LOOKS_SPECIAL.fullmatch(r.text)] for t in tokens]
-    if output.grammar is None:  # llama.cpp ignores its end tokens by masking them
-        return [*plain]
-    steps = [
-        GrammarStep(t.text, [r.text for r in own]) for t, own in zip(tokens, plain, strict=True)
-    ]
-    allowed = open_rivals(output.grammar, output.attempt.text, steps)
-    return [
-        None if indices is None else [likelier[index] for index in indices]
-        for likelier, indices in zip(plain, allowed, strict=False)
-    ]
+@dataclass(frozen=True)
+class _Step:
+    output: AuditedOutput
+    index: int
+    token_id: int
+    token: ScoredToken
+    choice: Choice
+    penalty: Penalty
+    end_tokens: set[int]
+
+    def chosen(self) -> TokenComparison:
+        token, penalty = self.token, self.penalty
+        margin, expected = 0.0, None
+        # Past the listed tokens there may be a likelier one that the lane should have chosen.
+        doubt = None if token.is_listed or token.confirmed else _UNKNOWN_MASK
+        doubts = [_PENALTY] if token.confirmed is False and penalty.factor != 1 else []
+        for other in token.likelier:
+            is_allowed = self._allows(other)
+            is_held_back = penalty.favours(self.token_id, other.id)
+            if is_allowed is False or (is_held_back and token.confirmed):
+                continue
+            if is_allowed is None or is_held_back:
+                doubts.append(_PENALTY if is_allowed else _UNKNOWN_MASK)
+            gap = penalty.least_gap(other.logprob - token.logprob, self.token_id, other.id)
+            if is_allowed and gap > margin:
+                margin, expected = gap, other
+            if is_allowed and not is_held_back:
+                doubt = None
+                if penalty.factor == 1:
+                    break
+        return self._as("free", margin, expected, next(iter(doubts), doubt))
+
+    def drawn(self, sampler: Sampler) -> TokenComparison:
+        token, seen = self.token, self.penalty.seen if self.penalty.factor != 1 else ()
+        own = TopLogprob(id=self.token_id, text=token.text, logprob=token.logprob)
+        top = [*token.likelier, *[own] * token.is_listed, *token.runners_up]
+        place = len(token.likelier) if token.is_listed else None
+        allowed = [self._allows(other) for other in top]
+        is_plain = not (self.choice.constrained or seen)
+        draw = Draw(
+            logprob=token.logprob,
+            rank=token.rank if is_plain else None,
+            top=[other.logprob for other in top],
+            place=place,
+            allowed=[*map(bool, allowed)],
+            seen=[other.id in seen for other in top],
+            is_seen=self.token_id in seen,
+        )
+        margin = shortfall(draw, sampler)
+        expected = next((o for o, yes in zip(token.likelier, allowed, strict=False) if yes), None)
+        doubt = None if token.is_listed or token.confirmed or expected else _UNKNOWN_MASK
+        return replace(self._as("sampled", margin, expected if margin else None, doubt), draw=draw)
+
+    def _as(
+        self, role: Role, margin: float, expected: TopLogprob | None, doubt: str | None
+    ) -> TokenComparison:
+        role = "unjudged" if doubt else role
+        return TokenComparison(self.output, self.index, role, margin, expected, doubt=doubt)
+
+    def _allows(self, other: TopLogprob) -> bool | None:
+        if not LOOKS_SPECIAL.fullmatch(other.text):
+            return self.choice.allows(other.text)
+        if self.output.attempt.ignore_eos:  # llama.cpp ignores its end tokens by masking them
+            return False
+        if not self.choice.constrained or not self.choice.may_end:
+            return self.choice.may_end
+        return other.id in self.end_tokens if self.end_tokens else None
 
 
 def _with_logprobs(
@@ -129,29 +235,20 @@ def _with_logprobs(
     output: AuditedOutput,
     scored: Scored | None,
     twin: AuditedOutput | None,
-    steered: bool,
+    is_steered: bool,
 ) -> list[TokenComparison]:
     expected: list[float | None] = [None] * len(each)
     if scored:
-        expected = [token.logprob if token.exact else None for token in scored.tokens]
+        expected = [t.logprob if t.exact and not t.alone else None for t in scored.tokens]
     elif twin and twin.logprobs:
         expected = [logprob for logprob, _ in twin.logprobs]
     if not (output.logprobs and len(output.logprobs) == len(expected) == len(each)):
         return each
     return [
         replace(
-            compared,
+            token,
             difference=None if other is None else abs(own - other),
-            self_gap=None if steered else best - own,
+            self_gap=None if is_steered else best - own,
         )
-        for compared, (own, best), other in zip(each, output.logprobs, expected, strict=True)
+        for token, (own, best), other in zip(each, output.logprobs, expected, strict=True)
     ]
-
-
-def _sampling_allowance(sampling: Sampling) -> float:
-    """How far below the best a token can lie, and yet be drawn."""
-    if sampling.greedy:
-        return 0.0
-    reach = min(-math.log(sampling.min_p), _UNSAMPLED_NATS) if sampling.min_p else _UNSAMPLED_NATS
-    # llama.cpp applies min-p before the temperature, and vLLM after it.
-    return reach * (max(sampling.temperature, 1) if sampling.min_p else sampling.temperature)

@@ -1,168 +1,338 @@
 """Which other tokens a grammar left open at each step of an output.
 
-Back ends differ in how they may spell fixed text, in white space and in the order of keys. A rival
-that the engine could not have emitted would be a false accusation, so only what every back end
-allows counts here. This works on text, and needs no tokenizer.
+A token counts as open only if the lane's back end is sure to have allowed it. This works on text,
+and needs no tokenizer. In JSON it works on the content: white space is set aside, and another token
+may have only such white space as the output itself shows the back end to allow.
 """
 
 import json
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 from typing import Any
 
 from llguidance import LLMatcher, LLTokenizer
 
 from laneproof.definitions.grammar import Grammar
+from laneproof.grammar.backends import grammar_start, readings
+from laneproof.grammar.match import subschemas
+from laneproof.records.attempt import Sample
+from laneproof.worker.tokens import LOOKS_SPECIAL
 
-_PART_OF_A_CHARACTER = "\ufffd"
-_JSON_ATOM = re.compile(r'"(?:[^"\\]|\\.?)*+"?|[\w.+-]++', re.DOTALL)
-_COLON = re.compile(r"\s*:")
-_ESCAPE = re.compile(r"(?:\\u[dD][89abAB]\w\w)?\\u[0-9a-fA-F]{4}|\\.")
-_TOLERANT: Any = {"coerce_one_of": True, "lenient": True, "whitespace_flexible": True}
-
-
-class UnfollowedError(Exception):
-    """The grammar cannot be followed at all, so its choices are unknown."""
-
-
-@dataclass(frozen=True)
-class GrammarStep:
-    token: str
-    rivals: Sequence[str]
+_PIECE = "\ufffd"
+"""How a token shows that holds only part of a character."""
+_OF_EACH_LENGTH = "é中😀"
+_ASCII = [chr(code) for code in (9, 10, 13, *range(32, 127))]
+_LENIENT: Any = {"coerce_one_of": True, "json_allow_general_unicode_escapes": True, "lenient": True}
+_SPACED = _LENIENT | {"whitespace_flexible": True}
+_COMPACT = _LENIENT | {"whitespace_flexible": False, "item_separator": ",", "key_separator": ":"}
 
 
-def open_rivals(
-    grammar: Grammar, text: str, steps: Sequence[GrammarStep]
-) -> Iterator[list[int] | None]:
-    """For each step, the indices of the rivals that were allowed; None where nothing was free.
+class Choice:
+    """The next token, where no grammar holds. Its answers are good until the next one is asked."""
 
-    It ends early where the text takes a liberty of its own back end, as in the order of keys.
-    """
-    matcher = _compiled(grammar.kind, grammar.text).deep_copy()
-    if matcher.is_error():
-        reason = matcher.get_error().strip().splitlines()[0]
-        raise UnfollowedError(f"llguidance cannot follow the grammar {grammar.name} ({reason})")
-    layout = _JsonLayout(text) if grammar.kind == "json_schema" else None
-    consumed = len(text) - len(text.lstrip()) if layout else 0
-    for step, at in zip(steps, _offsets(text, [step.token for step in steps]), strict=True):
-        if (
-            at is None
-            or at < consumed
-            or (layout and not layout.value_in(at, at + len(step.token)))
-        ):
-            yield None
+    forced = False
+    """The grammar left the token's content no choice, only its spelling."""
+    may_end = True
+    constrained = False
+
+    def allows(self, token: str) -> bool | None:
+        """Whether the lane could surely have written `token` here. None if that cannot be known."""
+        return True
+
+    def pattern(self, refuted: Sequence[str]) -> str | None:
+        """A regex for one token, that admits all which are allowed and none of the `refuted`."""
+        return None
+
+
+def choices(
+    grammar: Grammar | None, sample: Sample, tokens: Sequence[str]
+) -> Iterator[Choice | None]:
+    """One for each of the output's `tokens`. None where the grammar cannot be followed."""
+    start = grammar_start(grammar, sample) if grammar else None
+    if grammar is None or start is None:
+        yield from (Choice() for _ in tokens)
+        return
+    text = (_JsonText if grammar.kind == "json_schema" else _Text)(sample.text[start:], grammar)
+    matcher, consumed = text.matcher(sample.grammar.backend if sample.grammar else None), 0
+    for span in _spans(sample.text, tokens):
+        if span.at < start:
+            yield Choice()
             continue
-        escape = layout.escape_around(at) if layout else None
-        upto = escape.start() if escape else at
-        matcher.consume_tokens(_spelled(grammar, text[consumed:upto]))
-        consumed = upto
-        if matcher.is_error():
-            return
-        fixed = len(matcher.compute_ff_bytes())
-        if matcher.is_stopped() or (at < len(text) and len(step.token.encode()) <= fixed):
-            yield None
-            continue
-        written = (_within(escape, at, step.token, r) if escape else r for r in step.rivals)
-        spelled = [_spelled(grammar, each) for each in written]
-        yield [
-            index
-            for index, rival in enumerate(step.rivals)
-            if _is_portable(rival, step.token)
-            and (layout is None or layout.keeps_to(rival, at, at + len(step.token)))
-            and fixed < len(spelled[index]) == matcher.validate_tokens(spelled[index])
-        ]
-
-
-def _spelled(grammar: Grammar, text: str) -> list[int]:
-    r"""As bytes, with JSON's \u00e9 as é: vLLM's older llguidance takes no such escape."""
-    if grammar.kind == "json_schema":
-        text = _ESCAPE.sub(lambda escape: _shortest(escape[0]), text)
-    return [*text.encode(errors="replace")]
-
-
-def _shortest(escape: str) -> str:
-    try:
-        character = json.loads(f'"{escape}"')
-    except ValueError:
-        return escape
-    return escape if character == "\x7f" else json.dumps(character, ensure_ascii=False)[1:-1]
-
-
-def _within(escape: re.Match[str], at: int, token: str, rival: str) -> str:
-    """The escape, had `rival` stood in it for `token`."""
-    return (
-        escape.string[escape.start() : at] + rival + escape.string[at + len(token) : escape.end()]
-    )
-
-
-def _is_portable(rival: str, token: str) -> bool:
-    r"""\w and \d reach past ASCII in some back ends only, and so do some escapes."""
-    plain = rival.isascii() or not token.isascii()
-    return plain and _PART_OF_A_CHARACTER not in rival and ("\\" not in rival or "\\" in token)
-
-
-def _offsets(text: str, tokens: list[str]) -> Iterator[int | None]:
-    """Where each token begins. An end token is past the text; part of a character is None."""
-    at, lost = 0, False
-    for token in tokens:
-        if at == len(text) and not lost:
-            yield at
-            continue
-        whole, broken, _ = token.partition(_PART_OF_A_CHARACTER)
-        start = text.find(whole, at) if lost else at
-        found = bool(whole) and start >= 0 and text.startswith(whole, start)
-        yield start if found and not broken else None
-        if found:
-            at, lost = start + len(whole), False
-        lost |= bool(broken) or not found
-
-
-class _JsonLayout:
-    """Where the values of a JSON text lie. Keys, punctuation and spacing are the back end's."""
-
-    def __init__(self, text: str) -> None:
-        self._text = text
-        self._atoms: list[re.Match[str] | None] = [None] * len(text)
-        for atom in _JSON_ATOM.finditer(text):
-            if not _COLON.match(text, atom.end()):
-                self._atoms[atom.start() : atom.end()] = [atom] * len(atom[0])
-        escapes = _ESCAPE.finditer(text)
-        self._escapes = {at: e for e in escapes for at in range(e.start() + 1, e.end())}
-
-    def escape_around(self, at: int) -> re.Match[str] | None:
-        return self._escapes.get(at)
-
-    def value_in(self, start: int, end: int) -> re.Match[str] | None:
-        return next(filter(None, self._atoms[start:end]), None)
-
-    def keeps_to(self, rival: str, start: int, end: int) -> bool:
-        """Whether `rival` differs from the text only inside the value that lies there."""
-        value = self.value_in(start, end)
-        assert value is not None
-        if not rival.startswith(self._text[start : value.start()]):
-            return False
-        begun = min(start, value.start())
-        written = (self._text[begun:start] + rival)[value.start() - begun :]
-        other = _JSON_ATOM.match(written)
-        return other is not None and self._text.startswith(written[other.end() :], value.end())
+        at, end = span.at - start, span.end - start
+        matcher.consume_tokens([*_utf8(text.content[consumed : text.offsets[at]])])
+        consumed = text.offsets[at]
+        yield None if matcher.is_error() else _GrammarChoice(matcher, text, at, end, span.inside)
 
 
 def can_begin(grammar: Grammar, text: str) -> bool | None:
     """Whether llguidance would let a model write `text`. None if it refuses the grammar."""
-    matcher = _compiled(grammar.kind, grammar.text).deep_copy()
-    return None if matcher.is_error() else matcher.consume_tokens(_spelled(grammar, text))
+    matcher = _compiled(grammar.kind, grammar.text, compact=False).deep_copy()
+    return None if matcher.is_error() else matcher.consume_tokens([*_utf8(text)])
 
 
-@lru_cache(32)
-def _compiled(kind: str, text: str) -> LLMatcher:
-    source = (
-        LLMatcher.grammar_from_regex(text)
-        if kind == "regex"
-        else LLMatcher.grammar_from_json_schema(text, overrides=_TOLERANT)
-    )
-    return LLMatcher(_bytes(), source, log_level=0)
+@dataclass(frozen=True)
+class _Span:
+    at: int
+    end: int
+    inside: bool = False
+    """It is a later piece of the characters that begin at `at`."""
+
+
+_PAST_ASCII = re.compile(r"[^\x00-\x7f]*")
+
+
+def _spans(text: str, tokens: Sequence[str]) -> Iterator[_Span]:
+    """Where each token lies. The pieces of characters share a span, and an end token's is empty."""
+    at, pieces = 0, None
+    for token in tokens:
+        whole, broken, _ = token.partition(_PIECE)
+        if pieces and not whole:
+            yield _Span(pieces.at, pieces.end, inside=True)
+            if tail := re.search(r"[\x00-\x7f][^\ufffd]*", token):
+                at = pieces.end + len(tail[0])
+                pieces = _past_ascii(text, at) if _PIECE in token[tail.end() :] else None
+            continue
+        if pieces:
+            found = text.find(whole, pieces.at, pieces.end + len(whole))
+            at, pieces = pieces.end if found < 0 else found, None
+        if at == 0 and not text.startswith(whole):
+            whole = whole.lstrip(" ")  # SentencePiece drops it at the start
+        start, at = min(at, len(text)), min(at + len(whole), len(text))
+        pieces = _past_ascii(text, at) if broken else None
+        yield _Span(start, pieces.end if pieces else at)
+
+
+def _past_ascii(text: str, at: int) -> _Span:
+    found = _PAST_ASCII.match(text, at)
+    assert found
+    return _Span(*found.span())
+
+
+class _GrammarChoice(Choice):
+    constrained = True
+
+    def __init__(self, matcher: LLMatcher, text: "_Text", at: int, end: int, inside: bool) -> None:
+        self._matcher, self._text, self._at, self._inside = matcher, text, at, inside
+        self._is_doubtful = text.is_doubtful(at, end)
+        written = _utf8(text.content[text.offsets[at] : text.offsets[end]])
+        fixed = len(matcher.compute_ff_bytes())
+        self.may_end = matcher.is_accepting() and not inside
+        self.forced = matcher.is_stopped() or (0 < fixed >= len(written) and at < end)
+
+    def allows(self, token: str) -> bool | None:
+        if LOOKS_SPECIAL.fullmatch(token):
+            return False
+        whole, broken, _ = token.partition(_PIECE)
+        if self._inside:  # where the character ends is not known, so a whole token may follow
+            return self._takes_any_character("") or None if not whole else None
+        if not self._takes(whole) or not token:
+            return False
+        if self._is_doubtful or (broken and not self._takes_any_character(whole)):
+            return None if not broken or self._takes_past_ascii(whole) else False
+        return True
+
+    def pattern(self, refuted: Sequence[str]) -> str | None:
+        return None if self._inside else self._continuations("", refuted)
+
+    def _continuations(self, begun: str, refuted: Sequence[str]) -> str | None:
+        """Exact along the `refuted` tokens, and for one character elsewhere."""
+        walked = {t[len(begun)] for t in refuted if t.startswith(begun) and t != begun}
+        listed = [char for char in [*_ASCII, *self._text.past_ascii] if self._takes(begun + char)]
+        branches = []
+        for char in sorted(walked.intersection(listed)):
+            rest = self._continuations(begun + char, refuted)
+            branches.append(_one_of(char) + (f"({rest})" if rest else ""))
+        others = "".join(char for char in listed if char not in walked)
+        if self._takes_any_character(begun):
+            banned = "".join(char for char in map(chr, range(128)) if char not in others)
+            branches.append(_one_of(banned, negated=True) + r"(.|\n)*")
+        elif others:
+            branches.append(_one_of(others) + r"(.|\n)*")
+        return "|".join(branches) or None
+
+    def _takes_any_character(self, begun: str) -> bool:
+        return all(self._takes(begun + char) for char in _OF_EACH_LENGTH)
+
+    def _takes_past_ascii(self, begun: str) -> bool:
+        return any(self._takes(begun + char) for char in (*_OF_EACH_LENGTH, *self._text.past_ascii))
+
+    def _takes(self, token: str) -> bool:
+        contents = map(_utf8, self._text.contents(token, self._at))
+        return any(self._matcher.validate_tokens([*own]) == len(own) for own in contents)
+
+
+def _one_of(chars: str, *, negated: bool = False) -> str:
+    members = (f"\\x{ord(char):02x}" if char.isascii() else char for char in chars)
+    return f"[{'^' * negated}{''.join(members)}]"
+
+
+class _Text:
+    """An output under a regex, all of which is content."""
+
+    def __init__(self, text: str, grammar: Grammar) -> None:
+        self._text, self._grammar = text, grammar
+        self.content = text
+        self.offsets: Sequence[int] = range(len(text) + 1)
+        """For each place in the text, the same place in the content."""
+        self._objects: list[list[str]] = []
+        self._is_closed = True
+        spelled = grammar.text
+        if grammar.kind == "json_schema":
+            spelled = json.dumps(json.loads(spelled), ensure_ascii=False)
+        self.past_ascii = sorted({char for char in spelled + text if not char.isascii()})
+
+    def matcher(self, backend: str | None) -> LLMatcher:
+        """For the narrowest reading of the grammar that follows the text furthest."""
+        content, best, furthest = [*_utf8(self.content)], None, -2
+        for reading in readings(self._grammar, backend, self._objects):
+            matcher = _compiled(self._grammar.kind, reading.source, compact=True)
+            followed = -1 if matcher.is_error() else matcher.deep_copy().try_consume_tokens(content)
+            if followed > furthest:
+                best, furthest, self._is_closed = matcher, followed, reading.closed
+            if followed == len(content):
+                break
+        assert best is not None
+        return best.deep_copy()
+
+    def contents(self, token: str, at: int) -> list[str]:
+        """The lane could surely have written `token` at `at` if the grammar takes one of these."""
+        return [token]
+
+    def is_doubtful(self, at: int, end: int) -> bool:
+        """Whether it is unknown what the back end allowed in place of this stretch."""
+        return False
+
+
+_JSON_PART = re.compile(r'(?P<string>"(?:[^"\\]|\\.?)*+"?)|(?P<space>[ \t\r\n]+)|.', re.DOTALL)
+_SPACE = " \t\r\n"
+_COLON = re.compile(r"[ \t\r\n]*:")
+_NUMBER_SO_FAR = re.compile(r"(?<![a-z])[-\d][-+.\deE]*\Z")
+_HEX_DIGITS_SO_FAR = re.compile(r"\\u[0-9a-fA-F]{0,3}\Z")
+# llama.cpp limits a number's digits. Within bounds, xgrammar allows six decimals and no exponent.
+_ANY_NUMBER = re.compile(r"-?(?:\d{1,15}(?:\.\d{0,15})?(?:[eE][-+]?(?:[1-9]\d?)?)?)?")
+_BOUNDED_NUMBER = re.compile(r"-?(?:\d{1,15}(?:\.\d{0,6})?)?")
+_BEFORE = {"": "start", "{": "open", "[": "open", ",": "separator", ":": "separator"}
+_AFTER = {"}": "close", "]": "close", ",": "separator", ":": "separator"}
+
+
+class _JsonText(_Text):
+    def __init__(self, text: str, grammar: Grammar) -> None:
+        super().__init__(text, grammar)
+        self._numbers = (
+            _BOUNDED_NUMBER if re.search(r'(?:in|ax)imum"', grammar.text) else _ANY_NUMBER
+        )
+        self._strings: dict[int, int] = {}
+        """For each place inside a string, where that string began."""
+        self._keys: set[int] = set()
+        self._spacing: set[tuple[str, str, str]] = set()
+        """Each run of white space that the text has, empty ones too, and what stands around it."""
+        content, offsets, space = list[str](), list[int](), ""
+        nesting: list[list[str]] = []
+        for part in _JSON_PART.finditer(text):
+            if part["space"]:
+                space = part[0]
+                offsets += [len(content)] * len(space)
+                continue
+            self._spacing.add(_slot("".join(content[-1:]), space, part[0][0]))
+            offsets += range(len(content), len(content) + len(part[0]))
+            space = ""
+            content += part[0]
+            if part["string"]:
+                self._strings |= dict.fromkeys(range(part.start() + 1, part.end()), part.start())
+                if nesting and _COLON.match(text, part.end()):
+                    self._keys.update(range(*part.span()))
+                    nesting[-1].append(_key(part[0]))
+            elif part[0] == "{":
+                self._objects.append([])
+                nesting.append(self._objects[-1])
+            elif part[0] == "}" and nesting:
+                nesting.pop()
+        self.content, self.offsets = "".join(content), [*offsets, len(content)]
+
+    def is_doubtful(self, at: int, end: int) -> bool:
+        if at in self._strings and _HEX_DIGITS_SO_FAR.search(self._text, max(at - 5, 0), at):
+            return True
+        return (
+            not self._is_closed
+            and self._is_all_declared
+            and ("}" in self._text[at:end] or not self._keys.isdisjoint(range(at, end)))
+        )
+
+    @cached_property
+    def _is_all_declared(self) -> bool:
+        """If so, the text does not show that its back end allows other keys."""
+        parts = subschemas(json.loads(self._grammar.text))
+        declared = {key for part in parts for key in part.get("properties", ())}
+        return all(declared.issuperset(keys) for keys in self._objects)
+
+    def contents(self, token: str, at: int) -> list[str]:
+        before = self.content[max(self.offsets[at] - 40, 0) : self.offsets[at]]
+        in_string = at in self._strings
+        escaped = in_string and _backslashes(self._text, at) % 2 == 1
+        space = "" if in_string else _space_before(self._text, at)
+        added = ""
+        for char in token:
+            if in_string:
+                if escaped and char in "u/":  # which only some back ends allow
+                    return []
+                in_string, escaped = escaped or char != '"', not escaped and char == "\\"
+            elif char in _SPACE:
+                space += char
+                continue
+            else:
+                slot = _slot((before + added)[-1:], space, char)
+                if (space or slot[0] == "separator") and slot not in self._spacing:
+                    return []
+                number = _NUMBER_SO_FAR.search(before + added + char)
+                if number and not self._numbers.fullmatch(number[0]):
+                    return []
+                in_string, space = char == '"', ""
+            added += char
+        if not space:
+            return [added]
+        last = _slot((before + added)[-1:], "", "")[0]
+        if not any(own == last and run.startswith(space) for own, run, _ in self._spacing):
+            return []
+        return [added + closer for closer in "]}"] if last == "value" else [added]
+
+
+def _slot(before: str, space: str, after: str) -> tuple[str, str, str]:
+    return _BEFORE.get(before, "value"), space, _AFTER.get(after, "value")
+
+
+def _space_before(text: str, at: int) -> str:
+    start = at
+    while start and text[start - 1] in _SPACE:
+        start -= 1
+    return text[start:at]
+
+
+def _backslashes(text: str, at: int) -> int:
+    return next(count for count in range(at + 1) if text[at - count - 1] != "\\")
+
+
+def _key(quoted: str) -> str:
+    try:
+        return str(json.loads(quoted))
+    except ValueError:
+        return quoted
+
+
+def _utf8(text: str) -> bytes:
+    return text.encode(errors="replace")
+
+
+@lru_cache(64)
+def _compiled(kind: str, source: str, *, compact: bool) -> LLMatcher:
+    if kind == "regex":
+        grammar = LLMatcher.grammar_from_regex(source)
+    else:
+        grammar = LLMatcher.grammar_from_json_schema(
+            source, overrides=_COMPACT if compact else _SPACED
+        )
+    return LLMatcher(_bytes(), grammar, log_level=0)
 
 
 @cache

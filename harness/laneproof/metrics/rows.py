@@ -1,13 +1,14 @@
 """Attempts cut down to what the figures need, so that a long run fits in memory."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
 from laneproof.definitions.task import HashLevel
 from laneproof.hashing import sha256_text
 from laneproof.records.attempt import Attempt, Outcome, Phase
+from laneproof.records.manifest import Manifest
 from laneproof.records.validation import Failure
 
 
@@ -97,3 +98,21 @@ def by_repeat(rows: Iterable[Row]) -> dict[tuple[str, int], list[Row]]:
 def is_settled(attempts: list[Row], cap: int) -> bool:
     """Whether a repeat has been delivered or has used up its attempts."""
     return len(attempts) >= cap or any(row.outcome == "accepted" for row in attempts)
+
+
+def missing_rows(manifest: Manifest, rows: Sequence[Row]) -> int:
+    """How many attempts its launches made that `rows` lack, at the least."""
+    missing, definitions = 0, manifest.definitions
+    for launch in manifest.launches:
+        numbers = {row.request_number for row in rows if row.launch == launch.index}
+        unnumbered = max(numbers, default=0) if launch.ending == "finished" else 0
+        missing += max(
+            (unnumbered if launch.attempts is None else launch.attempts) - len(numbers), 0
+        )
+    # Format version 1 did not count a launch's attempts, but one that finished did all its plan.
+    if any(last.attempts is None and last.ending == "finished" for last in manifest.launches[-1:]):
+        plan, done = definitions.plan, by_repeat(rows)
+        planned = ((task.name, n) for task in definitions.tasks for n in range(plan.repeats(task)))
+        unsettled = (not is_settled(done.get(key, []), plan.retry_until_pass) for key in planned)
+        missing = max(missing, sum(unsettled))
+    return missing

@@ -8,6 +8,7 @@ from laneproof.fidelity.assessment import assess
 from laneproof.fidelity.noise import Measured
 from laneproof.fidelity.records import FAILING_VERDICTS, Fidelity, Strictness
 from laneproof.fidelity.tokens import Comparisons, compare_tokens
+from laneproof.fidelity.verdict import is_the_engines
 from laneproof.metrics.patterns import patterns
 from laneproof.printable import plural
 from laneproof.promotion.blame import Case
@@ -40,7 +41,8 @@ class CampaignAudit:
     def _counts(self, attempt: Attempt) -> bool:
         """A narrow promotion rests on what was delivered, and on what no healthy lane gives."""
         failures = attempt.validation.failures
-        return not (self._policy.narrow and failures) or any(f.class_ == "engine" for f in failures)
+        is_left_out = self._policy.narrow and failures and attempt.sampling.greedy
+        return not is_left_out or any(f.class_ == "engine" for f in failures)
 
     def _assess(self, strictness: Strictness, *, early: bool = False) -> Fidelity | None:
         if narrow := self._policy.narrow:
@@ -72,7 +74,7 @@ class CampaignAudit:
             yield PENDING
         elif found.passed:
             seen = found.coverage
-            where = f"{plural(seen.free_tokens, 'free token')} in {plural(seen.outputs, 'output')}"
+            where = f"{seen.judged()} in {plural(seen.outputs, 'output')}"
             yield proven(f"{found.fidelity} over {where}, to a context of {seen.longest_context}")
         else:
             status: RequirementStatus = "unknown" if found.fidelity == "inconclusive" else "failed"
@@ -129,7 +131,7 @@ class FaultLocations:
             for run in self._state.candidate_runs
             for attempt, row in zip(run.attempts, run.rows, strict=True)
             if row.judged
-            if output_key(attempt) in keys or any(f.class_ == "engine" for f in row.failures)
+            if output_key(attempt) in keys or any(map(is_the_engines, row.failures))
         }
 
     def corrupted_tasks(self, undelivered: bool) -> list[str]:

@@ -168,7 +168,7 @@ def _elapsed_s(run: StepRun) -> float:
 
 
 # The rest of an audit's notes are about single runs, or are requirements here.
-_OF_THE_AUDIT = ("precision_assumed", "sampled_tokens", "unscored", "unjudged_tokens")
+_OF_THE_AUDIT = ("precision_assumed", "unscored")
 
 
 def about_the_campaign(state: CampaignState, fidelity: Fidelity | None) -> Iterator[Note]:
@@ -177,6 +177,10 @@ def about_the_campaign(state: CampaignState, fidelity: Fidelity | None) -> Itera
         yield Note(code="narrow", message=NOT_CLEARED)
     if less := ", ".join(campaign.policy.concessions()):
         yield Note(code="weak_policy", message=f"the policy asks for less than the default: {less}")
+    if flags := ", ".join(
+        f"{name}={value}" for name, value in campaign.task_flags.sampling.items()
+    ):
+        yield Note(code="sampling_changed", message=f"the tasks were run with {flags}")
     yield from about_hashes(state)
     yield from _about_the_audit(fidelity, is_whole=not state.pending()) if fidelity else ()
     if has_other_weights(state):

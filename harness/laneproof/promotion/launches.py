@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from laneproof.errors import LANE_CHANGED, RATE_LIMITED
+from laneproof.fidelity.verdict import is_the_engines
 from laneproof.metrics.rates import metrics
 from laneproof.metrics.statistics import SPEED_CONFIDENCE, estimate, speedup
 from laneproof.printable import plural
@@ -57,7 +58,7 @@ def faults(runs: Sequence[StepRun]) -> Iterator[Finding]:
                 yield "failed", fault.code, f"{fault.message} (preflight of {run.name})"
         for row in run.rows:
             for failure in row.failures:
-                if failure.class_ == "engine" and failure.code != RATE_LIMITED:
+                if is_the_engines(failure) and failure.code != RATE_LIMITED:
                     yield "failed", failure.code, f"{failure.message} ({run.place(row)})"
     if made := sum(len(run.rows) for run in runs):
         yield proven(f"no crash, hang or failure of the engine class in {plural(made, 'request')}")

@@ -1,5 +1,6 @@
 """What a lane must show to be promoted. With no file, these defaults are the policy."""
 
+import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Self
@@ -34,6 +35,12 @@ class Probes(Definition):
     long: list[str] = ["static_lab_status", "fidelity_long"]
     """Asked once each, for faults that come late in an output."""
     long_max_tokens: PositiveInt = 384
+    sampled: list[str] = ["fidelity_sampled"]
+    """Whose prompts are asked at the model's own sampling settings."""
+
+    @property
+    def sampled_requests(self) -> int:
+        return math.ceil(self.requests / 2)
 
 
 class Reference(Definition):
@@ -116,6 +123,8 @@ class Policy(Definition):
                 yield f"probes.{key} {getattr(self.probes, key)}"
         if not (self.narrow or self.probes.long):
             yield "no long probes"
+        if not (self.narrow or self.probes.sampled):
+            yield "no sampled probes"
         if not self.reference.known_answers:
             yield "no known answers"
         if not self.reference.own_cache:

@@ -88,7 +88,7 @@ def claims(state: CampaignState, promotion: Promotion) -> dict[str, Any]:
         "corrupted_tasks": promotion.corrupted_tasks,
         "corrupted_grammars": grammars_of(earlier, promotion.corrupted_tasks),
         "earlier": list(state.earlier),
-        "concessions": list(campaign.policy.concessions()),
+        "concessions": campaign.concessions(),
         "policy_sha256": key_of(campaign.policy),
     }
 

@@ -10,6 +10,7 @@ from pydantic import JsonValue
 from laneproof.definitions.lane import Lane
 from laneproof.definitions.request import Plan
 from laneproof.definitions.task import Task
+from laneproof.definitions.task_file import TaskFlags
 from laneproof.fidelity.records import Fidelity
 from laneproof.promotion.policy import Policy
 from laneproof.records.attempt import Problem
@@ -24,6 +25,7 @@ EARLIER = "earlier"
 PROBES = "probes@free"
 """The task that holds the varied probes' prompts."""
 
+SAMPLED_PROBES = "probes@sampled"
 Purpose = Literal["screen", "main", "concurrency", "speed", "audit"]
 
 _RUN = re.compile(r"(\d+)-([\w-]+)")
@@ -93,6 +95,15 @@ class Campaign(Record):
         return Outline(
             lanes=names, promoted_for=self.promoted_for, policy=self.policy, steps=self.steps
         )
+
+    @property
+    def task_flags(self) -> TaskFlags:
+        return TaskFlags.model_validate(self.request["candidate"].get("task_flags", {}))
+
+    def concessions(self) -> list[str]:
+        """Where it tests other than the default policy and the tasks' own files would."""
+        flags = (f"{name}={value}" for name, value in self.task_flags.sampling.items())
+        return [*self.policy.concessions(), *flags]
 
     @property
     def narrow_task(self) -> str | None:

@@ -1,13 +1,14 @@
 """A campaign's stored evidence, read in, and what the plan has still to do."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
 from laneproof.definitions.files import shown
 from laneproof.definitions.request import LOGPROB_CASES
+from laneproof.definitions.task import Task
 from laneproof.errors import LANE_CHANGED, DefinitionError
 from laneproof.fidelity.evidence import Evidence
 from laneproof.metrics.rows import Row, by_repeat
@@ -109,11 +110,11 @@ class CampaignState:
         # Once nothing remains, a launch that was cut off while it stopped has lost nothing.
         is_whole = not self.pending()
         runs = [
-            (run.manifest.as_finished() if is_whole else run.manifest, filter(keep, run.attempts))
+            (run.manifest.as_finished() if is_whole else run.manifest, run.attempts)
             for run in self.of_lane(lane)
             if run.launch.engine
         ]
-        return Evidence.joined(self.folder, runs) if runs else None
+        return Evidence.joined(self.folder, runs, keep) if runs else None
 
     def has_unscored_output(self, scores: Scores) -> bool:
         attempts = (attempt for run in self.candidate_runs for attempt in run.attempts)
@@ -138,20 +139,22 @@ class CampaignState:
         """The repeats that another try must make, or None if the step is done."""
         tries = self.tries(step)
         if step.purpose == "main":
-            return dict(_remaining_of_main(step, tries)) or None
+            return dict(_remaining_of_main(step, tries, self.campaign.tasks)) or None
         return None if any(run.complete for run in tries) else step.plan.repeats_of
 
     def pending(self) -> list[Step]:
         return [step for step in self.campaign.steps if self.remaining(step) is not None]
 
 
-def _remaining_of_main(step: Step, tries: Sequence[StepRun]) -> Iterator[tuple[str, int]]:
+def _remaining_of_main(
+    step: Step, tries: Sequence[StepRun], tasks: Mapping[str, Task]
+) -> Iterator[tuple[str, int]]:
     """A task's repeats count only if one launch made them all, but each task stands by itself."""
     asked_again = {r.task for run in tries for r in run.rows if r.phase == "logprobs" and r.judged}
     for task, repeats in step.plan.repeats_of.items():
         if not any(run.repeats[task] >= repeats for run in tries):
             yield task, repeats
-        elif step.plan.logprobs and task not in asked_again:
+        elif step.plan.logprobs and task not in asked_again and not tasks[task].model_sampling:
             yield task, min(repeats, LOGPROB_CASES)
 
 

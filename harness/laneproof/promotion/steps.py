@@ -5,7 +5,7 @@ from typing import Any
 
 from laneproof.definitions.derived import derived, folded, unconstrained, varied
 from laneproof.definitions.request import Plan
-from laneproof.definitions.task import Task
+from laneproof.definitions.task import Sampling, Task
 from laneproof.errors import DefinitionError
 from laneproof.metrics.statistics import repeats_to_show
 from laneproof.printable import plural
@@ -16,6 +16,7 @@ from laneproof.promotion.records import (
     MAIN_AUDIT,
     PROBES,
     REFERENCE,
+    SAMPLED_PROBES,
     Purpose,
     Step,
 )
@@ -23,6 +24,7 @@ from laneproof.promotion.records import (
 _SCREENED, _KNOWN_CASES = 8, 4
 _ROUNDS_IN_FLIGHT = 4
 _FEWEST_PROMPTS = 32
+_SAMPLED_SEED = 500_000  # apart from those of a user's tasks, so that the draws are independent
 
 Work = list[tuple[Task, int]]
 """Tasks, each with its repeats."""
@@ -34,6 +36,7 @@ class Planner:
         self._policy, self._promoted, self._load = policy, tasks, load
         self.tasks: dict[str, Task] = {}
         """All that the steps so far have named."""
+        self._sampled: list[Task] = []
         if policy.narrow:
             if len(tasks) != 1 or tasks[0].grammar is None:
                 raise DefinitionError("a narrow policy needs exactly one task, with a grammar")
@@ -43,6 +46,10 @@ class Planner:
             self._varied = self._fit(folded(PROBES, [*map(load, probes.tasks)], probes.max_tokens))
             self._requests = probes.requests
             _refuse_monotony(self._varied, self._requests)
+            if probes.sampled:
+                task = folded(SAMPLED_PROBES, [*map(load, probes.sampled)], probes.max_tokens)
+                own = {"model_sampling": True, "sampling": Sampling(seed=_SAMPLED_SEED)}
+                self._sampled = [self._fit(task.model_copy(update=own))]
 
     def steps(self, baselines: Sequence[str]) -> Iterator[Step]:
         policy = self._policy
@@ -50,10 +57,15 @@ class Planner:
         yield self._step("screen", "screen", screen, warmup_runs=0)
         yield self._audit("screen-audit", REFERENCE, self._known_answers())
         # Asking for log-probabilities drops the grammar, and a narrow policy wants no free text.
-        yield self._step("main", "main", list(self._main()), logprobs=not policy.narrow)
+        yield self._step(
+            "main", "main", list(self._main()), logprobs=not policy.narrow, unseeded=True
+        )
         for count in sorted(set(policy.concurrency) - {1}):
-            work = [*self._each(2 * count), (self._varied, _ROUNDS_IN_FLIGHT * count)]
-            yield self._step(f"concurrency-{count}", "concurrency", work, concurrency=count)
+            probes = [(task, _ROUNDS_IN_FLIGHT * count) for task in (self._varied, *self._sampled)]
+            work = [*self._each(2 * count), *probes]
+            yield self._step(
+                f"concurrency-{count}", "concurrency", work, concurrency=count, unseeded=True
+            )
         for number in range(3, policy.launches + 1):
             yield self._step(f"launch-{number}", "screen", screen, warmup_runs=0)
         yield self._audit(MAIN_AUDIT, REFERENCE)
@@ -73,6 +85,7 @@ class Planner:
         least = max(policy.repeat, repeats_to_show(policy.pass_rate) if policy.pass_rate else 0)
         yield from ((task, max(least, len(task.cases))) for task in self._promoted)
         yield self._varied, self._requests
+        yield from ((task, policy.probes.sampled_requests) for task in self._sampled)
         for task in () if policy.narrow else map(self._load, policy.probes.long):
             yield self._fit(unconstrained(task, "long", policy.probes.long_max_tokens)), 1
         for length in sorted(set(policy.contexts)):

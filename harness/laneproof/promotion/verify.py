@@ -120,7 +120,9 @@ class _Today:
     def changes(self) -> Iterator[Note]:
         campaign, suite, lane = self._campaign, self._suite, self._campaign.lanes[CANDIDATE]
         for name in campaign.promoted_for:
-            task = load_task(suite, self._moved(campaign.task_references[name]))
+            task = load_task(
+                suite, self._moved(campaign.task_references[name]), campaign.task_flags
+            )
             idle = {"description", "tags"}
             both = map(without_own_imports, (campaign.tasks[name], task))
             then, now = (each.model_dump(exclude=idle) for each in both)
@@ -174,7 +176,8 @@ class _Today:
         if not (stored.validators or is_promoted):
             return stored
         reference = self._moved(campaign.task_references.get(origin(stored.name), stored.name))
-        task = current_task(stored, self._suite, reference, TaskFlags()).task
+        flags = campaign.task_flags if origin(stored.name) in campaign.promoted_for else TaskFlags()
+        task = current_task(stored, self._suite, reference, flags).task
         return task if is_promoted else task.model_copy(update={"pins": []})
 
 

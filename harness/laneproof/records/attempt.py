@@ -14,6 +14,7 @@ from laneproof.worker.wire import Completion
 
 Phase = Literal["warmup", "measured", "logprobs"]
 Outcome = Literal["accepted", "rejected", "engine_error", "check_error"]
+MISCOUNT = "token_counts_differ"
 
 
 class Prompt(Record):
@@ -65,6 +66,27 @@ class Sample(Record):
     token_ids: list[int] | None = None
     finish_reason: str | None
     saw_nan: bool = False
+    max_tokens: int | None = None
+    generated_tokens: int | None = None
+    """As the engine reported it."""
+    normal_tokens: int | None = None
+    streamed_ids: int | None = None
+    """How many token ids came, if that disagrees with `generated_tokens`. They are not kept."""
+    text_differs: bool = False
+    """The text is not what `token_ids` spell."""
+
+    @property
+    def counted_tokens(self) -> int | None:
+        """From the ids where there are any."""
+        return self.generated_tokens if self.token_ids is None else len(self.token_ids)
+
+    @property
+    def may_think(self) -> bool:
+        return not self.prompt.prefill and (self.prompt.keep_thinking or self.thinking_open)
+
+    @property
+    def met_a_stop_string(self) -> bool:
+        return any(stop in self.text for stop in self.stop)
 
 
 class Generation(Sample):
@@ -84,6 +106,8 @@ class Generation(Sample):
     max_tokens: int
     cold: bool = False
     ignore_eos: bool = False
+    key_version: int = 1
+    """Of the key by which its scores are filed."""
     started_at: float
     elapsed_s: float = Field(ge=0, allow_inf_nan=False)
     """Includes `backoff_s`."""
@@ -91,8 +115,6 @@ class Generation(Sample):
     """After a transport fault that was retried: the wait before the next try."""
     first_token_s: float | None = None
     prompt_tokens: int | None = None
-    generated_tokens: int | None = None
-    normal_tokens: int | None = None
     cached_tokens: int | None = None
     draft_tokens: int | None = None
     accepted_draft_tokens: int | None = None
@@ -141,5 +163,6 @@ class Attempt(Generation):
 
     @property
     def tokens(self) -> int | None:
-        """Counted from the ids where there are any."""
-        return self.generated_tokens if self.token_ids is None else len(self.token_ids)
+        """Unknown where the engine's counts disagree."""
+        is_miscounted = any(failure.code == MISCOUNT for failure in self.validation.failures)
+        return None if is_miscounted else self.counted_tokens

@@ -32,6 +32,8 @@ class Launch(Record):
     fingerprint_parts: dict[str, Any] = {}
     preflight: Preflight | None = None
     concurrency: int = 1
+    attempts: int | None = None
+    """How many it had stored when it ended."""
     peak_memory_bytes: int | None = None
     peak_gpu_memory_bytes: int | None = None
     ended_at: str | None = None
@@ -61,7 +63,12 @@ class Manifest(Record):
     def as_finished(self) -> Self:
         """For a campaign that itself answers for the launches that were cut off."""
         ended = {"ending": "finished", "error": None}
-        launches = [launch.model_copy(update=ended) for launch in self.launches]
+        launches = [
+            launch
+            if launch.ending == "finished"
+            else launch.model_copy(update=ended | {"attempts": launch.attempts or 0})
+            for launch in self.launches
+        ]
         return self.model_copy(update={"launches": launches})
 
 

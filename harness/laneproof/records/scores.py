@@ -9,6 +9,7 @@ from laneproof.keys import keyed
 from laneproof.records.attempt import Attempt
 from laneproof.records.base import Record
 
+KEY_VERSION = 2
 TOP_K = 20
 """The top log-probabilities that a reference is asked for: vLLM gives no more."""
 
@@ -30,6 +31,18 @@ class ScoredToken(Record):
     """What the reference found likelier, best first, before any mask or penalty."""
     runners_up: list[TopLogprob] = Field(default=[], exclude_if=lambda rest: not rest)
     """The rest of its top choices, where they were kept."""
+    rank: int | None = Field(default=None, exclude_if=lambda rank: rank is None)
+    """From 1, for a token that is not among the top choices. It may be only a lower bound."""
+    alone: bool = Field(default=False, exclude_if=lambda alone: not alone)
+    """The reference gave no alternatives here."""
+    confirmed: bool | None = Field(default=None, exclude_if=lambda asked: asked is None)
+    """Whether the reference, choosing under the grammar and the penalty itself, bore out what the
+    scores suggest. None where it was not asked."""
+
+    @property
+    def is_listed(self) -> bool:
+        """If not, tokens that are not listed may be likelier too."""
+        return self.exact and self.rank is None and len(self.likelier) < TOP_K
 
 
 class Scored(Record):
@@ -44,4 +57,9 @@ Scores = Mapping[str, Scored]
 
 def output_key(attempt: Attempt) -> str:
     """Equal for the outputs that one scoring serves."""
-    return sha256_json([keyed(attempt.prompt), attempt.token_ids])
+    parts, sampling = [keyed(attempt.prompt), attempt.token_ids], attempt.sampling
+    # What a reference must be asked depends on how the tokens were chosen.
+    how = [attempt.grammar and attempt.grammar.sha256, not sampling.greedy]
+    if attempt.key_version > 1 and (any(how) or sampling.repetition_penalty != 1):
+        return sha256_json([*parts, *how, sampling.repetition_penalty])
+    return sha256_json(parts)

@@ -1,5 +1,6 @@
 """One attempt: generate, check, record."""
 
+import contextlib
 import itertools
 import random
 import threading
@@ -7,6 +8,8 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Self
+
+from pydantic import ValidationError
 
 from laneproof.checks.checker_process import CheckerProcess
 from laneproof.definitions.request import Definitions
@@ -18,9 +21,10 @@ from laneproof.errors import CheckError, DefinitionError, EngineError
 from laneproof.hashing import sha256_text
 from laneproof.records.attempt import Attempt, Generation, GrammarUse, Phase, Problem, Sample
 from laneproof.records.manifest import Launch
+from laneproof.records.scores import KEY_VERSION
 from laneproof.records.validation import Failure, FailureClass, Validation
 from laneproof.runner.prompts import TaskPrompts
-from laneproof.worker.wire import Completion
+from laneproof.worker.wire import Completion, EngineInfo
 
 _LONGEST_PAUSE_S = 0.5
 
@@ -87,6 +91,9 @@ class Attempts:
         self.engine.close()
 
     def prepare(self, task: Task) -> PreparedTask:
+        if task.model_sampling and task.sampling.greedy:
+            own = _of_the_model(self.engine.info).model_copy(update={"seed": task.sampling.seed})
+            task = task.model_copy(update={"sampling": own})
         prompts = TaskPrompts(task, self.engine)
         # Fitting filler takes many calls, which would hold up overlapping requests later.
         for index in range(len(task.every_case()) if task.fixed_shape else 1):
@@ -148,6 +155,7 @@ class Attempts:
             attempt_index=attempt_index,
             launch=self.launch.index,
             request_number=1,
+            key_version=KEY_VERSION,
             **vars(_nothing(0, 0)),
         )
         generation = self._generate(request, asked)
@@ -186,6 +194,15 @@ class Attempts:
             raise Abandoned
         validation = unjudged(generation, error)
         self.record(Attempt(**dict(generation), validation=validation, error=Problem.of(error)))
+
+
+def _of_the_model(info: EngineInfo) -> Sampling:
+    """The model's own settings, or usual ones if it has none that sample."""
+    with contextlib.suppress(ValidationError):
+        own = Sampling.model_validate({"temperature": 1, **info.model_sampling})
+        if info.model_sampling and not own.greedy:
+            return own
+    return Sampling(temperature=0.7, top_p=0.95, top_k=40)
 
 
 def _nothing(started_at: float, elapsed_s: float) -> Completion:

@@ -76,6 +76,7 @@ class ActiveLaunch:
         self._cleanup = contextlib.ExitStack()
         self._stop_when: Callable[[Attempt], bool] | None = None
         self.stopped = False
+        self._stored: list[int] = []
         self.manifest = store.manifest().model_copy(update={"request": setup.stored_request()})
         """True even when the disk would no longer take it."""
         self._earlier = self.manifest.launches
@@ -193,6 +194,7 @@ class ActiveLaunch:
 
     def _keep(self, attempt: Attempt) -> None:
         self.store.append(attempt)
+        self._stored.append(attempt.request_number)
         self.observer.attempt(attempt)
         if self._stop_when and not self.stopped and self._stop_when(attempt):
             self.stop()
@@ -202,6 +204,8 @@ class ActiveLaunch:
             self._update(ending=ending, ended_at=_now(), error=error)
 
     def _update(self, **changes: Any) -> None:
+        if "ending" in changes:
+            changes["attempts"] = len(self._stored)
         self.record = self.record.model_copy(update=changes)
         launches = [*self._earlier, self.record]
         self.manifest = self.manifest.model_copy(update={"launches": launches})

@@ -40,7 +40,7 @@ class Work:
             task.name: [
                 index
                 for index in range(min(len(task.every_case()), plan.repeats(task), LOGPROB_CASES))
-                if plan.logprobs and (task.name, index) not in gathered
+                if plan.logprobs and not task.model_sampling and (task.name, index) not in gathered
             ]
             for task in definitions.tasks
         }

@@ -1,13 +1,22 @@
-"""Having a reference score the tokens of stored outputs."""
+"""Having a reference score the tokens of stored outputs.
+
+Scores are log-probabilities before any mask or penalty. Where they cannot show what a lane should
+have chosen, the reference is asked to choose that one token itself.
+"""
 
 import math
 import time
-from collections.abc import Container, Iterable
-from functools import lru_cache
+from collections.abc import Container, Iterable, Iterator
+from dataclasses import replace
+from functools import lru_cache, partial
 
 from laneproof.definitions.files import shown
-from laneproof.engines.protocol import Engine
+from laneproof.definitions.grammar import Grammar
+from laneproof.definitions.task import Sampling
+from laneproof.engines.failures import with_retries
+from laneproof.engines.protocol import Engine, Rendered, Request
 from laneproof.errors import DefinitionError
+from laneproof.grammar.choices import Choice, choices
 from laneproof.printable import quote
 from laneproof.records.attempt import Attempt
 from laneproof.records.base import finite
@@ -15,8 +24,38 @@ from laneproof.records.manifest import gives_logits
 from laneproof.records.scores import TOP_K, Scored, ScoredToken, TopLogprob, output_key
 from laneproof.records.store import RunStore, StoredRun
 from laneproof.runner.context import Observer
+from laneproof.worker.wire import TokenScore
 
 _SHOWN_TOKENS = 4
+_DECIMALS = 5
+_LARGEST_LOGIT, _SMALL_LOGIT = 50, 5
+_LEEWAY = 1.06  # of the penalty, which at a usual logit moves a token by a nat or so
+_MOST_REFINEMENTS, _MOST_REPEATS_CHECKED = 8, 4
+
+
+def penalty_reach(factor: float) -> float:
+    """The most nats by which a repetition penalty moves a token. It scales the token's logit."""
+    return _LARGEST_LOGIT * (max(factor, 1 / factor) - 1)
+
+
+class Penalty:
+    """A repetition penalty, at one step of an output."""
+
+    def __init__(self, factor: float, prompt_ids: Iterable[int]) -> None:
+        self.factor, self.seen = factor, set(prompt_ids)
+
+    def favours(self, token: int, other: int) -> bool:
+        is_seen = token in self.seen
+        return self.factor != 1 and is_seen != (other in self.seen) and is_seen == (self.factor < 1)
+
+    def least_gap(self, gap: float, token: int, other: int) -> float:
+        """What must be left, after the penalty, of the `gap` by which `other` is the likelier."""
+        if self.favours(token, other):
+            return gap - penalty_reach(self.factor)
+        return gap / max(self.factor, 1 / self.factor) if other in self.seen else gap
+
+    def kinder_to(self, token: int) -> float:
+        return self.factor / _LEEWAY if token in self.seen else self.factor * _LEEWAY
 
 
 class Scorer:
@@ -32,41 +71,127 @@ class Scorer:
         if gives_logits(self._store.manifest()):
             raise DefinitionError("a reference must give log-probabilities; drop its logprobs_mode")
         self._refuse_another_tokenizer(run)
+        grammars = {task.name: task.grammar for task in run.manifest().definitions.tasks}
         for attempt in run.attempts():
             key = output_key(attempt)
             if attempt.token_ids is not None and key not in self._done and key not in skip:
                 self._observer.doing(f"scoring output {len(self._done) + 1}")
                 prompt_ids = self._same_prompt(run, attempt)
-                scored = self._score(key, prompt_ids, attempt.token_ids, runners_up)
-                self._store.append_scores(scored)
+                grammar = grammars.get(attempt.task) if attempt.grammar else None
+                keeps_all = runners_up or not attempt.sampling.greedy
+                self._store.append_scores(self._score(attempt, prompt_ids, grammar, keeps_all))
                 self._done.add(key)
 
     def _score(
-        self, key: str, prompt_ids: list[int], token_ids: list[int], runners_up: bool
+        self, attempt: Attempt, prompt_ids: list[int], grammar: Grammar | None, keeps_all: bool
     ) -> Scored:
-        clock = time.perf_counter()
-        scores = self._engine.score(prompt_ids, token_ids, TOP_K) if token_ids else []
-        kept = [[(i, p) for i, p in s.top if runners_up or p > s.logprob] for s in scores]
-        self._learn([*token_ids, *(i for top in kept for i, _ in top)])
-        tokens = [
-            ScoredToken(
-                text=self._texts[token],
-                logprob=finite(score.logprob),
-                exact=score.exact,
-                likelier=[self._top_logprob(i, p) for i, p in top if p > score.logprob],
-                runners_up=[
-                    self._top_logprob(i, p) for i, p in top if p <= score.logprob and i != token
-                ],
-            )
-            for token, score, top in zip(token_ids, scores, kept, strict=True)
+        clock, ids = time.perf_counter(), attempt.token_ids or []
+        scores = self._engine.score(prompt_ids, ids, TOP_K) if ids else []
+        is_penalized = attempt.sampling.repetition_penalty != 1
+        kept = [
+            [(i, p) for i, p in s.top if keeps_all or is_penalized or p > s.logprob] for s in scores
         ]
-        saw_nan = any(math.isnan(score.logprob) for score in scores)
+        self._learn([*ids, *(i for top in kept for i, _ in top)])
+        tokens = list(map(self._scored_token, ids, scores, kept))
+        if grammar or is_penalized:
+            tokens = list(self._with_choices(attempt, prompt_ids, grammar, tokens))
         return Scored(
-            key=key, tokens=tokens, saw_nan=saw_nan, elapsed_s=time.perf_counter() - clock
+            key=output_key(attempt),
+            tokens=tokens
+            if keeps_all
+            else [t.model_copy(update={"runners_up": []}) for t in tokens],
+            saw_nan=any(math.isnan(score.logprob) for score in scores),
+            elapsed_s=time.perf_counter() - clock,
         )
 
+    def _scored_token(
+        self, token: int, score: TokenScore, top: list[tuple[int, float]]
+    ) -> ScoredToken:
+        listed, own = [i for i, _ in score.top], score.logprob
+        return ScoredToken(
+            text=self._texts[token],
+            logprob=_stored(own),
+            exact=score.exact,
+            likelier=[self._top_logprob(i, p) for i, p in top if p > own],
+            runners_up=[self._top_logprob(i, p) for i, p in top if p <= own and i != token],
+            rank=None if token in listed else score.rank or len(listed) + 1,
+            alone=len(listed) < 2,
+        )
+
+    def _with_choices(
+        self,
+        attempt: Attempt,
+        prompt_ids: list[int],
+        grammar: Grammar | None,
+        tokens: list[ScoredToken],
+    ) -> Iterator[ScoredToken]:
+        """The tokens, with the reference's own choice wherever their scores leave a doubt."""
+        ids, is_greedy = attempt.token_ids or [], attempt.sampling.greedy
+        penalty = Penalty(attempt.sampling.repetition_penalty if is_greedy else 1, prompt_ids)
+        least_reach = _SMALL_LOGIT * (1 - _LEEWAY / penalty.factor)
+        repeats_left = _MOST_REPEATS_CHECKED
+        each = choices(grammar, attempt, [token.text for token in tokens])
+        for index, (own, token, choice) in enumerate(zip(ids, tokens, each, strict=True)):
+            if choice and not (choice.forced or token.alone):
+                allowed = (other for other in token.likelier if choice.allows(other.text))
+                first = next(allowed, None)
+                is_hidden = first is None and not token.is_listed
+                is_excused = first is not None and any(
+                    penalty.favours(own, other.id) for other in [first, *allowed]
+                )
+                # A repeat that the penalty should have stopped shows a lane that ignores it.
+                is_close = repeats_left > 0 and any(
+                    penalty.favours(other.id, own) and token.logprob - other.logprob < least_reach
+                    for other in token.runners_up
+                    if least_reach > 0 and choice.allows(other.text)
+                )
+                repeats_left -= is_close
+                if is_hidden or is_excused or is_close:
+                    context = replace(
+                        self._render(attempt.prompt), text=None, token_ids=prompt_ids + ids[:index]
+                    )
+                    token = self._put_to_the_reference(context, own, token, choice, penalty)
+            yield token
+            penalty.seen.add(own)
+
+    def _put_to_the_reference(
+        self, context: Rendered, own: int, token: ScoredToken, choice: Choice, penalty: Penalty
+    ) -> ScoredToken:
+        factor = penalty.kinder_to(own) if penalty.factor != 1 else 1
+        chosen = self._choose(context, choice, Sampling(repetition_penalty=factor))
+        if chosen is None or penalty.favours(own, chosen) or penalty.favours(chosen, own):
+            return token.model_copy(update={"confirmed": False})
+        likelier = token.likelier
+        if chosen != own and all(other.id != chosen for other in likelier):
+            (score,) = self._engine.score(context.token_ids or [], [chosen], TOP_K)
+            if not score.exact:  # so how much likelier it is cannot be told
+                return token.model_copy(update={"confirmed": False})
+            if score.logprob > token.logprob:
+                likelier = [*likelier, self._top_logprob(chosen, score.logprob)]
+        return token.model_copy(update={"confirmed": True, "likelier": likelier})
+
+    def _choose(self, context: Rendered, choice: Choice, sampling: Sampling) -> int | None:
+        """The reference's best among the tokens that `choice` allows."""
+        refuted: list[str] = []
+        for _ in range(_MOST_REFINEMENTS):
+            pattern = choice.pattern(refuted)
+            if choice.constrained and pattern is None:
+                return None
+            grammar = Grammar(name="one token", kind="regex", text=pattern) if pattern else None
+            request = Request(context, 1, sampling, grammar=grammar)
+            ids = with_retries(partial(self._engine.generate, request)).token_ids
+            if not ids:
+                return None
+            self._learn(ids)
+            if choice.allows(text := self._texts[ids[0]]):
+                return ids[0]
+            if text in refuted:
+                return None
+            refuted.append(text)
+        return None
+
     def _top_logprob(self, token: int, logprob: float) -> TopLogprob:
-        return TopLogprob(id=token, text=self._texts[token], logprob=finite(logprob))
+        return TopLogprob(id=token, text=self._texts[token], logprob=_stored(logprob))
 
     def _learn(self, token_ids: Iterable[int]) -> None:
         if new := sorted(set(token_ids) - self._texts.keys()):
@@ -98,3 +223,7 @@ class Scorer:
             "Both lanes need the same tokenizer and chat template",
             code="prompts_differ",
         )
+
+
+def _stored(logprob: float) -> float:
+    return round(finite(logprob), _DECIMALS)

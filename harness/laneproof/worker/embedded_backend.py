@@ -191,6 +191,7 @@ class EmbeddedBackend:
             TokenScore(
                 float(logprobs[at, token]),
                 list(zip(top_ids[at].tolist(), best[at].tolist(), strict=True)),
+                rank=int((logprobs[at] > logprobs[at, token]).sum()) + 1,
             )
             for at, token in enumerate(request.token_ids)
         ]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import inspect
 import math
+import secrets
 from collections.abc import Iterator
 from typing import Any
 
@@ -160,7 +161,8 @@ class Sampler:
         self._mask = mask
         if mask:
             mask.reset()
-        self._random = torch.Generator(device).manual_seed(request.seed)
+        seed = secrets.randbits(63) if request.seed is None else request.seed
+        self._random = torch.Generator(device).manual_seed(seed)
         self._greedy = request.temperature == 0
         self._steps = transformers.LogitsProcessorList()
         if request.repetition_penalty != 1:

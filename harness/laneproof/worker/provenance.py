@@ -5,6 +5,8 @@ from __future__ import annotations
 import glob
 import hashlib
 import importlib.util
+import json
+import os
 import platform
 import re
 from collections.abc import Iterable
@@ -17,6 +19,7 @@ _RELEVANT_PACKAGE = re.compile(
     r"^ray$|^intel|ipex|auto.round|bitsandbytes|compressed.tensors"
 )
 _MODEL_SUFFIXES = {".safetensors", ".bin", ".pt", ".gguf", ".json", ".model", ".jinja", ".py"}
+SAMPLING_KEYS = ("temperature", "top_p", "top_k", "min_p", "repetition_penalty")
 _WHOLE_FILE_LIMIT = 512 << 20
 _BLOCK = 1 << 16
 _SAMPLED_BLOCKS = 512
@@ -51,17 +54,38 @@ def build_sha256(package: str) -> str | None:
 
 def model_identity(model: str, revision: str | None, cache: str | None) -> dict[str, Any]:
     """The hub commit, where there is one, and a hash of the weights, config and tokenizer."""
-    path, commit = Path(model), None
-    if not path.exists():
-        from huggingface_hub import try_to_load_from_cache
+    path = folder_of(model, revision, cache)
+    if path is None:
+        return {"model_revision": None, "weights_sha256": None}
+    commit = path.name if path.parent.name == "snapshots" else None
+    return {
+        "model_revision": commit,
+        "weights_sha256": weights_sha256(path),
+        "model_sampling": model_sampling(path),
+    }
 
+
+def folder_of(model: str, revision: str | None = None, cache: str | None = None) -> Path | None:
+    """Where the model's files are on this machine, if they are."""
+    if os.path.exists(model):
+        return Path(model)
+    from huggingface_hub import try_to_load_from_cache
+
+    try:
         config = try_to_load_from_cache(model, "config.json", cache_dir=cache, revision=revision)
-        if not isinstance(config, str):
-            return {"model_revision": None, "weights_sha256": None}
-        path = Path(config).parent
-    if path.parent.name == "snapshots":
-        commit = path.name
-    return {"model_revision": commit, "weights_sha256": weights_sha256(path)}
+    except ValueError:  # no name that the hub could have
+        return None
+    return Path(config).parent if isinstance(config, str) else None
+
+
+def model_sampling(folder: Path | None) -> dict[str, float]:
+    if folder is None:
+        return {}
+    try:
+        config = json.loads((folder / "generation_config.json").read_bytes())
+    except (OSError, ValueError):
+        return {}
+    return {key: config[key] for key in SAMPLING_KEYS if config.get(key) is not None}
 
 
 def weights_sha256(path: Path) -> str:

@@ -4,9 +4,28 @@ from __future__ import annotations
 
 import hashlib
 import json
+import re
 from typing import Any
 
 from .wire import Refusal
+
+# A grammar masks special tokens whatever their text, and a server need not say which they are.
+LOOKS_SPECIAL = re.compile(r"<[^\s<>]+>|\[/?[A-Z_]{3,}\]|[\[\]]\S*~\S*[\[\]]")
+# Decoders differ over spaces that part no words, and over characters that come in pieces.
+_BY_DECODER = re.compile(r"(?<!\w) +| +(?!\w)| (?=n't)")
+_BUT_ASCII = re.compile(r"[^!-~]")
+
+
+def comparable(*texts: str) -> list[str]:
+    """The texts without what two decoders may write differently."""
+    unsure = _BUT_ASCII if any("\ufffd" in text for text in texts) else _BY_DECODER
+    return [unsure.sub("", text).lstrip(" ") for text in texts]
+
+
+def spells(all_but_last: str, last: str, text: str, stops: list[str]) -> bool:
+    """Whether some tokens spell `text`. It may lack the last, or what follows a stop string."""
+    shown, least, most = comparable(text, all_but_last, all_but_last + last)
+    return most.startswith(shown) and (any(s in text for s in stops) or shown.startswith(least))
 
 
 def with_one_bos(bos: list[int], ids: list[int]) -> list[int]:

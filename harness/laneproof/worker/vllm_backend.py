@@ -18,6 +18,8 @@ import vllm
 from vllm.exceptions import VLLMValidationError
 from vllm.sampling_params import StructuredOutputsParams
 
+from laneproof.worker.tokens import spells
+
 from . import provenance, vllm_settings
 from .tokens import Tokenizer
 from .wire import (
@@ -144,6 +146,9 @@ class VllmBackend:
             prompt_tokens=len(request.prompt_token_ids),
             normal_tokens=len(self.tokens.encode(text)),
             cached_tokens=output.num_cached_tokens,
+            text_differs=not spells(
+                self.tokens.decode(ids[:-1]), self.tokens.decode(ids[-1:]), text, request.stop
+            ),
             saw_nan=any(math.isnan(own) for own, _ in logprobs or ()),
             logprobs=logprobs,
         )
@@ -162,7 +167,12 @@ class VllmBackend:
         positions = [*output.prompt_logprobs[len(request.prompt_token_ids) :]]
         positions += output.outputs[0].logprobs if fills_the_context else []
         return [
-            TokenScore.among({i: e.logprob for i, e in entries.items()}, token, request.top_k)
+            TokenScore.among(
+                {i: e.logprob for i, e in entries.items()},
+                token,
+                request.top_k,
+                entries[token].rank,
+            )
             for token, entries in zip(request.token_ids, positions, strict=True)
         ]
 

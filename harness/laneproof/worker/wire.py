@@ -88,6 +88,8 @@ class EngineInfo:
     """Its mode is "graph" by its settings alone, since replays could not be counted."""
     compiled: bool | None = None
     """True if this launch compiled, and False if its compiled code came from a cache."""
+    model_sampling: dict[str, float] = field(default_factory=dict)
+    """The model's own `temperature`, `top_p` and the like, as far as it has any."""
     scoring_chunk: int | None = None
     """To score, it was made to read prompts in chunks of this size, which slows longer ones."""
 
@@ -112,7 +114,7 @@ class Generate:
     top_k: int = 0
     min_p: float = 0.0
     repetition_penalty: float = 1.0
-    seed: int = 0
+    seed: int | None = 0
 
 
 @dataclass(frozen=True)
@@ -137,6 +139,10 @@ class Completion:
     saw_nan: bool = False
     logprobs: list[tuple[float, float]] | None = None
     """If asked for: each token's log-probability, and that of the engine's own favourite."""
+    streamed_ids: int | None = None
+    """How many token ids came, if that disagrees with `generated_tokens`. They are not kept."""
+    text_differs: bool = False
+    """The text is not what `token_ids` spell."""
 
 
 @dataclass(frozen=True)
@@ -154,11 +160,16 @@ class TokenScore:
     top: list[tuple[int, float]]
     exact: bool = True
     """False when the engine tells only its top tokens, and `logprob` is the least of those."""
+    rank: int | None = None
+    """From 1 for the likeliest. Where `logprob` is not exact, the least that it can be."""
 
     @classmethod
-    def among(cls, logprobs: dict[int, float], token: int, top_k: int) -> TokenScore:
+    def among(
+        cls, logprobs: dict[int, float], token: int, top_k: int, rank: int | None = None
+    ) -> TokenScore:
         top = sorted(logprobs.items(), key=lambda pair: -pair[1])[:top_k]
-        return cls(logprobs.get(token, top[-1][1]), top, token in logprobs)
+        logprob = logprobs.get(token, min(logprobs.values(), default=0.0))
+        return cls(logprob, top, token in logprobs, rank)
 
 
 Message = dict[str, Any]

@@ -1,5 +1,6 @@
 """Which rivals a grammar leaves open."""
 
+import itertools
 import json
 
 import pytest
@@ -8,7 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from laneproof.definitions.grammar import Grammar
-from laneproof.grammar.choices import GrammarStep, UnfollowedError, open_rivals
+from laneproof.grammar.choices import choices
+from laneproof.records.attempt import GrammarUse, Prompt, Sample
 
 PERSON = {
     "type": "object",
@@ -20,34 +22,43 @@ PERSON = {
 }
 
 
-def left_open(grammar, spelled, at, rivals, text=None):
+def choice_at(grammar, spelled, at, text=None, backend=None, **prompt):
     """`spelled` has a bar between tokens."""
     kind, source = (
         ("regex", grammar) if isinstance(grammar, str) else ("json_schema", json.dumps(grammar))
     )
     tokens = spelled.split("|")
-    steps = [
-        GrammarStep(token, rivals if index == at else []) for index, token in enumerate(tokens)
-    ]
-    grammar = Grammar(name="g", kind=kind, text=source)
-    found = list(open_rivals(grammar, text or "".join(tokens), steps))
-    if at >= len(found):
+    sample = Sample(
+        task="task",
+        prompt=Prompt(user="Go.", **prompt),
+        grammar=GrammarUse(name="g", sha256="", backend=backend),
+        text=text or "".join(tokens),
+        finish_reason="stop",
+    )
+    each = choices(Grammar(name="g", kind=kind, text=source), sample, tokens)
+    return next(itertools.islice(each, at, None))
+
+
+def left_open(grammar, spelled, at, rivals, text=None, **more):
+    """None where the token was forced."""
+    choice = choice_at(grammar, spelled, at, text, **more)
+    if choice is None:
         return "not followed"
-    return None if found[at] is None else [rivals[index] for index in found[at]]
+    return None if choice.forced else [rival for rival in rivals if choice.allows(rival)]
 
 
 def test_only_rivals_that_the_regex_allows_count():
-    rivals = [" status", " 404", "</p>", "!", " b</p>", " b</div>"]
+    rivals = [" status", " 404", "</", "!", " b</p>", " b</div>"]
     allowed = left_open(r"<p>[a-z]+( [a-z]+)?</p>", "<p>|a| kelompok|</p>", 2, rivals)
-    assert allowed == [" status", "</p>", " b</p>"]
+    assert allowed == [" status", "</", " b</p>"]
 
 
 def test_how_fixed_text_is_spelled_is_no_choice():
     assert left_open("GPUs ready", "G|PUs| ready", 0, ["GP", "GPU"]) is None
 
 
-def test_a_token_that_reaches_past_fixed_text_is_set_against_those_that_do_too():
-    assert left_open("answer: [a-z]+", "answer|:| yes", 2, [" ", " no", "no"]) == [" no"]
+def test_a_token_that_reaches_past_fixed_text_is_a_choice():
+    assert left_open("answer: [a-z]+", "answer|:| yes", 2, [" ", " no", "no"]) == [" ", " no"]
 
 
 def test_an_end_token_is_a_choice_only_where_the_grammar_could_go_on():
@@ -57,57 +68,102 @@ def test_an_end_token_is_a_choice_only_where_the_grammar_could_go_on():
 
 def test_a_rival_outside_ascii_may_have_been_forbidden():
     assert left_open(r"\w+", "ab|c", 1, ["中", "d", "\ufffd"]) == ["d"]
+    assert left_open(r"\w+", "é|c", 1, ["中", "d"]) == ["中", "d"]
+    assert left_open("[^<]+", "ab|c", 1, ["中", "\ufffd", "<"]) == ["中", "\ufffd"]
 
 
 def test_the_grammar_is_followed_past_a_character_in_pieces():
     spelled, text = "a| \ufffd|\ufffd| b|c", "a 😀 bc"
     assert left_open("a . [a-c]+", spelled, 4, ["a", "z"], text) == ["a"]
-    assert left_open("a . [a-c]+", spelled, 2, ["x"], text) is None
+    assert left_open("a . [a-c]+", spelled, 2, ["x", "\ufffd"], text) == ["\ufffd"]
 
 
 @pytest.mark.parametrize(
     ("at", "rivals", "allowed"),
     [
-        (1, ["age", "ok"], None),  # which key comes first is the back end's
-        (3, [" Bo", '"', '",', '"}', '",\n', "\\n"], [" Bo", '"', '",']),
-        (4, ["s", '"', '" ,'], ["s", '"']),
+        (1, ["age", "ok", "other"], ["age", "ok"]),
+        (3, [" Bo", '"', '",', '"}', '",\n', "é"], [" Bo", '"', '",', '"}', "é"]),
+        (3, ["\\n", '\\"', "\\u", "\\/", "\n"], ["\\n", '\\"']),
+        (4, ["s", '"', '" ,', '"}'], ["s", '"', '"}']),
+        (5, ['"ok"', '"name"', '"other"'], ['"ok"']),
         (6, ["\n"], None),
-        (7, ["4", " 4", "x", "4,", "4}"], ["4", "4}"]),
+        (7, ["4", " 4", "x", "4,", "4}", "1234567890123456"], ["4", "4,", "4}"]),
+        (8, ["0", ",", "]"], ["0", ","]),
     ],
 )
-def test_in_json_only_values_are_choices(at, rivals, allowed):
+def test_in_json_structure_is_a_choice_and_spacing_is_not(at, rivals, allowed):
     assert left_open(PERSON, '{"|name|":"|Ada|",|"age"|:|7|}', at, rivals) == allowed
 
 
-def test_white_space_before_a_value_is_not_held_against_it():
+def test_closing_an_array_is_a_choice_only_within_its_bounds():
+    ids = {"type": "array", "items": {"type": "integer"}}
+    assert left_open(ids, "[|17|]", 2, [",", "0"]) == [",", "0"]
+    assert left_open(ids | {"maxItems": 1}, "[|17|]", 2, [",", "0"]) == ["0"]
+
+
+def test_only_some_back_ends_allow_an_undeclared_key():
+    assert left_open(PERSON, '{"ok":|true|}', 2, [","]) is None
+    assert left_open(PERSON | {"additionalProperties": True}, '{"ok":|true|}', 2, [","]) == [","]
+    assert left_open(PERSON, '{"ok":true,"x":|true|}', 2, [","]) == [","]
+
+
+def test_each_back_end_has_its_own_order_of_optional_keys():
+    schema, spelled = PERSON | {"required": ["ok"]}, '{"|ok|":|true|}'
+    assert left_open(schema, spelled, 1, ["name"], backend="xgrammar") == ["name"]
+    assert left_open(schema, spelled, 4, [","], backend="xgrammar") is None
+    assert left_open(schema, spelled, 1, ["name"], backend="gbnf") is None
+    assert left_open(schema, spelled, 4, [","], backend="gbnf") == [","]
+
+
+@pytest.mark.parametrize(
+    ("limits", "allowed"),
+    [({}, ["é", "\\n", "b"]), ({"maxLength": 9}, ["é", "b"]), ({"pattern": "^.*$"}, ["b"])],
+)
+def test_escapes_and_unicode_are_open_in_a_plain_string(limits, allowed):
+    assert left_open({"type": "string", **limits}, '"a|a|"', 1, ["é", "\\n", "b"]) == allowed
+
+
+def test_another_token_may_have_only_such_white_space_as_the_output_shows():
     assert left_open(PERSON, '{"ok":| true|}', 1, ["true", " false", "\n"]) == [" false"]
+    rivals = ['",\n', '", "', '","']
+    assert left_open(PERSON, '{\n "name": "A|"\n|}', 1, rivals) == ['", "']
+
+
+def test_white_space_is_no_way_round_a_choice():
+    assert left_open(PERSON, '{"age": 7|\n|}', 1, [",", "0"]) == [",", "0"]
 
 
 def test_white_space_around_json_and_escapes_in_it_are_followed():
     assert left_open(PERSON, '\n|{"name":"\\u00e9| a|"}|\n|\n', 2, [" b"]) == [" b"]
 
 
-@pytest.mark.parametrize(
-    ("text", "at", "rivals", "allowed"),
-    [
-        (r'{"name":"|\u|00|e9| a|"}', 3, ["e8", "zz", "e"], ["e8"]),
-        (r'{"name":"|\ud83d|\u|de00| a|"}', 4, [" b"], [" b"]),
-        (r'{"name":"|\|\u0041| a|"}', 3, [" b"], [" b"]),
-        (r'{"name":"|\u0022\u000a\u007f| a|"}', 2, [" b"], [" b"]),
-    ],
-)
-def test_an_escape_is_followed_however_tokens_cut_it(text, at, rivals, allowed):
-    assert left_open(PERSON, text, at, rivals) == allowed
-
-
-def test_keys_in_another_order_end_the_following():
+def test_keys_in_another_order_are_followed():
     assert left_open(PERSON, '{"age":|1|,"name":"|Ada|"}', 1, ["2"]) == ["2"]
-    assert left_open(PERSON, '{"age":|1|,"name":"|Ada|"}', 3, ["Bo"]) == "not followed"
+    assert left_open(PERSON, '{"age":|1|,"name":"|Ada|"}', 3, ["Bo"]) == ["Bo"]
+
+
+def test_a_keyword_that_the_back_end_dropped_does_not_end_the_following():
+    schema = {"type": "array", "items": {"type": "integer", "multipleOf": 5}}
+    assert left_open(schema, "[|7|,|5|]", 3, ["10"]) == ["10"]
+
+
+def test_a_grammar_may_begin_after_the_thinking():
+    spelled = "Hm|, yes|</think>|y|es"
+    assert left_open("yes|no", spelled, 1, ["!"], keep_thinking=True) == ["!"]
+    assert left_open("yes|no", spelled, 3, ["!", "no"], keep_thinking=True) == ["no"]
 
 
 def test_a_grammar_that_cannot_be_followed_says_so():
-    with pytest.raises(UnfollowedError):
-        left_open("(?=a)a+", "a|a", 0, [])
+    assert left_open("(?=a)a+", "a|a", 0, []) == "not followed"
+
+
+def test_the_pattern_for_one_token_admits_the_allowed_and_not_the_refuted():
+    choice = choice_at({"enum": ["red", "green", "grün"]}, '"|red|"', 1)
+    assert regex.fullmatch(choice.pattern([]), "grey", partial=True)
+    admitted = ["red", "gre", "green", "grü"]
+    pattern = choice.pattern(["grey"])
+    tokens = [*admitted, "grey", "go", "blue"]
+    assert [t for t in tokens if regex.fullmatch(pattern, t, partial=True)] == admitted
 
 
 @given(st.data())

@@ -9,6 +9,8 @@ from support.evidence import TEXT, Run, judged
 BFLOAT16, FLOAT16 = {"dtype": "bfloat16"}, {"dtype": "float16"}
 Q8, Q4 = {"bits_per_weight": 8.5}, {"bits_per_weight": 5.3}
 NUL = Failure("nul_character", "NUL in the output", 3, "engine")
+NAN = Failure("nan_logits", "the engine computed NaN", 0, "engine")
+WITH_NUL = TEXT.replace("dawn", "da\0n", 1)
 LIKE_Q4 = {index: 0.1 + index % 7 / 5 for index in range(0, len(TEXT), 4)} | {9: 5.0}
 
 
@@ -99,13 +101,14 @@ def test_two_lanes_with_one_subtle_fault_do_not_pass():
 @pytest.mark.parametrize(
     ("run", "code"),
     [
-        (Run(failures=[NUL]), "nul_character"),
+        (Run(failures=[NAN]), "nan_logits"),
+        (Run(failures=[NUL], changes={"text": WITH_NUL}), "nul_character"),
         (Run(changes={"token_ids": [0] * len(TEXT)}), "token_zero"),
         (Run(changes={"text": TEXT.replace("dawn", "down")}), "text_differs"),
         (Run(changes={"text": TEXT[:5]}), "text_differs"),
         (Run(changes={"text": TEXT.replace(" ", "")}), "text_differs"),
         (Run(changes={"text": f"你好{TEXT}"}), "text_differs"),
-        (Run(TEXT[:49], changes={"finish_reason": "stop"}), "no_end_token"),
+        (Run(TEXT[:49], changes={"finish_reason": "stop", "max_tokens": 99}), "no_end_token"),
     ],
 )
 def test_two_lanes_that_agree_on_what_no_healthy_lane_gives_are_no_pass(run, code):
@@ -114,8 +117,14 @@ def test_two_lanes_that_agree_on_what_no_healthy_lane_gives_are_no_pass(run, cod
 
 
 def test_a_broken_reference_neither_clears_nor_accuses():
-    found = judged(Run(margins={5: 20}), Run(failures=[NUL], prompt="Other."))
+    found = judged(Run(margins={5: 20}), Run(failures=[NAN], prompt="Other."))
     assert (found.fidelity, codes(found.reasons)) == ("inconclusive", ["reference_broken"])
+
+
+@pytest.mark.parametrize(("margin", "verdict"), [(0, "identical"), (9, "corrupted")])
+def test_a_nul_is_the_lanes_doing_only_if_the_reference_would_not_write_it(margin, verdict):
+    margins = {WITH_NUL.index("\0"): margin} if margin else {}
+    assert judged(Run(WITH_NUL, margins, failures=[NUL])).fidelity == verdict
 
 
 def test_a_loop_whose_tokens_the_reference_accepts_is_the_models():
@@ -128,8 +137,11 @@ def test_a_loop_whose_tokens_the_reference_accepts_is_the_models():
     [
         (Run(TEXT[:31]), "too_few_free_tokens"),
         (Run(regex=TEXT.replace(".", r"\.")), "too_few_free_tokens"),
-        (Run(sampling=Sampling(temperature=0.8)), "too_few_free_tokens"),
-        (Run(regex="(?=T).*"), "unaudited"),
+        (Run(TEXT[:20], sampling=Sampling(temperature=0.8)), "too_few_sampled_tokens"),
+        (Run(regex="(?=T).*"), "too_few_free_tokens"),
+        (Run(regex="(?=T).*", margins={5: 9}), "unaudited"),
+        (Run(changes={"finish_reason": "content_filter"}), "unaudited"),
+        (Run(failures=[Failure("token_counts_differ", "too many")]), "unaudited"),
         (Run(scored=False), "unaudited"),
         (Run(changes={"max_tokens": 999}), "unaudited"),
         (Run(changes={"token_ids": None}, scored=False), "unaudited"),
@@ -150,21 +162,44 @@ def test_equal_tokens_need_no_scores_but_unequal_ones_do():
 
 
 @pytest.mark.parametrize(
-    ("rival", "verdict"), [("#", "identical"), ("<|im_end|>", "identical"), ("x", "corrupted")]
+    ("rival", "verdict"), [("#", "identical"), ("<|im_end|>", "inconclusive"), ("x", "corrupted")]
 )
 def test_only_a_rival_that_the_grammar_allowed_can_accuse(rival, verdict):
     found = judged(Run(regex="The [^#]+", margins={1: 15, 20: 9}, rival=rival))
     assert found.fidelity == verdict
-    assert (found.coverage.forced_tokens, found.coverage.free_tokens) == (4, len(TEXT) - 4)
+    assert found.coverage.forced_tokens == 4
+    assert found.coverage.free_tokens == len(TEXT) - 4 - (verdict == "inconclusive")
 
 
-@pytest.mark.parametrize(("rival", "verdict"), [("h", "faithful"), ("#", "corrupted")])
-def test_a_rival_that_a_penalty_held_back_cannot_accuse(rival, verdict):
-    sampling = Sampling(repetition_penalty=1.3)
-    assert judged(Run(sampling=sampling, margins={20: 4}, rival=rival)).fidelity == verdict
+@pytest.mark.parametrize(
+    ("penalty", "rival", "margin", "confirmed", "verdict"),
+    [
+        (1.3, "h", 4, True, "faithful"),
+        (1.3, "h", 4, None, "inconclusive"),
+        (1.05, "h", 4, None, "corrupted"),
+        (1.3, "#", 4, True, "corrupted"),
+    ],
+)
+def test_a_penalty_excuses_only_what_it_could_have_moved(
+    penalty, rival, margin, confirmed, verdict
+):
+    sampling, first_k = Sampling(repetition_penalty=penalty), TEXT.index("k")
+    scores = {"margins": {first_k: margin}, "rival": rival, "confirmed": confirmed}
+    assert judged(Run(sampling=sampling, **scores)).fidelity == verdict
 
 
-@pytest.mark.parametrize(("margin", "accused"), [(6, False), (19, True)])
-def test_a_sampled_token_accuses_only_if_it_could_not_have_been_drawn(margin, accused):
-    found = judged(Run(sampling=Sampling(temperature=0.6), margins={5: margin}, difference=None))
-    assert (found.fidelity == "corrupted") == accused
+@pytest.mark.parametrize(
+    ("cut_offs", "margin", "fails"),
+    [
+        ({}, 6, False),
+        ({}, 19, True),
+        ({"top_p": 0.9}, 1, False),
+        ({"top_p": 0.9}, 9, True),
+        ({"min_p": 0.1}, 1, False),
+        ({"min_p": 0.1}, 3, True),
+    ],
+)
+def test_a_sampled_token_fails_if_it_could_not_have_been_drawn(cut_offs, margin, fails):
+    sampling = Sampling(temperature=0.6, **cut_offs)
+    found = judged(Run(sampling=sampling, margins={5: margin}, difference=None))
+    assert found.fidelity == ("corrupted" if fails else "faithful")

@@ -43,11 +43,15 @@ def fidelity_badge(found: Fidelity) -> Badge:
 
 
 def reasons_for(found: Fidelity) -> list[str]:
+    if found.coverage.sampled_tokens and found.fidelity == "identical":
+        return ["the same greedy tokens, and sampled ones that look drawn as asked"]
     return [reason.message for reason in found.reasons] or [_PASSES[found.fidelity]]
 
 
 def fidelity_figures(found: Fidelity) -> Iterator[tuple[str, str]]:
     yield "free tokens audited", f"{found.coverage.free_tokens:,}"
+    if found.coverage.sampled_tokens:
+        yield "sampled tokens audited", f"{found.coverage.sampled_tokens:,}"
     if (margin := found.signals["margin"]) is not None:
         yield (
             f"nats, the worst margin (floor {nats(found.noise_floor.limits['margin'])})",
@@ -147,7 +151,7 @@ def _coverage(found: Fidelity) -> Iterator[Fact]:
         yield (
             "audited",
             (
-                f"{plural(seen.free_tokens, 'free token')} in {outputs}, to a context of "
+                f"{seen.judged()} in {outputs}, to a context of "
                 f"{seen.longest_context or 0}; grammars forced {seen.forced_share:.0%}"
             ),
         )
