@@ -79,10 +79,10 @@ def shortfall(draw: Draw, sampler: Sampler) -> float:
         return any(_survives(draw, sampler.sampling, order, lift) for order in sampler.orders)
 
     low, high = 0.0, 0.0 if is_within_reach(0) else _FURTHEST_NATS
-    while high - low > 1e-3:
-        middle = (low + high) / 2
+    while high - low > max(high / 100, 1e-3):
+        middle = math.sqrt(max(low, 1e-3) * high) if high > 4 * low + 0.01 else (low + high) / 2
         low, high = (low, middle) if is_within_reach(middle) else (middle, high)
-    return max(high, _below_the_top_k(draw, sampler.sampling.top_k)) / 2
+    return max(low, _below_the_top_k(draw, sampler.sampling.top_k)) / 2
 
 
 def _below_the_top_k(draw: Draw, top_k: int) -> float:
@@ -177,8 +177,9 @@ _BETS = [
     *("sampler_greedy" for _ in _GREEDY_SHARES),
     "sampler_uncut",
     "sampler_penalty",
+    "sampler_hot",
 ]
-_DEEPEST_TILT = 8
+_DEEPEST_TILT, _TELLING_NATS = 8, 3
 
 
 def sampler_faults(outputs: Sequence[SampledOutput], noise: float) -> Iterator[Note]:
@@ -188,26 +189,33 @@ def sampler_faults(outputs: Sequence[SampledOutput], noise: float) -> Iterator[N
         return
     steps = _all_steps(outputs, noise)
     yield from _stuck(outputs, [likelihood for _, likelihood in steps])
-    groups = _groups(outputs)
-    lengths = [len(output.draws) for output in outputs]
+    groups, lengths = _groups(outputs), [len(output.draws) for output in outputs]
     gains = np.concatenate([gain for gain, _ in steps])
     # Half of the stake goes on all the tokens together, and half on the parts.
     shares = np.log([0.5, *[0.5 / (len(groups) - 1)] * (len(groups) - 1)]) - math.log(len(_BETS))
-    total = np.full(len(gains), -np.inf)
-    best = (-np.inf, "", 0, 0)
+    total, winnings = np.full(len(gains), -np.inf), {}
     for (name, members), share in zip(groups.items(), shares, strict=True):
         counted = np.repeat(members, lengths)
-        wealth = np.cumsum(gains * counted[:, None], axis=0) + share
-        total = np.logaddexp(total, logsumexp(wealth, axis=1))
-        peaks = wealth.max(axis=0)
-        best = max(best, (peaks.max(), name, int(peaks.argmax()), int(counted.sum())))
+        wealth = np.cumsum(gains * counted[:, None], axis=0)
+        total = np.logaddexp(total, logsumexp(wealth, axis=1) + share)
+        winnings[name, int(counted.sum())] = wealth.max(axis=0)
     if total.max() >= math.log(ODDS):
-        _, name, bet, count = best
+        name, count = max(winnings, key=lambda group: winnings[group].max())
+        code = _diagnosis(winnings[name, count])
         yield Note(
-            code=_BETS[bet],
-            message=f"{plural(count, 'sampled token')}{name} look {_LOOKS[_BETS[bet]]}; a healthy "
+            code=code,
+            message=f"{plural(count, 'sampled token')}{name} look {_LOOKS[code]}; a healthy "
             f"sampler strays this far less than once in {ODDS:,} campaigns",
         )
+
+
+def _diagnosis(winnings: Array) -> str:
+    """Heat widens the cut-offs, and a missing cut-off looks hot. The last bet parts the two."""
+    code = _BETS[int(winnings.argmax())]
+    if code not in ("sampler_hot", "sampler_uncut"):
+        return code
+    is_hot = winnings[-1] > _TELLING_NATS or winnings[_BETS.index("sampler_uncut")] < _TELLING_NATS
+    return "sampler_hot" if is_hot else "sampler_uncut"
 
 
 def _groups(outputs: Sequence[SampledOutput]) -> dict[str, list[bool]]:
@@ -288,7 +296,7 @@ class _Steps:
         self._leak = min(0.01 + noise / 2, 0.3)
         temperature, bias = self._sampling.temperature, 1.01 + noise / 20
         # Sampling adds Gumbel noise to the logits, and rounding adds a little more.
-        hottest = math.sqrt(temperature**2 + noise**2 / _GUMBEL_VARIANCE) * bias
+        self._hottest = hottest = math.sqrt(temperature**2 + noise**2 / _GUMBEL_VARIANCE) * bias
         self._widest = np.logical_or.reduce(
             [self._kept(o, True, self._open) for o in sampler.orders]
         )
@@ -311,7 +319,8 @@ class _Steps:
             *(1 - share + share * top for share in _GREEDY_SHARES),
             np.where(self._widest, 1, 1 / self._leak),
         ]
-        return np.column_stack([*map(self._gain, payoffs), self._gain_on_the_penalty()])
+        others = self._gain_on_the_penalty(), self._gain_within_the_cut_offs(payoffs[0])
+        return np.column_stack([*map(self._gain, payoffs), *others])
 
     def likelihoods(self) -> Array:
         """The logarithm of the greatest chance that each token can have had."""
@@ -324,6 +333,13 @@ class _Steps:
         """Each payoff only rises or only falls with rank, so its mean is greatest at an extreme."""
         price = np.maximum(*((own * payoff).sum(axis=1) for own in (self._flat, self._sharp)))
         return np.log(np.where(self._counts, (payoff * self._drawn).sum(axis=1) / price, 1))
+
+    def _gain_within_the_cut_offs(self, payoff: Array) -> Array:
+        """As `_gain`, given that the token is one which they surely leave."""
+        drawn = self._drawn & (self._sharp > 0)
+        price = (self._spread(self._sharp > 0, self._hottest) * payoff).sum(axis=1)
+        is_within = self._counts & drawn.any(axis=1)
+        return np.log(np.where(is_within, (payoff * drawn).sum(axis=1) / price, 1))
 
     def _gain_on_the_penalty(self) -> Array:
         """Where a seen token is the best even after the penalty, the sampler often draws one."""

@@ -90,7 +90,7 @@ def decide(
         usual = max(
             floor.limits["mean_difference"], candidate.measured.level("mean_difference") or 0
         )
-        spikes += sampler_faults(candidate.comparisons.sampled, NOISE_TO_MEAN_DIFFERENCE * usual)
+        spikes[:0] = sampler_faults(candidate.comparisons.sampled, NOISE_TO_MEAN_DIFFERENCE * usual)
     if beyond_doubt or spikes:
         return "corrupted", beyond_doubt + spikes
     if broken:
