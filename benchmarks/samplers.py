@@ -2,7 +2,8 @@
 
 LANE answers the sampled probes, and both lanes score its answers deeply. Campaigns are then
 simulated: at recorded steps, a sampler draws from LANE's real distribution, and the audit sees only
-REFERENCE's top 20. FOLDER keeps the recording, so a second run needs no engine.
+as much of REFERENCE's as it would ask for. FOLDER keeps the recording, so a second run needs no
+engine.
 """
 
 import argparse
@@ -12,13 +13,20 @@ from pathlib import Path
 
 import numpy as np
 
+from laneproof.definitions.engine_registry import VLLM_ORDER
 from laneproof.definitions.request import RunRequest, resolve
 from laneproof.definitions.task import Sampling
 from laneproof.fidelity.noise import FLOORS, precision_of
-from laneproof.fidelity.sampling import Draw, SampledOutput, Sampler, sampler_faults, shortfall
-from laneproof.fidelity.verdict import NOISE_TO_MEAN_DIFFERENCE
+from laneproof.fidelity.sampling import (
+    Draw,
+    SampledOutput,
+    Sampler,
+    noise_of,
+    sampler_faults,
+    shortfall,
+)
 from laneproof.promotion.policy import Probes
-from laneproof.records.scores import TOP_K
+from laneproof.records.scores import TOP_K, depth_for
 from laneproof.records.store import StoredRun
 from laneproof.runner.context import Context
 from laneproof.runner.launch import launched
@@ -74,7 +82,9 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("lanes", nargs=2)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--requests", type=int, default=Probes().sampled_requests)
+    parser.add_argument("--requests", type=int, default=Probes().requests)
+    parser.add_argument("--share", type=float, default=1, help="of the campaigns, for a quick look")
+    parser.add_argument("--as-vllm", action="store_true", help="its order, and its top 20")
     given = parser.parse_args()
     if not (file := given.folder / "recording.json").exists():
         recording = json.dumps(record(given.lanes, given.folder))
@@ -82,16 +92,22 @@ def main():
     answers = json.loads(file.read_text())
     manifests = [StoredRun(given.folder / name).manifest() for name in "01"]
     precision, order = precision_of(manifests), manifests[0].definitions.lane.traits.sampler_order
+
+    most = manifests[1].last_started().engine.capabilities.top_logprobs
+    order, depth = (VLLM_ORDER, TOP_K) if given.as_vllm else (order, depth_for(ASKED, most))
     limits, asked = FLOORS[precision], Sampler(ASKED, tuple(order))
+    steps = (step for answer in answers for step in answer)
+    pairs = [(own[0][1], abs(own[0][1] - dict(theirs)[own[0][0]])) for own, theirs in steps]
+    noise = noise_of(pairs, limits["mean_difference"])
 
     @cache
     def seen_by_the_audit(answer, step, place):
         ours, theirs = answers[answer][step]
         ranks = [token for token, _ in theirs]
         rank = ranks.index(ours[place][0]) if ours[place][0] in ranks else len(ranks) - 1
-        top, listed = [logprob for _, logprob in theirs[:TOP_K]], rank < TOP_K
+        top, listed = [logprob for _, logprob in theirs[:depth]], rank < depth
         places = (None, rank) if listed else (rank + 1, None)
-        draw = Draw(theirs[rank][1], places[0], top, places[1], [True] * TOP_K, [False] * TOP_K)
+        draw = Draw(theirs[rank][1], places[0], top, places[1], [True] * depth, [False] * depth)
         return draw, shortfall(draw, asked)
 
     def campaign(chances, greedy_share, rng):
@@ -107,14 +123,14 @@ def main():
             outputs.append(
                 SampledOutput("probes", 0, seed, seed, Sampler(seeded, asked.order), draws)
             )
-        noise = NOISE_TO_MEAN_DIFFERENCE * limits["mean_difference"]
         codes = [note.code for note in sampler_faults(outputs, noise)]
         return codes + ["margin"] * (worst > limits["margin"]), worst
 
     tokens = np.mean([len(answer) for answer in answers]) * given.requests
-    print(f"{tokens:.0f} sampled tokens a campaign, at the {precision} floor\n")
+    print(f"{tokens:.0f} sampled tokens a campaign; {precision}, noise {noise:.2g} nats\n")
     print("| Sampler | Refused | Mostly as | Worst margin |\n|---|---|---|---|")
     for number, (name, (changes, greedy_share, count)) in enumerate(SAMPLERS.items()):
+        count = round(count * given.share)
         real, rng = ASKED.model_copy(update=changes), np.random.default_rng(number)
         chances = [[distribution(top, real, order).cumsum() for top, _ in own] for own in answers]
         found = [campaign(chances, greedy_share, rng) for _ in range(count)]

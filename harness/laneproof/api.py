@@ -129,6 +129,7 @@ def promote(
     tasks: Names = (),
     *,
     policy: Name | Table | None = None,
+    sampling: Table | None = None,
     override: str | None = None,
     lane_changes: Table | None = None,
     reference_changes: Table | None = None,
@@ -139,7 +140,13 @@ def promote(
     context: Context | None = None,
 ) -> PromotionResult:
     """As `laneproof promote`. `policy` is a file, or its keys."""
-    ours = _request(lane, lane_changes, suite, tasks=_names(tasks))
+    ours = _request(
+        lane,
+        lane_changes,
+        suite,
+        tasks=_names(tasks),
+        task_flags=sampling and {"sampling": sampling},
+    )
     theirs = _request(reference, reference_changes, suite)
     more = _given(policy=policy, ledger=ledger)
     if isinstance(policy, Mapping):

@@ -54,6 +54,8 @@ class Quirks:
     ids: bool = True
     usage: bool = True
     miscount: int = 1
+    loses: str = ""
+    """Characters that are left out of the stream, though their ids are sent."""
     stop_field: str | None = "stop_reason"
     reasoning_field: str = "reasoning_content"
     logprobs: object = None
@@ -240,6 +242,7 @@ def pieces(answer, step):
     thought, size = len(answer.reasoning), step.tokens_per_event
     for at in range(0, len(answer.ids), size):
         text = answer.text[max(at - thought, 0) : max(at + size - thought, 0)]
+        text = "".join(char for char in text if char not in step.loses)
         ids = answer.ids[at : at + size] if step.ids else []
         yield ids, answer.reasoning[at : at + size], answer.echo * (at == 0) + text
 

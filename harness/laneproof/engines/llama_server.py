@@ -4,7 +4,7 @@ import json
 import math
 import os
 import shutil
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import takewhile
 from pathlib import Path, PurePath
 from typing import Any
@@ -152,7 +152,11 @@ class LlamaDialect(TokenizingDialect):
             mode="not_applicable",
             mode_evidence="llama.cpp has no compiled or eager mode",
             capabilities=Capabilities(
-                grammars=[*EVERY_GRAMMAR], token_ids=True, score=True, concurrent=True
+                grammars=[*EVERY_GRAMMAR],
+                token_ids=True,
+                score=True,
+                concurrent=True,
+                top_logprobs=_DEEP_TOP_K,
             ),
             model=props.model_path or None,
             asked_model=wanted if is_another else None,
@@ -192,10 +196,7 @@ class LlamaDialect(TokenizingDialect):
         if not (events and events[-1][1].stop):
             raise cut_short()
         last = events[-1][1]
-        streamed, count = self._ids([event for _, event in events]), last.tokens_predicted
-        withheld = (count or 0) - len(streamed)
-        if last.stop_type == "limit" and 0 < withheld < _LONGEST_CHARACTER:
-            count = len(streamed)  # the budget ran out inside a character, which is never sent
+        streamed, count = self._ids([event for _, event in events]), _ids_due(events)
         ids = whole_ids(streamed, count)
         saw_nan = any(holds_nan(event.completion_probabilities) for _, event in events)
         text = "".join(event.content for _, event in events) + last.stopping_word
@@ -212,6 +213,8 @@ class LlamaDialect(TokenizingDialect):
             started_at=reply.started_at,
             elapsed_s=reply.elapsed_s,
             first_token_s=first_token_s(arrivals, last.tokens_predicted or 0),
+            # Past ASCII, the stream may rightly lack ids that could not be recovered.
+            streamed_ids=len(streamed) if streamed and not ids and text.isascii() else None,
             text_differs=self._differs(text, ids, request),
             prompt_tokens=last.tokens_evaluated,
             normal_tokens=self._retokenized_length(text),
@@ -334,6 +337,14 @@ def _is_named(path: str, name: str) -> bool:
     return PurePath(name).name in (loaded.name, loaded.stem) or (
         "/" in name and any(spelling in path for spelling in in_cache)
     )
+
+
+def _ids_due(events: Sequence[tuple[float | None, _Event]]) -> int | None:
+    """Where the budget ran out inside a character, its pieces are counted but never sent."""
+    last, sent = events[-1][1], max((e.tokens_predicted or 0 for _, e in events[:-1]), default=0)
+    withheld = (last.tokens_predicted or 0) - sent
+    is_cut = last.stop_type == "limit" and sent and 0 < withheld < _LONGEST_CHARACTER
+    return sent if is_cut else last.tokens_predicted
 
 
 def _own_logprobs(reply: Reply, ids: list[int] | None) -> list[tuple[float, float]] | None:

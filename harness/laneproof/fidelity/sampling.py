@@ -8,6 +8,7 @@ their mean ever reaches `ODDS` with a chance of at most 1 in `ODDS`, however oft
 
 import itertools
 import math
+import statistics
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
@@ -25,6 +26,7 @@ from laneproof.definitions.engine_registry import (
 from laneproof.definitions.task import Sampling
 from laneproof.printable import plural
 from laneproof.records.result import Note
+from laneproof.records.scores import TOP_K
 from laneproof.runner.scoring import penalty_reach
 
 ODDS = 2000
@@ -78,6 +80,8 @@ def shortfall(draw: Draw, sampler: Sampler) -> float:
     def is_within_reach(lift: float) -> bool:
         return any(_survives(draw, sampler.sampling, order, lift) for order in sampler.orders)
 
+    if draw.place == 0:
+        return 0.0
     low, high = 0.0, 0.0 if is_within_reach(0) else _FURTHEST_NATS
     while high - low > max(high / 100, 1e-3):
         middle = math.sqrt(max(low, 1e-3) * high) if high > 4 * low + 0.01 else (low + high) / 2
@@ -88,7 +92,7 @@ def shortfall(draw: Draw, sampler: Sampler) -> float:
 def _below_the_top_k(draw: Draw, top_k: int) -> float:
     """For a cut-off past the listed tokens. Log-probability falls with the logarithm of rank."""
     listed = len(draw.top)
-    if not (draw.rank and 0 < listed < top_k < draw.rank):
+    if not (draw.rank and 0 < listed <= top_k < draw.rank):
         return 0.0
     share = math.log(draw.rank / top_k) / math.log(draw.rank / listed)
     return (draw.top[-1] - draw.logprob) * share
@@ -170,20 +174,33 @@ _LOOKS = {
     "sampler_penalty": "held back from repeating by more than the penalty can explain",
 }
 # Each tilts the log-probabilities by this share of the temperature's inverse.
-_TILTS = {"sampler_hot": (-0.12, -0.4), "sampler_cold": (0.14, 0.7)}
-_GREEDY_SHARES = (0.2, 0.7)
+_HOT_TILTS, _COLD_TILTS, _GREEDY_SHARES = (-0.12, -0.4), (0.15, 0.7), (0.2, 0.7)
 _BETS = [
-    *(code for code, tilts in _TILTS.items() for _ in tilts),
+    *("sampler_hot" for _ in _HOT_TILTS),
+    *("sampler_cold" for _ in _COLD_TILTS),
     *("sampler_greedy" for _ in _GREEDY_SHARES),
     "sampler_uncut",
     "sampler_penalty",
-    "sampler_hot",
 ]
-_DEEPEST_TILT, _TELLING_NATS = 8, 3
+_DEEPEST_TILT, _TELLING_NATS = 12, 3
+# How often rounding is taken to move a cut-off by more than so many times its usual size.
+_LEAKS = {0.5: 0.3, 1.0: 0.1, 2.0: 0.02, 4.0: 0.004}
+_UNSURE_LOGPROB, _FEWEST_UNSURE = -0.7, 16
+
+
+def noise_of(differences: Sequence[tuple[float, float]], limit: float) -> float:
+    """How far rounding usually moves a logit, in nats.
+
+    `differences` pairs tokens' log-probabilities with how far the lane's own lay from them, and
+    `limit` is that of their mean. A token that is nearly certain hardly shows the noise.
+    """
+    telling = [difference for logprob, difference in differences if logprob < _UNSURE_LOGPROB]
+    if len(telling) < _FEWEST_UNSURE:
+        return 3 * limit
+    return max(1.5 * statistics.fmean(telling), limit)
 
 
 def sampler_faults(outputs: Sequence[SampledOutput], noise: float) -> Iterator[Note]:
-    """`noise` is how far rounding usually moves one log-probability, in nats."""
     outputs = [output for output in outputs if output.draws]
     if not outputs:
         return
@@ -210,12 +227,10 @@ def sampler_faults(outputs: Sequence[SampledOutput], noise: float) -> Iterator[N
 
 
 def _diagnosis(winnings: Array) -> str:
-    """Heat widens the cut-offs, and a missing cut-off looks hot. The last bet parts the two."""
+    """Heat also widens the cut-offs, but a missing cut-off leaves all within them as it was."""
     code = _BETS[int(winnings.argmax())]
-    if code not in ("sampler_hot", "sampler_uncut"):
-        return code
-    is_hot = winnings[-1] > _TELLING_NATS or winnings[_BETS.index("sampler_uncut")] < _TELLING_NATS
-    return "sampler_hot" if is_hot else "sampler_uncut"
+    is_hot = winnings[: len(_HOT_TILTS)].max() > _TELLING_NATS
+    return "sampler_hot" if code == "sampler_uncut" and is_hot else code
 
 
 def _groups(outputs: Sequence[SampledOutput]) -> dict[str, list[bool]]:
@@ -270,7 +285,8 @@ class _Steps:
     """Draws under one sampler, a row each.
 
     A bet is on which of the `open` tokens was drawn, given that one of them was. Those are the
-    listed ones that neither a grammar nor a penalty can have touched.
+    listed ones that neither a grammar nor a penalty can have touched. Noise moves the cut-offs
+    most, so the bets on temperature take only the tokens that the cut-offs surely leave.
     """
 
     def __init__(self, draws: Sequence[Draw], sampler: Sampler, noise: float) -> None:
@@ -288,26 +304,21 @@ class _Steps:
             [[-1 if d.place is None else d.place] for d in draws]
         )
         self._counts = (self._drawn & self._open).any(axis=1)
-        self._open[~self._counts, 0] = True  # so that every row can be worked out
+        self._open[~self._open.any(axis=1), 0] = True  # so that every row can be worked out
         self._gaps = self._top - np.where(self._open, self._top, -np.inf).max(axis=1, keepdims=True)
         self._best = np.arange(width) == self._open.argmax(axis=1)[:, None]
-        self._noise = noise
-        # How often noise is taken to move a cut-off further than is allowed for.
-        self._leak = min(0.01 + noise / 2, 0.3)
-        temperature, bias = self._sampling.temperature, 1.01 + noise / 20
+        self._noise, self._orders = noise, sampler.orders
+        self._is_unlisted = np.array([draw.place is None for draw in draws])
+        temperature, bias = self._sampling.temperature, 1.005 + noise / 20
         # Sampling adds Gumbel noise to the logits, and rounding adds a little more.
         self._hottest = hottest = math.sqrt(temperature**2 + noise**2 / _GUMBEL_VARIANCE) * bias
-        self._widest = np.logical_or.reduce(
-            [self._kept(o, True, self._open) for o in sampler.orders]
-        )
-        uncut = self._spread(self._open, hottest)
-        self._flat = (1 - self._leak) * self._spread(self._widest, hottest) + self._leak * uncut
-        narrowest = self._best.copy()
+        self._narrowest = self._best.copy()
         if self._sampling.repetition_penalty >= 1:  # or seen tokens may have crowded out the rest
             rivals = (self._open, np.isfinite(self._top))
-            kept = [self._kept(order, False, own) for order in sampler.orders for own in rivals]
-            narrowest |= np.logical_and.reduce(kept) & self._open
-        self._sharp = self._spread(narrowest, temperature / bias)
+            kept = [self._kept(order, -noise, own) for order in sampler.orders for own in rivals]
+            self._narrowest |= np.logical_and.reduce(kept) & self._open
+        self._flat = self._spread(self._narrowest, hottest)
+        self._sharp = self._spread(self._narrowest, temperature / bias)
 
     def gains(self) -> Array:
         """A column for each of `_BETS`."""
@@ -315,31 +326,49 @@ class _Steps:
         depth = np.clip(self._gaps / temperature, -_DEEPEST_TILT, 0)
         top = self._best / (self._sharp * self._best).sum(axis=1, keepdims=True)
         payoffs = [
-            *(np.exp(tilt * depth) for tilts in _TILTS.values() for tilt in tilts),
+            *(np.exp(tilt * depth) for tilt in (*_HOT_TILTS, *_COLD_TILTS)),
             *(1 - share + share * top for share in _GREEDY_SHARES),
-            np.where(self._widest, 1, 1 / self._leak),
         ]
-        others = self._gain_on_the_penalty(), self._gain_within_the_cut_offs(payoffs[0])
+        others = self._gain_past_the_cut_offs(), self._gain_on_the_penalty()
         return np.column_stack([*map(self._gain, payoffs), *others])
 
     def likelihoods(self) -> Array:
         """The logarithm of the greatest chance that each token can have had."""
-        uncertain = self._best | (self._gaps > -2 * self._noise)  # rounding may have put it first
         most = np.maximum(self._flat, self._sharp)
-        most = np.where(uncertain, most.max(axis=1, keepdims=True), most)
-        return np.log(np.where(self._counts, (most * self._drawn).sum(axis=1) + 1e-300, 1))
+        is_first = self._gaps >= -2 * self._noise  # or rounding may have put it there
+        most = np.where(is_first, most.max(axis=1, keepdims=True), most)
+        return self._log_of_the_drawn(most, self._narrowest)
 
     def _gain(self, payoff: Array) -> Array:
         """Each payoff only rises or only falls with rank, so its mean is greatest at an extreme."""
-        price = np.maximum(*((own * payoff).sum(axis=1) for own in (self._flat, self._sharp)))
-        return np.log(np.where(self._counts, (payoff * self._drawn).sum(axis=1) / price, 1))
+        means = ((own * payoff).sum(axis=1, keepdims=True) for own in (self._flat, self._sharp))
+        return self._log_of_the_drawn(payoff / np.maximum(*means), self._narrowest)
 
-    def _gain_within_the_cut_offs(self, payoff: Array) -> Array:
-        """As `_gain`, given that the token is one which they surely leave."""
-        drawn = self._drawn & (self._sharp > 0)
-        price = (self._spread(self._sharp > 0, self._hottest) * payoff).sum(axis=1)
-        is_within = self._counts & drawn.any(axis=1)
-        return np.log(np.where(is_within, (payoff * drawn).sum(axis=1) / price, 1))
+    def _gain_past_the_cut_offs(self) -> Array:
+        """The further past them a token lies, the more it pays. Unlisted ones lie past the last."""
+        leaks, is_last = np.ones_like(self._top), self._top == self._least_listed()
+        for size, leak in _LEAKS.items():
+            kept = [self._kept(order, size * self._noise, self._open) for order in self._orders]
+            leaks[self._open & ~np.logical_or.reduce(kept)] = leak
+        last_leak = np.where(is_last, leaks, 0).max(axis=1)
+        weights = np.exp(np.where(self._open, self._gaps, -np.inf) / self._hottest)
+        best = np.where(self._open, self._top, -np.inf).max(axis=1, keepdims=True)
+        room = self._sampling.top_k if self._sampling.top_k > 0 else _VOCABULARY
+        unlisted = self._unlisted(best, self._hottest, max(room - self._top.shape[1], TOP_K))[:, 0]
+        at_stake = (weights * (1 - leaks)).sum(axis=1) + unlisted * (1 - last_leak)
+        price = 1 + at_stake / (weights * self._narrowest).sum(axis=1)
+        listed = self._log_of_the_drawn(1 / leaks / price[:, None], self._open)
+        return np.where(self._is_unlisted, -np.log(last_leak * price), listed)
+
+    def _least_listed(self) -> Array:
+        least: Array = np.where(np.isfinite(self._top), self._top, 0).min(axis=1, keepdims=True)
+        return least
+
+    def _log_of_the_drawn(self, values: Array, among: Mask) -> Array:
+        """Nothing is staked on a token that is not `among` these."""
+        drawn = self._drawn & among & self._counts[:, None]
+        logs: Array = np.log(np.where(drawn, np.maximum(values, 1e-300), 1)).sum(axis=1)
+        return logs
 
     def _gain_on_the_penalty(self) -> Array:
         """Where a seen token is the best even after the penalty, the sampler often draws one."""
@@ -351,7 +380,7 @@ class _Steps:
         best = np.where(applies, best, 0)[:, None]
         unseen = np.exp(np.minimum(others - best, 0) / temperature).sum(axis=1)
         unseen += self._unlisted(best, temperature, _VOCABULARY)[:, 0]
-        chance = np.maximum(unseen / (1 + unseen), self._leak)
+        chance = np.maximum(unseen / (1 + unseen), _LEAKS[2.0])
         return np.log(np.where(applies, 0.5 + 0.5 * ~self._is_seen / chance, 1))
 
     def _spread(self, kept: Mask, temperature: float) -> Array:
@@ -359,9 +388,9 @@ class _Steps:
         spread: Array = weights / weights.sum(axis=1, keepdims=True)
         return spread
 
-    def _kept(self, order: Order, widest: bool, rivals: Mask) -> Mask:
-        """What the cut-offs leave of `rivals`, if noise and all that is unknown work one way."""
-        sampling, slack = self._sampling, self._noise if widest else -self._noise
+    def _kept(self, order: Order, slack: float, rivals: Mask) -> Mask:
+        """What the cut-offs leave of `rivals`, if `slack` nats and all unknowns work one way."""
+        sampling, widest = self._sampling, slack > 0
         best = np.where(rivals, self._top, -np.inf).max(axis=1, keepdims=True)
         gaps, kept, temperature, room = self._top - best, rivals.copy(), 1.0, _VOCABULARY
         for stage in order:
@@ -392,7 +421,7 @@ class _Steps:
     def _unlisted(self, unit: Array, temperature: float, count: int | Array) -> Array:
         """The most that `count` unlisted tokens weigh, if a log-probability of `unit` weighs 1."""
         mass = np.maximum(1 - np.exp(self._top).sum(axis=1, keepdims=True), _ROUNDED_MASS)
-        each = np.where(np.isfinite(self._top), self._top, 0).min(axis=1, keepdims=True)
+        each = self._least_listed()
         if temperature > 1:
             each = np.minimum(each, np.log(mass / np.maximum(count, 1)))
         number = np.minimum(count, np.exp(np.minimum(np.log(mass) - each, 50)) + 1)

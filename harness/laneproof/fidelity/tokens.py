@@ -53,6 +53,11 @@ class Comparisons:
     def free(self) -> list[TokenComparison]:
         return [token for token in self.tokens if token.role == "free"]
 
+    def differences(self) -> list[tuple[float, float]]:
+        """Each of the lane's own log-probabilities, and how far the reference's lies from it."""
+        known = (token for token in self.tokens if token.difference is not None)
+        return [((t.output.logprobs or [])[t.index][0], t.difference or 0) for t in known]
+
     def roles(self) -> dict[str, Counter[Role]]:
         """By task."""
         roles: dict[str, Counter[Role]] = {}

@@ -10,7 +10,7 @@ from typing import Self
 from laneproof.fidelity.evidence import AuditedOutput, Evidence
 from laneproof.fidelity.noise import Measured, most_noise
 from laneproof.fidelity.records import NoiseFloor, Signal, Strictness, Verdict
-from laneproof.fidelity.sampling import sampler_faults
+from laneproof.fidelity.sampling import noise_of, sampler_faults
 from laneproof.fidelity.tokens import Comparisons
 from laneproof.printable import plural
 from laneproof.records.attempt import Attempt
@@ -23,8 +23,6 @@ from laneproof.worker.tokens import comparable, spells
 # A lane that overturns many near ties has a long tail of margins too, which is drift and no spike.
 _BROAD_SHARE, _BROAD_COUNT, _NEAR_TIE_NATS = 0.1, 8, 1.5
 _TAIL_TO_MEDIAN, _TAIL_TO_MEAN_DIFFERENCE, _NEVER_DRIFT_NATS = 25, 40, 15
-# A greedy token is mostly so likely that its log-probability moves less than those below it.
-NOISE_TO_MEAN_DIFFERENCE = 4
 _FEWEST_DRAWS = 30
 _QUANTIZES = re.compile(r"^model$|quantization|cache.d?type")
 
@@ -87,10 +85,8 @@ def decide(
     is_coarser = "mean_difference" in excesses and any(map(_QUANTIZES.search, differing))
     spikes = [] if broken else list(_spikes(candidate, floor, is_coarser))
     if not broken and not excesses.keys() & {"mean_margin", "mean_difference"}:  # as drift would
-        usual = max(
-            floor.limits["mean_difference"], candidate.measured.level("mean_difference") or 0
-        )
-        spikes[:0] = sampler_faults(candidate.comparisons.sampled, NOISE_TO_MEAN_DIFFERENCE * usual)
+        noise = noise_of(candidate.comparisons.differences(), floor.limits["mean_difference"])
+        spikes[:0] = sampler_faults(candidate.comparisons.sampled, noise)
     if beyond_doubt or spikes:
         return "corrupted", beyond_doubt + spikes
     if broken:

@@ -36,11 +36,7 @@ class Probes(Definition):
     """Asked once each, for faults that come late in an output."""
     long_max_tokens: PositiveInt = 384
     sampled: list[str] = ["fidelity_sampled"]
-    """Whose prompts are asked at the model's own sampling settings."""
-
-    @property
-    def sampled_requests(self) -> int:
-        return math.ceil(self.requests / 2)
+    """Whose prompts are asked `requests` times too, at the model's own sampling settings."""
 
 
 class Reference(Definition):

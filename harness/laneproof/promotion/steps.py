@@ -85,7 +85,7 @@ class Planner:
         least = max(policy.repeat, repeats_to_show(policy.pass_rate) if policy.pass_rate else 0)
         yield from ((task, max(least, len(task.cases))) for task in self._promoted)
         yield self._varied, self._requests
-        yield from ((task, policy.probes.sampled_requests) for task in self._sampled)
+        yield from ((task, self._requests) for task in self._sampled)
         for task in () if policy.narrow else map(self._load, policy.probes.long):
             yield self._fit(unconstrained(task, "long", policy.probes.long_max_tokens)), 1
         for length in sorted(set(policy.contexts)):

@@ -4,12 +4,14 @@ from collections.abc import Mapping
 
 from pydantic import Field
 
+from laneproof.definitions.task import Sampling
 from laneproof.hashing import sha256_json
 from laneproof.keys import keyed
 from laneproof.records.attempt import Attempt
 from laneproof.records.base import Record
 
 KEY_VERSION = 2
+_DEEPEST = 64
 TOP_K = 20
 """The top log-probabilities that a reference is asked for: vLLM gives no more."""
 
@@ -42,7 +44,8 @@ class ScoredToken(Record):
     @property
     def is_listed(self) -> bool:
         """If not, tokens that are not listed may be likelier too."""
-        return self.exact and self.rank is None and len(self.likelier) < TOP_K
+        is_past_the_top = len(self.likelier) == TOP_K and not self.runners_up  # as version 1 had it
+        return self.exact and self.rank is None and not is_past_the_top
 
 
 class Scored(Record):
@@ -53,6 +56,12 @@ class Scored(Record):
 
 
 Scores = Mapping[str, Scored]
+
+
+def depth_for(sampling: Sampling, most: int) -> int:
+    """How many top log-probabilities to ask for: all that top-k leaves, if they are to be had."""
+    is_within_reach = TOP_K < sampling.top_k <= min(most, _DEEPEST) and not sampling.greedy
+    return sampling.top_k if is_within_reach else TOP_K
 
 
 def output_key(attempt: Attempt) -> str:

@@ -21,7 +21,7 @@ from laneproof.printable import quote
 from laneproof.records.attempt import Attempt
 from laneproof.records.base import finite
 from laneproof.records.manifest import gives_logits
-from laneproof.records.scores import TOP_K, Scored, ScoredToken, TopLogprob, output_key
+from laneproof.records.scores import TOP_K, Scored, ScoredToken, TopLogprob, depth_for, output_key
 from laneproof.records.store import RunStore, StoredRun
 from laneproof.runner.context import Observer
 from laneproof.worker.wire import TokenScore
@@ -86,7 +86,8 @@ class Scorer:
         self, attempt: Attempt, prompt_ids: list[int], grammar: Grammar | None, keeps_all: bool
     ) -> Scored:
         clock, ids = time.perf_counter(), attempt.token_ids or []
-        scores = self._engine.score(prompt_ids, ids, TOP_K) if ids else []
+        depth = depth_for(attempt.sampling, self._engine.info.capabilities.top_logprobs)
+        scores = self._engine.score(prompt_ids, ids, depth) if ids else []
         is_penalized = attempt.sampling.repetition_penalty != 1
         kept = [
             [(i, p) for i, p in s.top if keeps_all or is_penalized or p > s.logprob] for s in scores

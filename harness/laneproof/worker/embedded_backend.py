@@ -104,7 +104,11 @@ class EmbeddedBackend:
             mode=self._mode,
             mode_evidence=self._mode_evidence,
             capabilities=Capabilities(
-                grammars=self._grammars.kinds, token_ids=True, score=True, concurrent=False
+                grammars=[*EVERY_GRAMMAR],
+                token_ids=True,
+                score=True,
+                concurrent=False,
+                top_logprobs=self._model.config.vocab_size,
             ),
             settings={
                 "dtype": str(self._model.dtype).removeprefix("torch."),

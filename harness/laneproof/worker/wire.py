@@ -56,6 +56,8 @@ class Capabilities:
     token_ids: bool
     score: bool
     concurrent: bool
+    top_logprobs: int = 20
+    """The most that it gives when it scores."""
 
 
 @dataclass(frozen=True)
