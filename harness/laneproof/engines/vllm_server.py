@@ -28,7 +28,7 @@ from laneproof.engines.worker_engine import (
 from laneproof.processes.log import Log
 from laneproof.records.attempt import Prompt
 from laneproof.worker import vllm_settings
-from laneproof.worker.tokens import with_one_bos
+from laneproof.worker.tokens import LOOKS_SPECIAL, with_one_bos
 from laneproof.worker.wire import (
     EVERY_GRAMMAR,
     VLLM_GRAMMAR_FIELDS,
@@ -37,8 +37,6 @@ from laneproof.worker.wire import (
     EngineInfo,
     TokenScore,
 )
-from laneproof.worker.tokens import LOOKS_SPECIAL, with_one_bos
-from laneproof.worker.wire import Capabilities, Completion, EngineInfo, TokenScore
 
 _COMPILE_MODES = {0: "NONE", 1: "STOCK_TORCH_COMPILE", 2: "DYNAMO_TRACE_ONCE", 3: "VLLM_COMPILE"}
 _CUDAGRAPH_MODES = {

@@ -1,6 +1,5 @@
 """What a lane must show to be promoted. With no file, these defaults are the policy."""
 
-import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Self

@@ -13,6 +13,8 @@ from typing import Any
 import torch
 import transformers
 
+from laneproof.worker.wire import EVERY_GRAMMAR
+
 from . import provenance
 from .embedded_decoding import GrammarCompiler, ReplayedSteps, Sampler, Steps
 from .tokens import Tokenizer, cut_after_stop
