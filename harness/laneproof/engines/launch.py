@@ -8,6 +8,7 @@ from pydantic import model_validator
 
 from laneproof.definitions.engine_registry import (
     LLAMA_CPP_ORDER,
+    SGLANG_ORDER,
     VLLM_ORDER,
     EngineTraits,
     registered,
@@ -93,6 +94,7 @@ SGLANG = EngineSpec(
     lane_keys=["python"],
     cache_variable="SGLANG_CACHE_DIR",
     variable_prefixes=["SGLANG_", "SGL_"],
+    sampler_order=SGLANG_ORDER,
 )
 OPENAI = EngineSpec(
     launcher=ServerLauncher(OpenAiDialect),

@@ -154,6 +154,8 @@ class SglangDialect(TokenizingDialect):
             text=text,
             token_ids=whole_ids(ids, meta.completion_tokens),
             generated_tokens=meta.completion_tokens,
+            streamed_ids=len(ids) if ids and len(ids) != meta.completion_tokens else None,
+            text_differs=self._differs(text, whole_ids(ids, meta.completion_tokens), request),
             finish_reason=finish.type,
             started_at=reply.started_at,
             elapsed_s=reply.elapsed_s,

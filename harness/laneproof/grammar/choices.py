@@ -54,6 +54,9 @@ def choices(
     if grammar is None or start is None:
         yield from (Choice() for _ in tokens)
         return
+    if grammar.has_rules:
+        yield from (None for _ in tokens)
+        return
     text = (_JsonText if grammar.kind == "json_schema" else _Text)(sample.text[start:], grammar)
     matcher, consumed = text.matcher(sample.grammar.backend if sample.grammar else None), 0
     for span in _spans(sample.text, tokens):
