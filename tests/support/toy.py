@@ -12,11 +12,11 @@ import zlib
 from functools import lru_cache
 
 import numpy as np
-from llguidance import LLMatcher, LLTokenizer
+from llguidance import LLMatcher, LLTokenizer, grammar_from
 
 import laneproof
 from laneproof.engines.protocol import Rendered
-from laneproof.worker.wire import Capabilities, Completion, EngineInfo, TokenScore
+from laneproof.worker.wire import EVERY_GRAMMAR, Capabilities, Completion, EngineInfo, TokenScore
 from support.played import CAPITALS, Stage
 
 WORDS = [f" {a}{b}" for a in "har fer lan orch mea cop wil an mar tim".split() for b in "aeiou"]  # noqa: SIM905
@@ -59,8 +59,8 @@ def logits(ids):
 
 @lru_cache(64)
 def matcher_for(grammar):
-    if grammar.kind == "regex":
-        return LLMatcher(BYTES, LLMatcher.grammar_from_regex(grammar.text), log_level=0)
+    if grammar.kind != "json_schema":
+        return LLMatcher(BYTES, grammar_from(grammar.kind, grammar.text), log_level=0)
     source = LLMatcher.grammar_from_json_schema(grammar.text, overrides={"lenient": True})
     return LLMatcher(BYTES, source, log_level=0)
 
@@ -90,7 +90,7 @@ class ToyEngine:
         stage.launches.append(lane.name)
         self.stage, self.does = stage, stage.quirks[lane.name]
         self.unseeded = np.random.default_rng(len(stage.launches))
-        can = Capabilities(["regex", "json_schema"], True, True, False)
+        can = Capabilities([*EVERY_GRAMMAR], True, True, False)
         own = self.does.get("model_sampling", {})
         self.info = EngineInfo(
             lane.mode, "as played", can, settings={"dtype": "float32"}, model_sampling=own

@@ -1,8 +1,8 @@
 """What the grammar back ends have in common: llguidance, xgrammar, outlines and llama.cpp.
 
 They differ in the keywords that they enforce, in the order of an object's keys, in whether it may
-have undeclared ones, and in what lies past ASCII. A lane can be blamed only for what all of them
-would have done alike.
+have undeclared ones, in what lies past ASCII, and in whether rules have a lexer. A lane can be
+blamed only for what all of them would have done alike.
 """
 
 import itertools
@@ -16,7 +16,11 @@ from typing import Any
 from laneproof.definitions.grammar import Grammar
 from laneproof.definitions.task import END_OF_THINKING, THINKING_TAG
 from laneproof.grammar.match import mismatch, subschemas
+from laneproof.grammar.notations import rules_of
+from laneproof.grammar.rules import Reference
+from laneproof.grammar.syntax import Chars, Choice, Concat, Node, Repeat
 from laneproof.records.attempt import Sample
+from laneproof.worker.wire import GrammarKind
 
 _LENGTHS = {"minLength", "maxLength"}
 _BOUNDS = {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"}
@@ -89,6 +93,7 @@ def _relax(part: dict[str, Any]) -> None:
 class Reading:
     """One way in which a back end may read a grammar."""
 
+    kind: GrammarKind
     source: str
     closed: bool = True
     """An object has no keys but those that its schema declares, unless that says otherwise."""
@@ -105,7 +110,13 @@ def readings(
         in_ascii = _ESCAPE_OR_NEGATED_CLASS.sub(
             lambda found: _ASCII_CLASSES.get(found[0], found[0]), grammar.text
         )
-        yield from map(Reading, dict.fromkeys([in_ascii, grammar.text]))
+        yield from (Reading("regex", text) for text in dict.fromkeys([in_ascii, grammar.text]))
+        return
+    if grammar.has_rules:
+        takes_any_derivation = backend == "gbnf" or (backend, grammar.kind) == ("xgrammar", "gbnf")
+        if not takes_any_derivation:
+            yield Reading(grammar.kind, grammar.text)
+        yield Reading("lark", _without_lexer(grammar))
         return
     either = (True, False)
     for text, closed, is_usual, narrow in itertools.product(
@@ -119,7 +130,30 @@ def readings(
                 if closed and "patternProperties" not in part:
                     part.setdefault("additionalProperties", False)
                 _put_first(part, _first_keys(part, backend) if is_usual else _seen(part, objects))
-        yield Reading(json.dumps(schema), closed)
+        yield Reading("json_schema", json.dumps(schema), closed)
+
+
+@lru_cache(16)
+def _without_lexer(grammar: Grammar) -> str:
+    """Lark whose terminals are single characters, so that llguidance's greed loses no match."""
+    rules = rules_of(grammar)
+    names = {name: f"n{number}" for number, name in enumerate(rules.bodies)}
+
+    def written(node: Node) -> str:
+        match node:
+            case Reference(_, name):
+                return names[name]
+            case Chars(ranges):
+                return "/[" + "".join(rf"\x{{{a:x}}}-\x{{{b:x}}}" for a, b in ranges) + "]/"
+            case Concat(parts):
+                return " ".join(map(written, parts)) or '""'
+            case Choice(options):
+                return f"({' | '.join(map(written, options))})"
+            case Repeat(body, least, most):
+                return f"({written(body)}){{{least},{most or ''}}}"
+
+    lines = (f"{names[name]}: {written(body)}" for name, body in rules.bodies.items())
+    return "\n".join([f"start: {names[rules.start]}", *lines])
 
 
 def _narrow_strings(part: dict[str, Any]) -> None:

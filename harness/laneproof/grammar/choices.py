@@ -12,13 +12,14 @@ from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache
 from typing import Any
 
-from llguidance import LLMatcher, LLTokenizer
+from llguidance import LLMatcher, LLParserLimits, LLTokenizer, grammar_from
 
 from laneproof.definitions.grammar import Grammar
 from laneproof.grammar.backends import grammar_start, readings
 from laneproof.grammar.match import subschemas
 from laneproof.records.attempt import Sample
 from laneproof.worker.tokens import LOOKS_SPECIAL
+from laneproof.worker.wire import GrammarKind
 
 _PIECE = "\ufffd"
 """How a token shows that holds only part of a character."""
@@ -27,6 +28,8 @@ _ASCII = [chr(code) for code in (9, 10, 13, *range(32, 127))]
 _LENIENT: Any = {"coerce_one_of": True, "json_allow_general_unicode_escapes": True, "lenient": True}
 _SPACED = _LENIENT | {"whitespace_flexible": True}
 _COMPACT = _LENIENT | {"whitespace_flexible": False, "item_separator": ",", "key_separator": ":"}
+# Without a lexer, each word of a long list is an item of the parser's.
+_LIMITS = LLParserLimits(max_items_in_row=100_000, step_max_items=10_000_000)
 
 
 class Choice:
@@ -53,9 +56,6 @@ def choices(
     start = grammar_start(grammar, sample) if grammar else None
     if grammar is None or start is None:
         yield from (Choice() for _ in tokens)
-        return
-    if grammar.has_rules:
-        yield from (None for _ in tokens)
         return
     text = (_JsonText if grammar.kind == "json_schema" else _Text)(sample.text[start:], grammar)
     matcher, consumed = text.matcher(sample.grammar.backend if sample.grammar else None), 0
@@ -172,7 +172,7 @@ def _one_of(chars: str, *, negated: bool = False) -> str:
 
 
 class _Text:
-    """An output under a regex, all of which is content."""
+    """An output under a regex or rules, all of which is content."""
 
     def __init__(self, text: str, grammar: Grammar) -> None:
         self._text, self._grammar = text, grammar
@@ -190,7 +190,7 @@ class _Text:
         """For the narrowest reading of the grammar that follows the text furthest."""
         content, best, furthest = [*_utf8(self.content)], None, -2
         for reading in readings(self._grammar, backend, self._objects):
-            matcher = _compiled(self._grammar.kind, reading.source, compact=True)
+            matcher = _compiled(reading.kind, reading.source, compact=True)
             followed = -1 if matcher.is_error() else matcher.deep_copy().try_consume_tokens(content)
             if followed > furthest:
                 best, furthest, self._is_closed = matcher, followed, reading.closed
@@ -328,14 +328,17 @@ def _utf8(text: str) -> bytes:
 
 
 @lru_cache(64)
-def _compiled(kind: str, source: str, *, compact: bool) -> LLMatcher:
-    if kind == "regex":
-        grammar = LLMatcher.grammar_from_regex(source)
+def _compiled(kind: GrammarKind, source: str, *, compact: bool) -> LLMatcher:
+    """In error if llguidance refuses the grammar."""
+    if kind == "json_schema":
+        overrides = _COMPACT if compact else _SPACED
+        grammar = LLMatcher.grammar_from_json_schema(source, overrides=overrides)
     else:
-        grammar = LLMatcher.grammar_from_json_schema(
-            source, overrides=_COMPACT if compact else _SPACED
-        )
-    return LLMatcher(_bytes(), grammar, log_level=0)
+        try:
+            grammar = grammar_from(kind, source)
+        except ValueError:  # its converter knows only part of GBNF
+            grammar = ""
+    return LLMatcher(_bytes(), grammar, log_level=0, limits=_LIMITS)
 
 
 @cache

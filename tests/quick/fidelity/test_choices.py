@@ -5,11 +5,12 @@ import json
 
 import pytest
 import regex
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from laneproof.definitions.grammar import Grammar
 from laneproof.grammar.choices import choices
+from laneproof.grammar.notations import rules_of
 from laneproof.records.attempt import GrammarUse, Prompt, Sample
 
 PERSON = {
@@ -22,10 +23,10 @@ PERSON = {
 }
 
 
-def choice_at(grammar, spelled, at, text=None, backend=None, **prompt):
+def choice_at(grammar, spelled, at, text=None, backend=None, kind="regex", **prompt):
     """`spelled` has a bar between tokens."""
     kind, source = (
-        ("regex", grammar) if isinstance(grammar, str) else ("json_schema", json.dumps(grammar))
+        (kind, grammar) if isinstance(grammar, str) else ("json_schema", json.dumps(grammar))
     )
     tokens = spelled.split("|")
     sample = Sample(
@@ -155,6 +156,49 @@ def test_a_grammar_may_begin_after_the_thinking():
 
 def test_a_grammar_that_cannot_be_followed_says_so():
     assert left_open("(?=a)a+", "a|a", 0, []) == "not followed"
+
+
+PLURAL = {
+    "gbnf": 'root ::= word "s." | word "!"\nword ::= [a-z]+',
+    "lark": 'start: WORD "s." | WORD "!"\nWORD: /[a-z]+/',
+}
+
+
+@pytest.mark.parametrize(
+    ("kind", "backend", "allowed"),
+    [
+        ("gbnf", "gbnf", ["s.", "t"]),
+        ("lark", "gbnf", ["s.", "t"]),
+        ("gbnf", "xgrammar", ["s.", "t"]),
+        ("lark", "xgrammar", ["t"]),
+        ("gbnf", "guidance", ["t"]),
+        ("gbnf", None, ["t"]),
+    ],
+)
+def test_what_a_greedy_lexer_forbids_is_open_only_where_there_is_none(kind, backend, allowed):
+    rivals = ["s.", "t", "."]
+    assert left_open(PLURAL[kind], "ca|!", 1, rivals, kind=kind, backend=backend) == allowed
+
+
+@pytest.mark.parametrize("kind", PLURAL)
+def test_an_output_may_show_that_its_back_end_has_no_lexer(kind):
+    assert left_open(PLURAL[kind], "cat|s|.", 2, ["s.", "!", "?"], kind=kind) == ["s.", "!"]
+
+
+def test_gbnf_that_llguidance_cannot_convert_is_followed():
+    rules = 'root ::= "a" [bc]\n  | "d"'
+    assert left_open(rules, "a|b", 1, ["c", "d"], kind="gbnf") == ["c"]
+
+
+@given(st.text("ab()é,", max_size=8), st.text("ab()é,", min_size=1, max_size=3))
+def test_without_a_lexer_a_rival_is_open_exactly_if_the_rules_go_on_with_it(written, rival):
+    source = 'root ::= item ("," item){0,2}\nitem ::= [^(),]* "b" | "(" root ")" | ""'
+    rules = rules_of(Grammar(name="g", kind="gbnf", text=source))
+    text = written[: rules.read(written)[0]]
+    choice = choice_at(source, f"{text}|<end>", 1, text, "gbnf", "gbnf") if text else None
+    assume(choice)
+    assert choice.allows(rival) == (rules.read(text + rival)[0] == len(text + rival))
+    assert choice.may_end == rules.read(text)[1]
 
 
 def test_the_pattern_for_one_token_admits_the_allowed_and_not_the_refuted():
