@@ -1,11 +1,14 @@
 """Around an engine's start: its weights, its turn on the GPU, and what it says of its caches."""
 
 import json
+import re
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
 
 import pytest
 
+from laneproof import worker
 from laneproof.definitions.lane import Lane
 from laneproof.engines.downloads import download_notice
 from laneproof.engines.gpu_turns import GpuTurns
@@ -131,3 +134,11 @@ def test_a_launch_says_that_it_compiled_that_it_lost_its_graphs_and_that_no_pref
     assert (launch["engine"]["compiled"], launch["fingerprint_parts"]["graphs"]) == (True, "NONE")
     (started,) = workspace.read_lines("launches.jsonl")
     assert started["env"]["TRITON_CACHE_DIR"] == str(workspace.folder / "cache/triton")
+
+
+def test_the_worker_does_not_import_laneproof_which_an_engines_python_lacks():
+    """The scripted vLLM runs in the tests' own Python, where such an import would work."""
+    sources = {file.name: file.read_text() for file in Path(*worker.__path__).rglob("*.py")}
+    by_name = re.compile(r"^\s*(?:from|import) laneproof\b", re.MULTILINE)
+    assert "vllm_backend.py" in sources
+    assert [name for name, text in sources.items() if by_name.search(text)] == []

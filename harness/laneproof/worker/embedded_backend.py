@@ -13,12 +13,11 @@ from typing import Any
 import torch
 import transformers
 
-from laneproof.worker.wire import EVERY_GRAMMAR
-
 from . import provenance
 from .embedded_decoding import GrammarCompiler, ReplayedSteps, Sampler, Steps
 from .tokens import Tokenizer, cut_after_stop
 from .wire import (
+    EVERY_GRAMMAR,
     Capabilities,
     Completion,
     EngineInfo,

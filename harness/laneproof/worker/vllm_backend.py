@@ -18,10 +18,8 @@ import vllm
 from vllm.exceptions import VLLMValidationError
 from vllm.sampling_params import StructuredOutputsParams
 
-from laneproof.worker.tokens import spells
-
 from . import provenance, vllm_settings
-from .tokens import Tokenizer
+from .tokens import Tokenizer, spells
 from .wire import (
     EVERY_GRAMMAR,
     VLLM_GRAMMAR_FIELDS,
