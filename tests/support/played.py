@@ -44,7 +44,7 @@ def right_answer(prompt):
     if country := re.search(r"capital of (\w+)", prompt):
         return f"It is {CAPITALS[country[1]]}."
     if "Report on the lab." in prompt:
-        return STATUS
+        return STATUS.replace("ready", "rusty") if "the rusty one" in prompt else STATUS
     return "The {} by the {}.".format(*random.Random(prompt).sample(WORDS, 2))
 
 
@@ -119,6 +119,8 @@ class PlayedEngine:
             raise TransientError("the connection was reset", code="reset", retry_after_s=0)
         if number in does.get("limited_at", ()):
             raise TransientError("429", code="rate_limited", retry_after_s=does.get("wait_s", 0))
+        if number == does.get("zeros_at"):
+            return "\0" * 12
         if number == does.get("nul_at"):
             return f"{text[:5]}\0{text[6:]}"
         if number in does.get("unready_at", ()) or length > does.get("unready_past", 10**9):
@@ -226,3 +228,10 @@ def codes(notes):
 
 def said(notes, code):
     return next(note.message for note in notes if note.code == code)
+
+
+def with_cases(stage, count, rejected):
+    """Gives `status` that many cases. The model itself gets those numbered in `rejected` wrong."""
+    rooms = (f"{n}, the rusty one" if n in rejected else n for n in range(1, count + 1))
+    cases = "".join(f'[[cases]]\nroom = "{room}"\n' for room in rooms)
+    stage.workspace.write("tasks/status.toml", TASK.replace("lab.", "lab. Room {{room}}.") + cases)

@@ -28,7 +28,7 @@ def first_attempts(state: CampaignState, task: str) -> Iterator[Finding]:
     """A reject in any launch counts against the repeats of the main one."""
     missed = [(run, row) for run, row in _rejects(state) if row.task == task and row.measured]
     repeats, fullest = _main(state).plan.repeats_of[task], state.fullest(task)
-    if pinned := [m for m in missed if any(f.code == "pin_mismatch" for f in m[1].failures)]:
+    if pinned := [m for m in missed if breaks_a_pin(m[1])]:
         yield "failed", "pin_mismatch", f"{task}: its hash is pinned; {_where(pinned)}"
     yield from _too_many(state, task, missed)
     if fullest is None or fullest.repeats[task] < repeats:
@@ -52,10 +52,19 @@ def _rejects(state: CampaignState) -> list[Miss]:
     ]
 
 
-def _too_many(state: CampaignState, task: str, missed: list[Miss]) -> Iterator[Finding]:
+def breaks_a_pin(row: Row) -> bool:
+    return any(failure.code == "pin_mismatch" for failure in row.failures)
+
+
+def are_too_many(state: CampaignState, task: str, rejects: int) -> bool:
     rate, repeats = state.campaign.policy.pass_rate, _main(state).plan.repeats_of[task]
-    bound = pass_rate_lower_bound(max(repeats - len(missed), 0), repeats) or 0
-    if missed and (rate is None or bound < rate):
+    bound = pass_rate_lower_bound(max(repeats - rejects, 0), repeats) or 0
+    return rejects > 0 and (rate is None or bound < rate)
+
+
+def _too_many(state: CampaignState, task: str, missed: list[Miss]) -> Iterator[Finding]:
+    if are_too_many(state, task, len(missed)):
+        rate, repeats = state.campaign.policy.pass_rate, _main(state).plan.repeats_of[task]
         unmet = f"so {repeats} cannot show a pass rate of {rate}" if rate else "and none may be"
         said = f"{task}: {plural(len(missed), 'first attempt')} rejected, {unmet}"
         yield "failed", "not_delivered", f"{said}; {_where(missed)}"

@@ -33,6 +33,7 @@ from laneproof.promotion.records import (
 )
 from laneproof.promotion.reference import is_unfit
 from laneproof.promotion.state import CampaignState
+from laneproof.promotion.tally import Tally
 from laneproof.records import disk
 from laneproof.records.attempt import Attempt
 from laneproof.records.manifest import Launch
@@ -130,7 +131,7 @@ class _Driver:
                 self._lift_refusals(launch.record)
             if self._is_pointless(step):
                 launch.stop()
-            launch.run(stop_when=partial(self._is_settled_by, step))
+            launch.run(stop_when=partial(self._is_settled_by, step, Tally(state, launch.manifest)))
             if is_audit and not launch.stopped:
                 if step.lane == REFERENCE:
                     self._score_earlier(launch, state)
@@ -167,15 +168,10 @@ class _Driver:
             lifted = record_override(self._prepared, lane, self._override)
             self._observer.say("Override recorded." if lifted else "No refusal stands to override.")
 
-    def _is_settled_by(self, step: Step, attempt: Attempt) -> bool:
+    def _is_settled_by(self, step: Step, tally: Tally, attempt: Attempt) -> bool:
         """An engine's error that is not retried ends the launch by itself."""
-        if attempt.outcome == "accepted":
-            return False
         if step.purpose == "audit":
-            return not attempt.error and is_unfit(CampaignState.of(self._stored), step.lane)
-        if attempt.error:
-            telling = attempt.backoff_s is not None
-        else:
-            of_engine = any(failure.class_ == "engine" for failure in attempt.validation.failures)
-            telling = of_engine or attempt.task in self._campaign.promoted_for
-        return step.lane == CANDIDATE and telling and self._decide().decision == "refused"
+            is_reject = attempt.outcome == "rejected"
+            return is_reject and is_unfit(CampaignState.of(self._stored), step.lane)
+        is_telling = step.lane == CANDIDATE and tally.may_refuse(attempt)
+        return is_telling and self._decide().decision == "refused"
