@@ -194,6 +194,7 @@ def test_the_reasoning_is_read_too(failures, reasoning, code):
         ("Wabi-sabi (侘び寂び, quiet simplicity) is an ideal.", "What is it?"),
         ("It is from the Greek word λόγος, meaning word.", "Whence logic?"),
         ("The character 米 (mǐ) is rice, and tea (茶 chá) goes with it.", "What is rice?"),
+        ("Visit 京都 (Kyoto) in May.", "Where to?"),
         ("On dit ありがとう.", "Comment dit-on merci en japonais ?"),
         ("Das heißt спасибо.", "Wie sagt man danke auf Russisch?"),
         ("Se dice شكرا.", "¿Cómo se dice gracias en árabe?"),
@@ -211,6 +212,7 @@ def test_a_symbol_a_gloss_or_a_language_named_in_another_passes(codes, text, pro
     [
         ("Корεнь один.", "Сколько корней?"),
         ("It weighs 40 (吨) in all.", "How heavy?"),
+        ("It is very 沉重 (and wide).", "How heavy?"),
         ("It is heavy (吨 tonnes).", "How heavy?"),
         ("It is heavy (吨пер).", "How heavy?"),
         ("The Chinese 河 soup is good.", "Review it."),

@@ -57,6 +57,9 @@ def test_an_answer_fails_once_it_is_put_together_wrongly(
         (r"<p>Good \ud83d\ude00</p>", "html", "leftover_escapes"),
         (r"The caf\xc3\xa9 opens.", "text", "leftover_escapes"),
         (r"It opens at six.\n\nBring a bag.", "text", "leftover_escapes"),
+        (r"Hours:\n- Monday: six\n- Sunday: eight", "text", "leftover_escapes"),
+        (r'{"a": "It opens at six.\\nBring a bag.\\nPay cash."}', "json", "leftover_escapes"),
+        (r"The sign says \"back at six\" today.", "text", "leftover_escapes"),
     ],
 )
 def test_other_forms_of_each_kind(codes, text, format, code):
@@ -84,6 +87,7 @@ def test_most_draws_of_single_bytes_are_noise(codes):
         ("Run git add . and then docker build . to finish.", ""),
         ("I\nI bake\nI bake bread\nI bake bread daily", ""),
         ("Here x , y , z are lengths .", ""),
+        (r'Write "it says \"six\"" in the file.', ""),
         (r"printf 'Done.\n\nNext'", ""),
         ("".join(map(chr, range(33, 127))), ""),
         ("1 1 2 1 2 3 1 2 3 4 1 2 3 4 5", ""),

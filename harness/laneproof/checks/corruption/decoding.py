@@ -37,7 +37,9 @@ _ESCAPES = regex.compile(
       | (?<![\w:\\])(?:\\[^\W\x00-\x7f]){3,}+                # a backslash before each letter
       | (?:\\x[c-fC-F]\p{AHex}(?:\\x[89abAB]\p{AHex})++)++   # UTF-8
       | (?P<reference>(?<=\p{L})&(?:\#39|\#x27|apos);(?=\p{L}))
-      | (?P<lines>(?<=\p{L}[.!?:])\\n\\n(?=\p{Lu}))""",
+      | (?P<lines>(?<=\p{L}[.!?:])\\n                        # twice, after a sentence
+            (?:\\n(?=\p{Lu})|(?=(?:\p{Lu}|-\ |1\.\ )[^\\\n"]{1,200}+\\n[-\d\p{Lu}])))
+      | (?P<quotes>(?<=\p{L}[,:]?\ )\\"\p{L}[^\\\n"]{0,200}+\\")""",
     regex.VERBOSE,
 )
 _PROGRAM = re.compile(r"""[=\[^]|\w\(|>>>|\b[bru]['"]|:\\""")
@@ -106,7 +108,9 @@ def _stands_in_text(scan: Scan, found: regex.Match[str]) -> bool:
     own = _JSON_VALUE.sub("", left, count=1)
     if found["reference"]:  # which is in order in markup that was not decoded
         return scan.output.format == "html" or "<" not in scan.before(found.start())
-    if found["lines"] and not own.rpartition(">")[2][:1].isupper():
+    if (found["lines"] or found["quotes"]) and not own.rpartition(">")[2][:1].isupper():
+        return False
+    if found["quotes"] and '"' in (own if scan.output.format == "json" else left):
         return False
     if found["unicode"] and len(found[0]) == len(r"\u0000"):
         is_whole_value = left and not own and right.startswith('"')

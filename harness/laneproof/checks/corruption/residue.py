@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from laneproof.checks.corruption.scan import Hit, Scan
 from laneproof.printable import quote
 
-_CALL = r"(?:\w{1,16}_)?(?:tool|function)_?(?:calls?|use|code|results?|response)"
+_CALL = r"(?:\w{1,16}_)?(?:tool|function)_?(?:calls?|use|code|request|results?|response)"
 _TOOL_TAG = re.compile(
     rf"""<(?P<closes>/?)(?P<space>[\w-]{{1,24}}:|[|｜]\w{{1,24}}[|｜])?
          (?P<name>{_CALL} | invoke | arg_(?:key|value)
@@ -24,9 +24,12 @@ _BARE_CALL = re.compile(
       | to=(?:functions|browser)\.\w++                               # gpt-oss
       | call:\w++\{                                                  # Gemma
       | \[ARGS\]\{                                                   # Mistral
+      | ^✿[A-Z]++✿: | <tools>\s*+\{                                  # Qwen
+      | ^\[(?:END_)?TOOL_[A-Z]++\]                                   # LM Studio
+      | </?(?:[a-z]++:)?tool_[a-z]*+\Z                               # cut short by a stop string
       | \{\s*+"name":\s*+"[\w.-]++",\s*+"(?:arguments|parameters)":\s*+[{"]
     """,
-    re.VERBOSE,
+    re.VERBOSE | re.MULTILINE,
 )
 _CALLS = re.compile(r"\b(?:tools?|functions?|json|xml|markup)\b")
 
@@ -40,7 +43,7 @@ _ROLE_NAME = re.compile(
 )
 # The end token stood between a sentence and the name that follows it.
 _GLUED_ROLE = re.compile(
-    r"""(?:[.!?。！？]|[:)"”*0-9](?=assistant\n\n))(?P<role>assistant|user)
+    r"""(?:[.!?。！？]|[:)}\]"”*0-9](?=assistant\n\n))(?P<role>assistant|user)
         (?=\s*+\Z|\n++[^\sa-z]|[A-Z][a-z']*+,?\ \w)""",
     re.VERBOSE,
 )
@@ -125,6 +128,8 @@ def _next_turn(scan: Scan) -> int | None:
     asks = [bool(turn["asks"] or turn["bare_asks"]) for turn in turns]
     is_answered = asks[0] and not all(asks) and (first["bare_asks"] or not turn[:1].islower())
     is_question = asks[0] and turn.rstrip().endswith("?")
+    is_bare = not turn or first[0] == "user\n"
+    is_opened = asks[0] and is_bare and answer.rstrip().endswith(tuple(".!?"))
     is_header = first[0] == "assistant\n" or first[0].lstrip().startswith("### Human")
     is_header |= first[0] == "Assistant:" and answer.endswith("\n\n") and ":" not in answer
-    return first.start() if is_answered or is_question or is_header else None
+    return first.start() if is_answered or is_question or is_opened or is_header else None

@@ -83,6 +83,9 @@ _GLOSS = regex.compile(
     # the character 水 (shuǐ)
     rf"""|\b(?:word|term|character|kanji)[ ][*_"“]{{0,2}}
         (?P<words>{_WORDS})(?=[*_"”]{{0,2}}[ ](?:\(|mean))"""
+    # 東京 (Tokyo)
+    rf"""|(?<!\S)[*_"“]{{0,2}}(?=[^{_SHARED}]{{2}})(?P<words>{_WORDS})
+        (?=[*_"”]{{0,2}}[ ]\([*_]?(?:\p{{Lu}}\p{{Ll}}|\w*[à-ǜ]))"""
     # from the Greek κόσμος, meaning order
     rf"""|\b(?P<language>(?i:{_LANGUAGE}))(?:[ ](?:word|term|name|phrase|root|character)s?)?
         (?:[ ](?:is|as))?[:,]?[ ][*_"“]{{0,2}}
