@@ -57,7 +57,9 @@ def load_grammar(path: Path) -> Grammar:
             return one_of(path.stem, [*filter(None, lines)], place)
         case ".regex":
             return _regex(path.stem, text, place)
-    raise DefinitionError(f"{place}: a grammar file ends in one of {', '.join(SUFFIXES)}")
+    raise DefinitionError(
+        f"{place}: a grammar file ends in one of {', '.join(SUFFIXES)}; a model is FILE.py:NAME"
+    )
 
 
 def one_of(name: str, choices: Sequence[str], place: str) -> Grammar:
@@ -88,7 +90,8 @@ def _schema_of_model(module: Path, name: str, place: str) -> str:
         ) from None
     finally:
         sys.path.remove(str(module.parent))
-    raise DefinitionError(f'{place}: there is no "{name}" there{suggestion(name, dir(loaded))}')
+    public = (each for each in dir(loaded) if not each.startswith("_"))
+    raise DefinitionError(f'{place}: there is no "{name}" there{suggestion(name, public)}')
 
 
 def _run(file: Path) -> ModuleType:

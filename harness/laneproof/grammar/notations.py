@@ -30,7 +30,7 @@ _TOKENS = {
         "mark": r"[()|]",
     },
     "lark": {
-        "blank": r"\s+|(?:#|//).*|-> *\w+",
+        "blank": r"\s+|(?:#|//).*|-> *\w+|%llguidance *\{\s*\}",
         "rule": r"[?!]?[\w-]+(?:\.-?\d+)?(?:\[capture[^\],]*\])? *:|%ignore\b",
         "import": r"%import +common(?:\.\w+(?: *-> *\w+)?| *\([\w, ]+\))",
         "name": r"\w[\w-]*+(?!\[(?:lazy|stop|suffix|max_tokens|temperature|capture))",

@@ -17,7 +17,7 @@ from support.grammars import flaws, grammar, linted
 BRACKETS = [
     'root ::= ("(" root ")")*',
     'root ::= pair root | ""\npair ::= "(" root ")"  # a comment',
-    'start: start "(" start ")" |',
+    '%llguidance {}\nstart: start "(" start ")" |',
     '?start: [pair+]\npair.2: "(" start ")" -> alias // a comment',
 ]
 SUM = """
