@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Iterator
 from typing import Annotated
 
@@ -17,6 +18,10 @@ _CALCULATE = re.compile("calculate", re.IGNORECASE)
 # Of each field: its first amount, and those after each bad one. No two products are alike.
 _AMOUNTS = ((3, 1, 17), (7, 11, 1))
 _BAD = ("", "-4")
+_FRACTIONAL_STEP = re.compile(r"any|0?\.(?:0*1|0?2?5)0*")
+# To a person, the text just before a field is its label, whether or not the markup ties the two.
+_AFTER_TEXT = """xpath=//input[
+    contains(translate(preceding::text()[normalize-space()][1], "{0}", "{1}"), "{1}")]"""
 
 
 @validator
@@ -36,6 +41,7 @@ def page_calculates(
     if live:
         output.step("reading the starting total")
         require(page, lambda: form.wrong_total(start))
+    opening = _numbers(visible_texts(page))
     form.enter({index: str(amounts[0]) for index, amounts in enumerate(_AMOUNTS)})
     for index, (_, *amounts) in enumerate(_AMOUNTS):
         for bad, good in zip(_BAD, amounts, strict=True):
@@ -44,11 +50,15 @@ def page_calculates(
         if form.fields[index].get_attribute("type") != "number":  # which takes no letters
             form.enter_bad(index, "many")
             form.enter({index: str(amounts[-1])})
+    if _FRACTIONAL_STEP.fullmatch(form.fields[1].get_attribute("step") or ""):
+        form.enter({0: "2", 1: "6.5"})
+    if live and (missing := form.only_fixed_text(start, opening)):
+        output.step("reading the starting total")
+        yield Failure("wrong_result", missing)
     if reset:
         output.step("pressing Reset")
         find("button labelled Reset", pressable(page, _RESET)).click()
         require(page, lambda: form.not_restored(start) or form.wrong_total(start))
-    yield from ()
 
 
 class _Calculator:
@@ -65,6 +75,8 @@ class _Calculator:
                 # "GPUs" before "GPU", which "Hours per GPU" has too.
                 page.get_by_label(label).and_(editable),
                 page.get_by_label(label.removesuffix("s")).and_(editable),
+                page.locator(_AFTER_TEXT.format(label.upper(), label.lower())).and_(editable),
+                page.get_by_placeholder(label).and_(editable),
             )
             for label in labels
         ]
@@ -74,6 +86,8 @@ class _Calculator:
         self._entered = ["", ""]
         self._texts: list[str] = []
         self._standing = _numbers(visible_texts(page))
+        self._fixed = Counter(self._standing)
+        """The numbers that the page has shown throughout."""
         self._last_total: float | None = None
         self._message: set[str] = set()
 
@@ -97,6 +111,13 @@ class _Calculator:
         if self._message and self._message <= _wordings(self._texts):
             return f"the message about bad input is still there: {self._quoted()}"
         return None if total == self._last_total else self._stale()
+
+    def only_fixed_text(self, start: list[str], opening: list[float]) -> str | None:
+        """One times one makes the price, which a page may state and yet show no total."""
+        total = self._total(start)
+        if total and 0 < opening.count(total) == self._fixed[total]:
+            return f"expected a total of {total:,.2f}, but that is only part of the page's text"
+        return None
 
     def not_restored(self, start: list[str]) -> str | None:
         now = [field.input_value() for field in self.fields]
@@ -124,6 +145,7 @@ class _Calculator:
 
     def _read(self) -> str | None:
         self._texts = visible_texts(self._page)
+        self._fixed &= Counter(_numbers(self._texts))
         spilled = next(filter(_SPILLED.search, self._texts), None)
         return spilled and f"the page shows {quote(spilled)}"
 

@@ -2,15 +2,18 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
 from laneproof import Failure, Output, validator
-from laneproof.web import find, nearest, pressable, require, visible_texts
+from laneproof.web import Rejection, find, nearest, pressable, require, visible_texts
 
 if TYPE_CHECKING:
     from playwright.sync_api import Locator, Page
 
-_TASKS = _KEPT, _FINISHED, _DELETED = "Oil the hinges", "Post the parcel", "Sweep the porch"
+_TASKS = "Oil the hinges", "Post the parcel", "Sweep the porch", "Wind the clock"
+# Those that change are in the middle, where no slip to the first or the last will do.
+_FIRST, _FINISHED, _DELETED, _LAST = _TASKS
 _FINISH = re.compile("done|complete|finish|toggle|[✓✔✅]", re.IGNORECASE)
 _DELETE = re.compile(r"delete|remove|[×✕✖✗❌]|🗑|^\s*(?:x|del)\s*$", re.IGNORECASE)
 _FILTERS = {"All": "all", "Active": "active|pending|open", "Done": "done|completed?|finished"}
@@ -34,34 +37,52 @@ def page_tracks_tasks(output: Output) -> Iterator[Failure]:
         _choose(page, name)
         _lists(page, *tasks)
 
-    add(_KEPT, _KEPT)
-    add(_FINISHED, _KEPT, _FINISHED)
+    add(_FIRST, _FIRST)
+    with _saving(page):
+        add(_FINISHED, _FIRST, _FINISHED)
     output.step("reloading after adding tasks")
+    page.evaluate("sessionStorage.clear()")  # which would not outlast the tab
     page.reload()
-    _lists(page, _KEPT, _FINISHED)
-    add(_DELETED, *_TASKS)
+    _lists(page, _FIRST, _FINISHED)
+    add(_DELETED, _FIRST, _FINISHED, _DELETED)
+    add(_LAST, *_TASKS)
 
     output.step(f'marking "{_FINISHED}" as done')
-    _finish(page, _FINISHED)
+    with _saving(page):
+        _finish(page, _FINISHED)
     show("Done", _FINISHED)
     output.step("reloading after finishing a task, and choosing the filter Active")
     page.reload()
     _choose(page, "Active")
-    _lists(page, _KEPT, _DELETED)
+    _lists(page, _FIRST, _DELETED, _LAST)
 
     # Under a filter, a task's place on the page is not its place among all tasks.
     output.step(f'deleting "{_DELETED}"')
-    _delete(page, _DELETED)
-    _lists(page, _KEPT)
-    show("All", _KEPT, _FINISHED)
+    with _saving(page):
+        _delete(page, _DELETED)
+    _lists(page, _FIRST, _LAST)
+    show("All", _FIRST, _FINISHED, _LAST)
     output.step("reloading after deleting a task")
     page.reload()
-    _lists(page, _KEPT, _FINISHED)
+    _lists(page, _FIRST, _FINISHED, _LAST)
     ticks = page.get_by_role("checkbox")
-    for task in (_KEPT, _FINISHED):
+    for task in (_FIRST, _FINISHED):
         box = _in_row(page, task, ticks)
         if box.count() and box.first.is_checked() != (task == _FINISHED):
             yield Failure("wrong_result", f'the checkbox of "{task}" shows the wrong state')
+
+
+@contextmanager
+def _saving(page: "Page") -> Iterator[None]:
+    """Gives the page time to save a change, as after a fade. The reload shows whether it did."""
+
+    def stored() -> object:
+        return page.evaluate("({ ...localStorage })")
+
+    before = stored()
+    yield
+    with suppress(Rejection):
+        require(page, lambda: "nothing is saved yet" if stored() == before else None)
 
 
 def _lists(page: "Page", *wanted: str) -> None:
