@@ -116,6 +116,7 @@ def compare(
     )
     theirs = _request(reference, reference_changes, suite)
     limits = parse(Strictness, {"exact": exact, **(strictness or {})}, "strictness")
+    limits = limits.as_given("strictness")
     chosen = None if probes is None else _names(probes)
     context = _with(observer, context)
     witness = Witness("compare", _path(ledger), ours.suite)

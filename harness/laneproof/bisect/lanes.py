@@ -141,7 +141,7 @@ class Difference:
 
 
 def settings_of(lane: Lane) -> Settings:
-    not_settings = {"name", "environment", "deadlines", "traits", "public"}
+    not_settings = {"name", "environment", "deadlines", "traits", "public", "controls"}
     settings = lane.model_dump(exclude=not_settings, exclude_defaults=True)
     settings["env"] = env = lane_environment(lane)
     # One setting, whether a lane gives it by its key or by the engine's variable.

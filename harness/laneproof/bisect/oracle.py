@@ -4,16 +4,25 @@ Its scores judge any output as far as the first token that departs from its own.
 harmless departure is scored by the mix itself, if that scores the good lane's outputs as it did.
 """
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from laneproof.fidelity.assessment import in_context
+from laneproof.fidelity.assessment import assess, in_context
+from laneproof.fidelity.distances import Distances
 from laneproof.fidelity.evidence import Evidence
-from laneproof.fidelity.noise import Measured, noise_floor, precision_of
+from laneproof.fidelity.noise import TOLERANCE, Noise
 from laneproof.fidelity.pairing import settings_differences
-from laneproof.fidelity.records import FAILING_VERDICTS, Strictness, TokenInContext, Verdict
+from laneproof.fidelity.precision import precision_of
+from laneproof.fidelity.records import (
+    FAILING_VERDICTS,
+    Fidelity,
+    Strictness,
+    TokenInContext,
+    Verdict,
+)
 from laneproof.fidelity.tokens import compare_tokens
 from laneproof.fidelity.verdict import Findings, decide
 from laneproof.hashing import sha256_json
@@ -23,8 +32,9 @@ from laneproof.records.manifest import Manifest
 from laneproof.records.result import Note
 from laneproof.records.scores import TOP_K, Scored, ScoredToken, Scores, TopLogprob, output_key
 
-# Far down the tail, rounding moves a log-probability by more than the floors allow for.
+# Far down the tail, rounding moves a log-probability by more than it does a chosen token's.
 _TAIL_NATS = -5.0
+_DOUBT = 0.05
 _WORD = re.compile(r"\s*(?:\w+|\W)?")
 
 
@@ -52,21 +62,32 @@ class Oracle:
         self._own = Findings.of([good], scores, compare_tokens([good], scores, {}))
         self._paths: defaultdict[str, dict[str, list[int]]] = defaultdict(dict)
         self.scores: dict[str, Scored] = {}
+        self._noise_scores: dict[str, Scored] = {}
+        self._bad = good.manifest
         self.learn((output.attempt for output in good.outputs.values()), scores)
         self.own_keys = frozenset(self.scores)
-        self.allow_for(good.manifest)
 
     def allow_for(self, bad: Manifest) -> None:
-        """One floor for every mix, or a finer mix would be blamed for what the bad lane hides."""
-        chosen = self._strictness.precision or precision_of([self._good.manifest, bad])
-        self.floor = noise_floor(chosen or "bfloat16", self._own.measured, self._strictness)
+        """One noise for every mix, or a finer mix would be blamed for what the bad lane hides."""
+        self._bad, precision = bad, precision_of(self._good.manifest, bad)
+        differing = settings_differences(Evidence("", bad), self._good)
+        under_test = {name: own for name, (own, _) in differing.items()}
+        own = self._own
+        self._noise = Noise.of(self._noise_scores, own.measured.distances, precision, under_test)
+        self.floor = decide(own, own, self._noise, self._strictness, differing={}).floor
 
     def learn(self, attempts: Iterable[Attempt], scores: Scores) -> None:
-        """`scores` must be the good lane's."""
+        """`scores` must be the good lane's, with those of its controls."""
         for attempt in attempts:
             if attempt.token_ids is not None and (key := output_key(attempt)) in scores:
                 self._paths[_prompt_key(attempt)][key] = attempt.token_ids
                 self.scores[key] = scores[key]
+        self._noise_scores |= scores
+        self.allow_for(self._bad)
+
+    def assessment(self, run: Evidence, more: Scores) -> Fidelity:
+        """Of a whole launch, with `more` that the good lane has scored."""
+        return assess(run, [self._good], {**self._noise_scores, **more}, self._strictness)
 
     def judge(self, manifest: Manifest, attempts: Sequence[Attempt], own: Scores) -> Judgement:
         """`own` is what the launch made of the good lane's outputs, and of its own."""
@@ -85,15 +106,16 @@ class Oracle:
         partial = {scored.key: scored for _, scored in begun}
         beginnings = Evidence.of("", manifest, (attempt for attempt, _ in begun))
         comparisons.tokens += compare_tokens([beginnings], partial, {}).tokens
-        verdict, reasons = decide(
+        ruling = decide(
             Findings.of([run], scores, comparisons),
             self._own,
-            self.floor,
+            self._noise,
             self._strictness,
             differing=settings_differences(run, self._good),
         )
+        verdict, reasons = ruling.verdict, ruling.reasons
         worst = max(comparisons.tokens, key=lambda compared: compared.margin, default=None)
-        if worst is None or worst.margin <= self.floor.limits["margin"]:
+        if worst is None or worst.margin <= ruling.floor.limits["margin"]:
             return Judgement(verdict, reasons, None, stood_in)
         return Judgement(verdict, reasons, in_context(worst, {**partial, **scores}), stood_in)
 
@@ -119,14 +141,14 @@ class Oracle:
         """Scoring is one pass over the prompt, which a fault in decoding leaves alone."""
         if not self.own_keys or self.own_keys - own.keys() or any(s.saw_nan for s in own.values()):
             return False
-        apart = [
-            _apart(ours, theirs)
+        apart = Distances.of(
+            (key, *_pair(theirs, ours), 0)
             for key in self.own_keys
             for ours, theirs in zip(own[key].tokens, self.scores[key].tokens, strict=True)
-        ]
-        none = Measured.of(compare_tokens([], {}, {})).values
-        measured = Measured(none | {"difference": apart, "mean_difference": apart})
-        return not measured.beyond(self.floor.limits)
+        )
+        usual, worst = self._noise.usual, self._noise.tail.limit(len(apart.sizes), _DOUBT)
+        passing = usual.level * TOLERANCE * math.exp(apart.usual_error + usual.usual_error)
+        return apart.level <= passing and apart.sizes.max(initial=0) <= worst
 
 
 def _prompt_key(attempt: Attempt) -> str:
@@ -156,6 +178,6 @@ def _instead(step: ScoredToken, scored_id: int, token_id: int, rest: str) -> Sco
     )
 
 
-def _apart(ours: ScoredToken, theirs: ScoredToken) -> float:
+def _pair(theirs: ScoredToken, ours: ScoredToken) -> tuple[float, float]:
     least = max([_TAIL_NATS, *(token.logprob for token in (ours, theirs) if not token.exact)])
-    return abs(max(ours.logprob, least) - max(theirs.logprob, least))
+    return max(theirs.logprob, least), max(ours.logprob, least)

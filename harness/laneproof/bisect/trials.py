@@ -22,6 +22,8 @@ from laneproof.bisect.search import FAULTS_FOR_A_RATE, Mix, sensitivity
 from laneproof.definitions.lane import Deadlines
 from laneproof.errors import DefinitionError
 from laneproof.fidelity.audit import assess_stored, evidence_of, reference_setup
+from laneproof.fidelity.controls import launch_controls, score_as_controls
+from laneproof.fidelity.records import Fidelity
 from laneproof.records import disk
 from laneproof.records.manifest import Launch
 from laneproof.records.scores import Scores
@@ -54,6 +56,8 @@ class Trials:
                 launch.start()
                 launch.run()
                 launch.score([launch.store], runners_up=True)
+                own = assess_stored(launch.store, [launch.store], lanes.request.strictness)
+                score_as_controls(launch, [], [own])
 
         self._good = good = self._launches.get("good", start_good, keep=is_sound)
         own = assess_stored(good, [good], lanes.request.strictness)
@@ -173,13 +177,21 @@ class Trials:
         )
 
     def _audit(self, run: StoredRun) -> StoredRun:
+        oracle = self.oracle
+        assert oracle
+
         def start(folder: Path) -> None:
-            assert self.oracle
+            def verdicts() -> list[Fidelity]:
+                return [oracle.assessment(evidence_of(run), _scores(StoredRun(folder)))]
+
             good = self._lanes.good
             setup = reference_setup(good.request, good.definitions.lane, [run])
             with launched(setup, folder, self._context, with_result=False) as launch:
                 launch.start(expect=launch_of(self._good))
-                launch.score([run], skip=self.oracle.scores)
+                launch.score([run], skip=oracle.scores)
+                if (found := verdicts())[0].noise_floor.wants_controls:
+                    score_as_controls(launch, [run], found)
+            launch_controls(launch, [run], verdicts, self._context)
 
         name = f"audit-of-{number_of(run.folder):02}"
         audit = self._launches.get(name, start, keep=is_sound)

@@ -35,7 +35,9 @@ _CAMPAIGN = options.together(
     epilog=_PROMOTE_EXAMPLES, short_help="Decide whether a lane can be adopted, and record that."
 )
 @click.argument("lane", required=False)
-@options.together(_CAMPAIGN, options.ledger, options.suite, options.as_json, LANE_OPTIONS)
+@options.together(
+    _CAMPAIGN, options.ledger, options.suite, options.as_json, options.CONTROL, LANE_OPTIONS
+)
 def promote(
     dry_run: bool,
     override: str | None,
@@ -150,7 +152,7 @@ kv.toml:
 @click.command(epilog=_SWEEP_EXAMPLES, short_help="Rank a matrix of settings by audited speed.")
 @click.argument("file", type=Path, required=False)
 @options.together(options.folder, options.dry_run, options.ledger_to_tell)
-@options.together(options.suite, options.as_json, LANE_OPTIONS)
+@options.together(options.suite, options.as_json, options.CONTROL, LANE_OPTIONS)
 def sweep(
     file: Path | None,
     run_dir: Path | None,

@@ -50,7 +50,9 @@ _WHAT_TO_ASK = options.together(
     options.prompts,
     options.sampling,
 )
-_SHARED = options.together(options.suite, options.as_json, STRICTNESS_OPTIONS, LANE_OPTIONS)
+_SHARED = options.together(
+    options.suite, options.as_json, STRICTNESS_OPTIONS, options.CONTROL, LANE_OPTIONS
+)
 
 
 @click.command(epilog=_COMPARE_EXAMPLES, short_help="Does one lane compute what another does?")

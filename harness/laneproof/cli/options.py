@@ -208,13 +208,15 @@ def request_from(extra_options: tuple[str, ...], **settings: Any) -> "RunRequest
     return RunRequest().with_changes(tables)
 
 
+CONTROL = setting(
+    "--control",
+    "lane_flags.controls",
+    "The reference with one harmless change, to measure noise by. Repeatable.",
+    multiple=True,
+    metavar="LANE",
+)
 STRICTNESS_OPTIONS = together(
     click.option("--exact", is_flag=True, help="Pass only identical tokens."),
-    click.option(
-        "--precision",
-        type=click.Choice(["float32", "float16", "bfloat16", "8bit"]),
-        help="Whose noise floor applies.  [default: the coarser lane's]",
-    ),
     click.option(
         "--limit",
         "limits",
@@ -236,7 +238,7 @@ def take_strictness(flags: dict[str, object]) -> "Strictness":
     from laneproof.definitions.lane_file import FLAGS
     from laneproof.fidelity.records import Strictness
 
-    given = nested({name: flags.pop(name) for name in Strictness.model_fields})
+    given = nested({name: flags.pop(name) for name in ("exact", "limits", "min_free_tokens")})
     pairs = (pair("--limit", text) for text in given.get("limits", ()))
     given["limits"] = {name: option_value(value) for name, value in pairs}
     return parse(Strictness, given, FLAGS)

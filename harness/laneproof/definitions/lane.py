@@ -133,6 +133,8 @@ class Lane(Definition):
     extra_body: dict[str, JsonValue] = {}
     public: list[str] = []
     """The variables, options and flags whose values are no secret, whatever they look like."""
+    controls: list[str] = []
+    """The files of lanes that differ from it harmlessly, for when it is a reference."""
     traits: EngineTraits = EngineTraits()
     """Of its engine. A stored lane has them; any other gets them from the registry."""
     is_scoring: SkipJsonSchema[bool] = Field(False, exclude=True)

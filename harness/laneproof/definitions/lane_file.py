@@ -76,6 +76,7 @@ class LaneFile(Overlay):
     regex_syntax: RegexSyntax | None = None
     extra_body: dict[str, JsonValue] = {}
     public: list[str] = []
+    controls: list[str] = []
 
     @field_validator("extra_body")
     @classmethod
@@ -177,6 +178,9 @@ class _Layer:
                 settings[key] = self._program(settings[key])
         if file.base_url or file.command:  # together they say where the server is
             settings |= {"base_url": file.base_url, "command": self._command(file.command or [])}
+        if file.controls:
+            found = (self._suite.find("lane", name, self._path) for name in file.controls)
+            settings["controls"] = [str(path.absolute()) for path in found]
         if file.cache_root:
             settings["cache_root"] = str(beside(self.folder, file.cache_root))
         if file.patch is not None:

@@ -93,7 +93,7 @@ class RunRequest(Definition):
         _update(data, tasks=lambda references: list(map(_if_a_file, references)))
         _update(task, prefill=_if_a_file, grammar=_if_a_file)
         _update(lane, cache_root=_absolute, python=_if_a_file, model=_if_there)
-        _update(lane, patch=_patch)
+        _update(lane, patch=_patch, controls=lambda references: list(map(_if_a_file, references)))
         return self.with_changes(data)
 
 

@@ -14,6 +14,13 @@ from laneproof.definitions.engine_registry import (
     registered,
 )
 from laneproof.definitions.lane import Lane
+from laneproof.engines.controls import (
+    Controls,
+    embedded_controls,
+    in_a_longer_pass,
+    llama_controls,
+    vllm_controls,
+)
 from laneproof.engines.environment import about_the_key
 from laneproof.engines.llama_server import LlamaDialect, llama_command
 from laneproof.engines.openai import OpenAiDialect
@@ -31,6 +38,8 @@ class EngineSpec(EngineTraits):
 
     launcher: Callable[[Lane, Mapping[str, str], Log], Engine]
     """Given a lane, its environment and the launch's log, returns the engine once it is ready."""
+    controls: Controls | None = None
+    """The harmless changes by which the noise of a reference is measured."""
 
     @model_validator(mode="before")
     @classmethod
@@ -60,6 +69,7 @@ def launch_engine(lane: Lane, env: Mapping[str, str], log: Log) -> Engine:
 
 EMBEDDED = EngineSpec(
     launcher=WorkerEngine,
+    controls=embedded_controls,
     project="transformers",
     lane_keys=["python", "patch"],
     cache_variable="TORCHINDUCTOR_CACHE_DIR",
@@ -68,6 +78,7 @@ EMBEDDED = EngineSpec(
 )
 VLLM = EngineSpec(
     launcher=WorkerEngine,
+    controls=vllm_controls,
     lane_keys=["python"],
     cache_variable="VLLM_CACHE_ROOT",
     sampler_order=VLLM_ORDER,
@@ -75,6 +86,7 @@ VLLM = EngineSpec(
 VLLM_SERVER = EngineSpec(
     # Outside its development mode, the server does not say whether it compiles or replays.
     launcher=ServerLauncher(VllmDialect, vllm_command, default_env={"VLLM_SERVER_DEV_MODE": "1"}),
+    controls=vllm_controls,
     project="vllm",
     lane_keys=["python"],
     cache_variable="VLLM_CACHE_ROOT",
@@ -83,6 +95,7 @@ VLLM_SERVER = EngineSpec(
 )
 LLAMA_SERVER = EngineSpec(
     launcher=ServerLauncher(LlamaDialect, llama_command),
+    controls=llama_controls,
     project="llama.cpp",
     lane_keys=["program"],
     api_key_env="LLAMA_API_KEY",
@@ -91,6 +104,7 @@ LLAMA_SERVER = EngineSpec(
 )
 SGLANG = EngineSpec(
     launcher=ServerLauncher(SglangDialect, sglang_command),
+    controls=in_a_longer_pass,
     lane_keys=["python"],
     cache_variable="SGLANG_CACHE_DIR",
     variable_prefixes=["SGLANG_", "SGL_"],

@@ -122,11 +122,10 @@ class WorkerEngine:
         return wire.Completion(**self._call("generate", call, "attempt_s", "generating"))
 
     def score(
-        self, prompt_ids: list[int], token_ids: list[int], top_k: int
+        self, prompt_ids: list[int], token_ids: list[int], top_k: int, **control: Any
     ) -> list[wire.TokenScore]:
-        scores = self._call(
-            "score", wire.Score(prompt_ids, token_ids, top_k), "attempt_s", "scoring"
-        )
+        request = wire.Score(prompt_ids, token_ids, top_k, **control)
+        scores = self._call("score", request, "attempt_s", "scoring")
         return [wire.TokenScore(**s | {"top": [(i, p) for i, p in s["top"]]}) for s in scores]
 
     def decode_tokens(self, token_ids: list[int]) -> list[str]:

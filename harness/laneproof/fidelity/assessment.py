@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 
 from laneproof.fidelity import pairing
 from laneproof.fidelity.evidence import AuditedOutput, Evidence
-from laneproof.fidelity.noise import most_noise, noise_floor, precision_of
+from laneproof.fidelity.noise import Noise
+from laneproof.fidelity.precision import precision_of
 from laneproof.fidelity.records import Coverage, Fidelity, Side, Strictness, Timing, TokenInContext
 from laneproof.fidelity.tokens import Comparisons, TokenComparison, compare_tokens
 from laneproof.fidelity.verdict import Findings, decide
@@ -25,38 +26,34 @@ def assess(
     references: Sequence[Evidence],
     scores: Scores,
     strictness: Strictness,
-    *,
-    early: bool = False,
 ) -> Fidelity:
-    """`references` are runs of the one reference lane. The last is set beside the candidate.
-
-    An `early` look fails only what no further noise from the reference could excuse.
-    """
+    """`references` are runs of the one reference lane. The last is set beside the candidate."""
     given = {identity: output for run in references for identity, output in run.outputs.items()}
     ours = Findings.of([candidate], scores, compare_tokens([candidate], scores, given))
     theirs = Findings.of(references, scores, compare_tokens(references, scores, {}))
     if any(scored.saw_nan for scored in scores.values()):
         theirs.defects.append(Note(code="nan_logits", message="it computed NaN while scoring"))
-    precision = strictness.precision or precision_of(r.manifest for r in [candidate, *references])
-    floor = noise_floor(precision or "bfloat16", theirs.measured, strictness)
-    if early:
-        floor = floor.model_copy(update={"limits": most_noise(floor) | strictness.limits})
     beside = references[-1] if references else None
     differing = pairing.settings_differences(candidate, beside) if beside else {}
+    precision = precision_of(*(run.manifest for run in [candidate, *references]))
+    under_test = {name: own for name, (own, _) in differing.items()}
+    noise = Noise.of(scores, theirs.measured.distances, precision, under_test)
     paired = beside if beside and pairing.answers_all(candidate, beside) else None
     agreement = pairing.hash_agreement(candidate, beside) if beside else {}
     launches = [
         run.manifest.launches[-1] for run in [candidate, *references] if run.manifest.launches
     ]
-    verdict, reasons = decide(
+    ruling = decide(
         ours,
         theirs,
-        floor,
+        noise,
         strictness,
         unfinished=list(_unfinished(candidate, launches)),
         differing=differing,
         same_tokens=agreement["tokens"].equal == agreement["tokens"].compared if paired else None,
+        bits=pairing.bit_agreement(candidate, beside) if beside else None,
     )
+    verdict, reasons = ruling.verdict, ruling.reasons
     if verdict == "faithful" and strictness.exact:
         reasons = [
             Note(code="not_exact", message="the tokens differ, and --exact asks for the same")
@@ -69,7 +66,7 @@ def assess(
         fidelity=verdict,
         passed=passed,
         reasons=reasons,
-        notes=list(_notes(candidate, beside, ours.comparisons, passed, precision is None)),
+        notes=list(_notes(candidate, beside, ours.comparisons, passed)),
         interrupted=verdict == "inconclusive" and any(e.ending == "interrupted" for e in launches),
         error=next((launch.error for launch in reversed(launches) if launch.error), None),
         candidate=_side(candidate),
@@ -77,7 +74,8 @@ def assess(
         strictness=strictness,
         coverage=_coverage(candidate, ours.comparisons),
         signals=ours.measured.levels(),
-        noise_floor=floor,
+        noise_floor=ruling.floor,
+        power=ruling.power,
         first_divergence=first or (in_context(flipped[0], scores) if flipped else None),
         worst_tokens=[in_context(compared, scores) for compared in worst],
         hash_agreement=agreement,
@@ -111,7 +109,6 @@ def _notes(
     reference: Evidence | None,
     comparisons: Comparisons,
     passed: bool,
-    assumed: bool,
 ) -> Iterator[Note]:
     for name, run in [("candidate", candidate), ("reference", reference)]:
         for code, message in about_the_launches(run.manifest) if run else ():
@@ -128,9 +125,6 @@ def _notes(
     elif not apart:
         said = "both lanes are one configuration, so a fault that they share would not show"
         yield Note(code="same_lane", message=said)
-    if assumed:
-        said = "a lane's precision is unknown, and bfloat16 is assumed; say it with --precision"
-        yield Note(code="precision_assumed", message=said)
     if comparisons.unscored:
         outputs = plural(comparisons.unscored, "output")
         said = f"{outputs} could not be scored, but equal the reference's"

@@ -1,8 +1,7 @@
 """Auditing a stored run. An audit is itself a short run of the reference, with scores beside it."""
 
-import itertools
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+import contextlib
+from collections.abc import Sequence
 from pathlib import Path
 
 from laneproof.definitions.files import shown
@@ -13,35 +12,17 @@ from laneproof.definitions.suite import Suite
 from laneproof.definitions.task import Task
 from laneproof.errors import DefinitionError
 from laneproof.fidelity.assessment import assess
+from laneproof.fidelity.controls import launch_controls, measure_noise
 from laneproof.fidelity.evidence import Evidence
-from laneproof.fidelity.records import FAILING_VERDICTS, Fidelity, Strictness
+from laneproof.fidelity.records import Fidelity, Strictness
 from laneproof.records import disk
-from laneproof.records.scores import output_key
 from laneproof.records.store import MANIFEST, StoredRun, new_run_id
 from laneproof.runner.context import Context
-from laneproof.runner.launch import ActiveLaunch, launched
+from laneproof.runner.launch import launched
 from laneproof.runner.setup import Setup
 
 AUDITS = "audits"
 FIDELITY = "fidelity.json"
-
-_TOKENS_A_REQUEST = 64
-
-
-@dataclass(frozen=True)
-class _OwnShare:
-    """How much the reference writes for its noise floor, as a share of what is audited."""
-
-    share: float
-    least: int
-    most: int
-
-    def tokens(self, audited: int) -> int:
-        return min(max(int(audited * self.share), self.least), self.most)
-
-
-# Generating is the slow part, so most of it waits until there is a failure to be sure of.
-_AT_FIRST, _BEFORE_FAILING = _OwnShare(0.15, 12, 256), _OwnShare(0.4, 32, 1024)
 
 
 def audit(
@@ -69,29 +50,10 @@ def audit(
         context.observer.say(f"Audit folder: {shown(own.folder)}")
         launch.start(expect=others[0].manifest().last_started() if others else None)
         launch.score([run, *others])
-        measure_noise(launch, [run], lambda: verdict().fidelity in FAILING_VERDICTS)
+        measure_noise(launch, [run], lambda: [verdict()])
+    with contextlib.suppress(KeyboardInterrupt):
+        launch_controls(launch, [run], lambda: [verdict()], context)
     return saved(verdict(), own.folder)
-
-
-def measure_noise(
-    reference: ActiveLaunch, audited: Sequence[StoredRun], is_failing: Callable[[], bool]
-) -> None:
-    """Has the reference write and score output of its own: a little, and more if a lane fails."""
-    if not reference.engine.info.capabilities.score:
-        return
-    distinct = {output_key(a): a.tokens or 0 for run in audited for a in run.attempts()}
-    attempts, written = reference.attempts, 0
-    turns = ((task, index) for index in itertools.count() for task in attempts.definitions.tasks)
-    for share in (_AT_FIRST, _BEFORE_FAILING):
-        reference.observer.doing("measuring the reference's own noise")
-        while (wanted := share.tokens(sum(distinct.values())) - written) > 0:
-            task, index = next(turns)
-            budget = min(task.max_tokens, wanted, _TOKENS_A_REQUEST)
-            prepared = attempts.prepare(task.model_copy(update={"max_tokens": budget}))
-            written += attempts.ask_for_logprobs(prepared, index, budget).tokens or budget
-        reference.score([reference.store])
-        if not is_failing():
-            return
 
 
 def evidence_of(run: StoredRun) -> Evidence:

@@ -1,5 +1,6 @@
 """A candidate against a reference: the same requests on each, one lane at a time, and the audit."""
 
+import contextlib
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from laneproof.definitions.task import Task
 from laneproof.definitions.task_file import load_task, tagged
 from laneproof.errors import DefinitionError
 from laneproof.fidelity.audit import FIDELITY, assess_stored, audit, saved
+from laneproof.fidelity.controls import launch_controls, measure_noise
 from laneproof.fidelity.records import Fidelity, Strictness
 from laneproof.records.scores import output_key
 from laneproof.records.store import MANIFEST, StoredRun, new_run_id
@@ -49,7 +51,11 @@ def compare(
     if any((folder / name).exists() for name in (CANDIDATE, REFERENCE, FIDELITY)):
         raise DefinitionError(f"{shown(folder)}: already holds a comparison; choose another folder")
     context.observer.say(f"Comparison folder: {shown(folder)}")
-    run, references = StoredRun(folder / CANDIDATE), []
+    run, references = StoredRun(folder / CANDIDATE), list[StoredRun]()
+
+    def verdicts() -> list[Fidelity]:
+        return [assess_stored(run, references, strictness)]
+
     with launched(ours, run.folder, context) as launch:
         launch.start()
         launch.run()
@@ -59,7 +65,10 @@ def compare(
             launch.start()
             launch.run()
             launch.score([run, *references])
-    return saved(assess_stored(run, references, strictness), folder)
+            measure_noise(launch, [run], verdicts)
+        with contextlib.suppress(KeyboardInterrupt):
+            launch_controls(launch, [run], verdicts, context)
+    return saved(verdicts()[0], folder)
 
 
 def compare_runs(

@@ -1,123 +1,158 @@
-"""The five signals, and the floor below which each is put down to rounding."""
+"""The noise of the model at hand: how far harmless changes to the reference move its scores."""
 
-import math
-import re
 import statistics
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Self, get_args
+from typing import Any, Self
 
-from laneproof.fidelity.records import NoiseFloor, Precision, Signal, Signals, Strictness
-from laneproof.fidelity.tokens import Comparisons
-from laneproof.records.manifest import Manifest
+from laneproof.fidelity.distances import RESOLUTION, Distances, Tail, log_odds
+from laneproof.fidelity.precision import FINEST_FIRST
+from laneproof.fidelity.records import ControlNoise
+from laneproof.records.scores import ControlScores, Scores
+from laneproof.worker.wire import Precision
 
-SIGNALS: tuple[Signal, ...] = get_args(Signal)
+TOLERANCE = 1.3
+"""Harmless changes differ among themselves by about so much."""
+GROSS_LEVEL = 1.0
+"""No healthy model is known to differ from itself by so many nats, token after token."""
+
+_AGREEMENT = 2
+_FAR_DOWN = -5.0  # further down, rounding moves a log-probability more than it does a chosen one's
+_FEWEST_TOKENS = 8
 
 
-def _limits(*values: float) -> dict[Signal, float]:
-    return dict(zip(SIGNALS, values, strict=True))
+@dataclass
+class _Measured:
+    """One control, over all the outputs that it scored."""
 
+    control: ControlScores
+    distances: Distances
+    left_out: str | None = None
 
-# Finest first. The columns: margin, mean_margin, difference, mean_difference, self_gap.
-FLOORS: dict[Precision, dict[Signal, float]] = {
-    "float32": _limits(0.02, 0.0005, 0.02, 0.001, 0.01),
-    "float16": _limits(0.25, 0.003, 0.15, 0.006, 0.01),
-    "bfloat16": _limits(1.0, 0.01, 0.6, 0.022, 0.01),
-    "8bit": _limits(1.5, 0.02, 1.2, 0.06, 0.01),
-}
-# No reference's noise raises a floor past these. In 16 bits, rounding can switch a model's experts.
-CAPS: dict[Precision, dict[Signal, float]] = {
-    "float32": _limits(0.1, 0.002, 0.1, 0.004, 0.01),
-    "float16": _limits(3.0, 0.03, 3.0, 0.04, 0.01),
-    "bfloat16": _limits(3.0, 0.03, 3.0, 0.08, 0.01),
-    "8bit": _limits(3.0, 0.05, 3.0, 0.12, 0.01),
-}
-_HEADROOM = _limits(3, 3, 3, 1.3, 0)
+    @property
+    def level(self) -> float:
+        return self.distances.level
 
-_DTYPES: dict[str, Precision] = {p: p for p in FLOORS}
-_QUANTIZED_ACTIVATIONS = re.compile(r"fp8|fp4|w\da[48]|int8")
+    def summary(self) -> ControlNoise:
+        return ControlNoise(
+            name=self.control.name,
+            tokens=len(self.distances.sizes),
+            level=self.level,
+            worst=float(self.distances.sizes.max(initial=0)),
+            left_out=self.left_out,
+        )
 
 
 @dataclass(frozen=True)
-class Measured:
-    """Each signal's values over some tokens."""
-
-    values: dict[Signal, list[float]]
+class Noise:
+    precision: Precision
+    own: Distances
+    """Between what the reference writes and how it scores that."""
+    usual: Distances
+    """The noisiest sample that can be trusted."""
+    tail: Tail
+    is_controlled: bool
+    """Controls show how noisy a healthy lane may be. Without them, it may be noisier than this."""
+    is_corroborated: bool
+    """Two samples agree, so neither is broken."""
+    controls: list[ControlNoise]
+    lifts: Mapping[str, list[list[float]]]
+    """By output: for each control, how much likelier it finds each token than the reference."""
 
     @classmethod
-    def of(cls, comparisons: Comparisons) -> Self:
-        tokens = comparisons.tokens
-        differences = [r.difference for r in tokens if r.difference is not None]
+    def of(
+        cls, scores: Scores, own: Distances, precision: Precision, under_test: Mapping[str, Any]
+    ) -> Self:
+        """`under_test` has the settings in which the lane differs from the reference."""
+        lines = _by_control(scores)
+        every = [_Measured(each[0], _distances(each, scores)) for each in lines.values()]
+        for measured in every:
+            measured.left_out = _objection(measured, own, precision, under_test)
+        covering = [m for m in every if not m.left_out and m.control.precision == precision]
+        for measured in every if covering else ():
+            if not measured.left_out and measured.control.precision != precision:
+                measured.left_out = f"it does not round as coarsely as {precision}"
+        is_disputed = _leave_out_the_loudest([m for m in every if not m.left_out], own)
+        valid = [m for m in every if not m.left_out]
+        samples = [m.distances for m in valid]
+        loudest = max((sample.level for sample in samples), default=own.level)
+        trusted = [*samples, own] if own and own.level <= _AGREEMENT * loudest else samples
+        lifts = defaultdict(list)
+        for line in (line for m in valid for line in lines[m.control.identity]):
+            lifts[line.of].append(_lifts(line, scores))
         return cls(
-            {
-                "margin": [r.margin for r in tokens if r.role in ("free", "sampled") or r.margin],
-                "mean_margin": [r.margin for r in comparisons.free()],
-                "difference": differences,
-                "mean_difference": differences,
-                "self_gap": [r.self_gap for r in tokens if r.self_gap is not None],
-            }
+            precision=precision,
+            own=own,
+            usual=max(trusted, key=lambda s: s.level / (1 + 2 * s.usual_error), default=own),
+            tail=Tail.of(*samples or [own], scale=TOLERANCE),
+            is_controlled=bool(covering) and not is_disputed,
+            is_corroborated=sum(s.level * _AGREEMENT >= loudest for s in trusted) > 1,
+            controls=[measured.summary() for measured in every],
+            lifts=lifts,
         )
 
-    def level(self, signal: Signal) -> float | None:
-        summary = statistics.fmean if signal.startswith("mean") else max
-        return summary(self.values[signal]) if self.values[signal] else None
-
-    def levels(self) -> Signals:
-        return {signal: self.level(signal) for signal in SIGNALS}
-
-    def beyond(self, limits: dict[Signal, float]) -> list[Signal]:
-        """A mean must clear its limit by two standard errors, so that no one token decides it."""
-        return [s for s in SIGNALS if (self.level(s) or 0) - 2 * self.error(s) > limits[s]]
-
-    def error(self, signal: Signal) -> float:
-        """The standard error of a mean."""
-        values = self.values[signal]
-        if not (signal.startswith("mean") and values):
-            return 0.0
-        return statistics.stdev(values) / math.sqrt(len(values)) if len(values) > 1 else math.inf
+    def rescored(self, key: str, index: int, margin: float) -> float:
+        """A token's margin, less what most of the controls put down to the reference's rounding."""
+        lifts = (each[index] for each in self.lifts.get(key, ()) if index < len(each))
+        return max(margin - max(statistics.median([0, *lifts]), 0), 0) if margin else 0
 
 
-def noise_floor(precision: Precision, own: Measured, strictness: Strictness) -> NoiseFloor:
-    def limit(signal: Signal) -> float:
-        raised = (own.level(signal) or 0) * _HEADROOM[signal]
-        return min(max(FLOORS[precision][signal], raised), CAPS[precision][signal])
+def _by_control(scores: Scores) -> dict[str, list[ControlScores]]:
+    lines = defaultdict(list)
+    for line in (scored.control for scored in scores.values()):
+        if line and line.of in scores:
+            lines[line.identity].append(line)
+    return lines
 
-    return NoiseFloor(
-        precision=precision,
-        limits={signal: limit(signal) for signal in SIGNALS} | strictness.limits,
-        reference_signals=own.levels(),
-        reference_tokens=len(own.values["mean_margin"]),
+
+def _pairs(line: ControlScores, scores: Scores) -> Iterator[tuple[float | None, float | None]]:
+    for token, logprob in zip(scores[line.of].tokens, line.logprobs, strict=False):
+        yield token.logprob if token.exact and not token.alone else None, logprob
+
+
+def _distances(lines: list[ControlScores], scores: Scores) -> Distances:
+    return Distances.of(
+        (line.of, theirs, ours, 0)
+        for line in lines
+        for theirs, ours in _pairs(line, scores)
+        if theirs is not None and ours is not None and theirs > _FAR_DOWN
     )
 
 
-def most_noise(floor: NoiseFloor) -> dict[Signal, float]:
-    """A reference that disagrees with itself by more than this is no reference."""
-    return {s: max(CAPS[floor.precision][s], floor.limits[s]) for s in SIGNALS}
+def _lifts(line: ControlScores, scores: Scores) -> list[float]:
+    return [
+        0 if theirs is None or ours is None else log_odds(ours) - log_odds(theirs)
+        for theirs, ours in _pairs(line, scores)
+    ]
 
 
-def precision_of(manifests: Iterable[Manifest]) -> Precision | None:
-    """The coarsest among the lanes. Coarser than 8 bits is drift, not noise."""
-    lanes = [(manifest, manifest.last_started()) for manifest in manifests]
-    settings = [launch.engine.settings if launch and launch.engine else {} for _, launch in lanes]
-    if len({own["quantization"] for own in settings if "quantization" in own}) > 1:
-        return "8bit"
-    each = [_precision(manifest, own) for (manifest, _), own in zip(lanes, settings, strict=True)]
-    known = [precision for precision in each if precision]
-    if len(known) < len(each) and "8bit" not in known:
-        return None
-    return max(known, key=list(FLOORS).index)
+def _objection(
+    measured: _Measured, own: Distances, precision: Precision, under_test: Mapping[str, Any]
+) -> str | None:
+    control, distances = measured.control, measured.distances
+    shared = [name for name, to in control.changes.items() if under_test.get(name, ...) == to]
+    if shared:
+        return f"it changes {shared[0]} as the lane does, and that cannot vouch for itself"
+    if "model" in control.changes:
+        return "it has other weights than the reference"
+    if FINEST_FIRST.index(control.precision) > FINEST_FIRST.index(precision):
+        return f"it rounds more coarsely than {precision}"
+    if len(distances.sizes) < _FEWEST_TOKENS:
+        return "it scored too few tokens"
+    if distances.changed_share() < 0.5:
+        return "it did not change the arithmetic"
+    if control.is_shape and own.level > _AGREEMENT * measured.level:
+        return "it changed the arithmetic less than the reference's own decoding does"
+    if measured.level > GROSS_LEVEL:
+        return "it is too far from the reference for both to be healthy"
+    return None
 
 
-def _precision(manifest: Manifest, settings: dict[str, object]) -> Precision | None:
-    lane = manifest.definitions.lane
-    if isinstance(bits := settings.get("bits_per_weight"), float):
-        told = f"{lane.options} {lane.command} {lane.model if bits >= 16 else ''}".lower()
-        # llama.cpp rounds activations to suit quantized weights, and its KV cache has 16 bits.
-        if bits < 16 or re.search(r"""(?:cache.type.[kv]|-ct[kv])\W+i?q\d""", told):
-            return "8bit"
-        return "bfloat16" if "bf16" in told else "float16"
-    if _QUANTIZED_ACTIVATIONS.search(
-        f"{settings.get('quantization')} {settings.get('cache_dtype')}"
-    ):
-        return "8bit"
-    return _DTYPES.get(str(settings.get("dtype")))
+def _leave_out_the_loudest(valid: list[_Measured], own: Distances) -> bool:
+    """Those that nothing else comes near. True if too few are left to say who is right."""
+    valid, is_split = sorted(valid, key=lambda measured: measured.level), False
+    while valid[1:] and valid[-1].level > _AGREEMENT * max(valid[-2].level, own.level, RESOLUTION):
+        loudest, is_split = valid.pop(), True
+        loudest.left_out = f"it is {loudest.level / valid[-1].level:.1f} times as noisy as the next"
+    return is_split and sum(m.level * _AGREEMENT >= valid[-1].level for m in valid) < 2

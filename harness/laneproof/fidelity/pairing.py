@@ -3,6 +3,7 @@
 import math
 import statistics
 from collections import defaultdict
+from dataclasses import dataclass
 from typing import Any
 
 from laneproof.definitions.task import HASH_LEVELS, HashLevel
@@ -11,6 +12,7 @@ from laneproof.fidelity.evidence import AuditedOutput, Evidence, request_key
 from laneproof.fidelity.records import Agreement, SpeedRatio
 from laneproof.metrics.rows import Row
 from laneproof.metrics.statistics import mean_interval
+from laneproof.records.result import Note
 
 
 def _by_request(run: Evidence) -> dict[str, list[Row]]:
@@ -60,7 +62,7 @@ def first_parting(
 
 
 def speed_ratio(candidate: Evidence, reference: Evidence) -> SpeedRatio | None:
-    """The geometric mean over pairs of like requests, in normally tokenized text if it is known."""
+    """The geometric mean over pairs of like requests, in retokenized text if that is known."""
     theirs, launch = _by_request(reference), reference.manifest.last_started()
     slowed_past = (launch and launch.engine and launch.engine.scoring_chunk) or math.inf
     ratios = []
@@ -85,3 +87,43 @@ def settings_differences(candidate: Evidence, reference: Evidence) -> dict[str, 
     if not (launches[0] and launches[1]):
         return {}
     return differences(launches[0].fingerprint_parts, launches[1].fingerprint_parts)
+
+
+_FEWEST_REQUESTS = 6
+
+
+@dataclass(frozen=True)
+class BitAgreement:
+    """Between lanes that share their arithmetic."""
+
+    is_whole: bool
+    parting: Note | None
+
+
+def bit_agreement(candidate: Evidence, reference: Evidence) -> BitAgreement | None:
+    """Another kernel shows at the first decode step, or from some length of context on. So lanes
+    that begin every request with the same bits have no harmless reason to part sooner."""
+    theirs = {request_key(o.attempt): o.logprobs for o in reference.outputs.values() if o.logprobs}
+    equal_at, partings, requests = 0, [], 0
+    for output in candidate.outputs.values():
+        attempt = output.attempt
+        if output.logprobs and (other := theirs.get(request_key(attempt))):
+            same = [ours == own for ours, own in zip(output.logprobs, other, strict=False)]
+            steps = same.index(False) if False in same else len(same)
+            if steps < min(2, len(same)):
+                return None
+            context, requests = (attempt.prompt_tokens or 0) + steps, requests + 1
+            equal_at = max(equal_at, context)
+            partings += [(context, steps, attempt)] * (steps < len(same))
+    if requests < _FEWEST_REQUESTS:
+        return None
+    early = [(steps, attempt) for context, steps, attempt in partings if context < equal_at]
+    if not early:
+        return BitAgreement(not partings, None)
+    steps, attempt = early[0]
+    said = (
+        f"the lanes begin every request with the same bits, yet {len(early)} of {requests} part "
+        f"midway ({attempt.task}, request {attempt.request_number}, token {steps}), as when a "
+        "cache is damaged. If that is expected, allow it with --limit difference=NATS"
+    )
+    return BitAgreement(False, Note(code="parts_midway", message=said))

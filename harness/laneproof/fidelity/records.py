@@ -1,28 +1,37 @@
 """An audit's settings, and its result: `fidelity.json`, which is derived and never read back."""
 
-from typing import Literal
+from typing import Literal, Self
 
 from pydantic import Field, JsonValue, NonNegativeFloat
+from pydantic.json_schema import SkipJsonSchema
 
 from laneproof.definitions.base import Definition
 from laneproof.definitions.task import HashLevel
+from laneproof.errors import DefinitionError
 from laneproof.printable import plural
 from laneproof.records.attempt import Problem
 from laneproof.records.base import FORMAT_VERSION, Record
 from laneproof.records.result import Note, Runtime
+from laneproof.worker.wire import Precision
 
-Precision = Literal["float32", "float16", "bfloat16", "8bit"]
 Signal = Literal["margin", "mean_margin", "difference", "mean_difference", "self_gap"]
 
 
 class Strictness(Definition):
     exact: bool = False
     """Only identical tokens pass."""
-    precision: Precision | None = None
-    """None takes the coarser of the two lanes'."""
+    precision: SkipJsonSchema[Precision | None] = None
+    """Only in what format version 1 stored, where it chose among fixed limits."""
     limits: dict[Signal, NonNegativeFloat] = {}
     """In nats. One that is given replaces the noise floor for its signal."""
     min_free_tokens: int = Field(default=32, gt=0)
+
+    def as_given(self, place: str) -> Self:
+        """For one that a user has just written."""
+        if self.precision:
+            said = "precision is gone, since noise is now measured; delete it, or set limits"
+            raise DefinitionError(f"{place}: {said}")
+        return self
 
 
 Verdict = Literal["identical", "faithful", "drifted", "corrupted", "inconclusive"]
@@ -60,12 +69,46 @@ class Coverage(Record):
         return plural(self.free_tokens, "free token") + sampled
 
 
+class ControlNoise(Record):
+    name: str
+    tokens: int
+    level: float
+    worst: float
+    left_out: str | None
+    """Why it does not count."""
+
+
 class NoiseFloor(Record):
+    """A level is how far the log-odds of a token usually lie from the reference's, in nats."""
+
     precision: Precision
+    """Of the coarser lane."""
     limits: dict[Signal, float]
+    """What passes."""
     reference_signals: Signals
     """What the reference's own output shows, when it is audited in the same way."""
     reference_tokens: int
+    lane_level: float | None = None
+    passing_level: float | None = None
+    reference_level: float | None = None
+    controls: list[ControlNoise] = []
+    controlled: bool = False
+    """If not, only a gross fault is refused."""
+    wants_controls: bool = False
+    """More of them could change the verdict."""
+
+
+class Power(Record):
+    """How sure a verdict is, by the evidence that it rests on."""
+
+    false_refusal: float | None
+    """The most often that a healthy lane is refused. Unknown under limits of the user's."""
+    stray_token: float
+    """The least often that one random token, at a judged step, would not have passed."""
+    smallest_shift: float | None
+    """A broad shift of so many times the noise would not have passed, nine times in ten."""
+    bit_identical: bool = False
+    """The lane gave the reference's very log-probabilities, so any shift would have shown."""
 
 
 class TokenInContext(Record):
@@ -116,6 +159,7 @@ class Fidelity(Record):
     coverage: Coverage
     signals: Signals
     noise_floor: NoiseFloor
+    power: Power | None = None
     first_divergence: TokenInContext | None
     worst_tokens: list[TokenInContext]
     hash_agreement: dict[HashLevel, Agreement]

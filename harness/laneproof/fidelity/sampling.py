@@ -188,16 +188,16 @@ _LEAKS = {0.5: 0.3, 1.0: 0.1, 2.0: 0.02, 4.0: 0.004}
 _UNSURE_LOGPROB, _FEWEST_UNSURE = -0.7, 16
 
 
-def noise_of(differences: Sequence[tuple[float, float]], limit: float) -> float:
-    """How far rounding usually moves a logit, in nats.
+def noise_of(differences: Sequence[tuple[float, float]], usual: float) -> float:
+    """The standard deviation by which rounding moves a logit, in nats.
 
     `differences` pairs tokens' log-probabilities with how far the lane's own lay from them, and
-    `limit` is that of their mean. A token that is nearly certain hardly shows the noise.
+    `usual` is a healthy lane's level. A token that is nearly certain hardly shows the noise.
     """
     telling = [difference for logprob, difference in differences if logprob < _UNSURE_LOGPROB]
     if len(telling) < _FEWEST_UNSURE:
-        return 3 * limit
-    return max(1.5 * statistics.fmean(telling), limit)
+        return 1.5 * usual
+    return max(1.5 * statistics.fmean(telling), usual / 2)
 
 
 def sampler_faults(outputs: Sequence[SampledOutput], noise: float) -> Iterator[Note]:

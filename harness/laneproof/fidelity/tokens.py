@@ -34,11 +34,19 @@ class TokenComparison:
     """How much likelier the reference finds `expected`, at the least. For a sampled token, how
     much noise it would take to draw it."""
     expected: TopLogprob | None = None
-    difference: float | None = None
+    logprob: float | None = None
+    """The reference's, if it is known exactly."""
+    own_logprob: float | None = None
     self_gap: float | None = None
     doubt: str | None = None
     """Why it is unjudged."""
     draw: Draw | None = None
+
+    @property
+    def difference(self) -> float | None:
+        if self.logprob is None or self.own_logprob is None:
+            return None
+        return abs(self.own_logprob - self.logprob)
 
 
 @dataclass
@@ -55,8 +63,7 @@ class Comparisons:
 
     def differences(self) -> list[tuple[float, float]]:
         """Each of the lane's own log-probabilities, and how far the reference's lies from it."""
-        known = (token for token in self.tokens if token.difference is not None)
-        return [((t.output.logprobs or [])[t.index][0], t.difference or 0) for t in known]
+        return [(t.own_logprob or 0, t.difference) for t in self.tokens if t.difference is not None]
 
     def roles(self) -> dict[str, Counter[Role]]:
         """By task."""
@@ -247,13 +254,11 @@ def _with_logprobs(
         expected = [t.logprob if t.exact and not t.alone else None for t in scored.tokens]
     elif twin and twin.logprobs:
         expected = [logprob for logprob, _ in twin.logprobs]
-    if not (output.logprobs and len(output.logprobs) == len(expected) == len(each)):
+    if len(expected) != len(each):
         return each
+    if not (output.logprobs and len(output.logprobs) == len(each)):
+        return [replace(token, logprob=other) for token, other in zip(each, expected, strict=True)]
     return [
-        replace(
-            token,
-            difference=None if other is None else abs(own - other),
-            self_gap=None if is_steered else best - own,
-        )
+        replace(token, logprob=other, own_logprob=own, self_gap=None if is_steered else best - own)
         for token, (own, best), other in zip(each, output.logprobs, expected, strict=True)
     ]

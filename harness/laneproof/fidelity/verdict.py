@@ -1,16 +1,18 @@
 """The one fidelity verdict, which audit, compare, promote, sweep and bisect all take from here."""
 
+import math
 import re
-import statistics
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Self
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 from laneproof.fidelity.evidence import AuditedOutput, Evidence
-from laneproof.fidelity.noise import Measured, most_noise
-from laneproof.fidelity.records import NoiseFloor, Signal, Strictness, Verdict
-from laneproof.fidelity.sampling import noise_of, sampler_faults
+from laneproof.fidelity.excess import Examination
+from laneproof.fidelity.noise import Noise
+from laneproof.fidelity.pairing import BitAgreement
+from laneproof.fidelity.records import NoiseFloor, Power, Strictness, Verdict
+from laneproof.fidelity.signals import Measured
 from laneproof.fidelity.tokens import Comparisons
 from laneproof.printable import plural
 from laneproof.records.attempt import Attempt
@@ -20,19 +22,11 @@ from laneproof.records.scores import Scores
 from laneproof.records.validation import Failure
 from laneproof.worker.tokens import comparable, spells
 
-# A lane that overturns many near ties has a long tail of margins too, which is drift and no spike.
-_BROAD_SHARE, _BROAD_COUNT, _NEAR_TIE_NATS = 0.1, 8, 1.5
-_TAIL_TO_MEDIAN, _TAIL_TO_MEAN_DIFFERENCE, _NEVER_DRIFT_NATS = 25, 40, 15
+IN_DOUBT = ("in_doubt", "no_control", "parts_midway")
+
 _FEWEST_DRAWS = 30
 _QUANTIZES = re.compile(r"^model$|quantization|cache.d?type")
-
-_MEANINGS: dict[Signal, str] = {
-    "margin": "the worst margin is",
-    "mean_margin": "the mean margin is",
-    "difference": "the worst log-probability difference is",
-    "mean_difference": "the mean log-probability difference is",
-    "self_gap": "a greedy token lies below the lane's own best by",
-}
+_SLIGHT_NATS = 0.01  # a reference no noisier than this can hide too little to be worth a launch
 
 
 @dataclass(frozen=True)
@@ -46,7 +40,7 @@ class Findings:
     @classmethod
     def of(cls, runs: Iterable[Evidence], scores: Scores, comparisons: Comparisons) -> Self:
         found = [note for run in runs for note in defects(run, scores)]
-        return cls(found, comparisons, Measured.of(comparisons))
+        return cls(found, comparisons, Measured(comparisons))
 
     def chose_as_the_reference(self) -> bool:
         """At every greedy step. Under a penalty, a margin of nothing does not show that."""
@@ -56,71 +50,85 @@ class Findings:
             for token in greedy
         )
 
-    def excesses(self, limits: dict[Signal, float]) -> dict[Signal, Note]:
-        return {
-            signal: Note(
-                code=signal,
-                message=f"{_MEANINGS[signal]} {self.measured.level(signal):.3g} nats "
-                f"(limit {limits[signal]:.3g})",
-            )
-            for signal in self.measured.beyond(limits)
-        }
+
+@dataclass(frozen=True)
+class Ruling:
+    verdict: Verdict
+    reasons: list[Note]
+    floor: NoiseFloor
+    power: Power
 
 
 def decide(
     candidate: Findings,
     reference: Findings,
-    floor: NoiseFloor,
+    noise: Noise,
     strictness: Strictness,
     *,
-    differing: Iterable[str],
+    differing: Mapping[str, Any],
     unfinished: Sequence[Note] = (),
     same_tokens: bool | None = None,
-) -> tuple[Verdict, list[Note]]:
-    """`differing` names the settings in which the lanes differ. `same_tokens` is known where the
-    reference answered the same requests."""
-    excesses = candidate.excesses(floor.limits)
-    beyond_doubt = candidate.defects + [n for s, n in excesses.items() if s == "self_gap"]
-    broken = reference.defects + list(reference.excesses(most_noise(floor)).values())
-    is_coarser = "mean_difference" in excesses and any(map(_QUANTIZES.search, differing))
-    spikes = [] if broken else list(_spikes(candidate, floor, is_coarser))
-    if not broken and not excesses.keys() & {"mean_margin", "mean_difference"}:  # as drift would
-        noise = noise_of(candidate.comparisons.differences(), floor.limits["mean_difference"])
-        spikes[:0] = sampler_faults(candidate.comparisons.sampled, noise)
-    if beyond_doubt or spikes:
-        return "corrupted", beyond_doubt + spikes
-    if broken:
+    bits: BitAgreement | None = None,
+) -> Ruling:
+    """`differing` has the settings in which the lanes differ. `same_tokens` and `bits` are known
+    where the reference answered the same requests."""
+    given, is_quantized = strictness.limits, any(map(_QUANTIZES.search, differing))
+    ours = Examination(candidate.measured, noise, given, is_quantized)
+    theirs = Examination(reference.measured, noise, {})
+    plain = candidate.defects + ours.self_gap()
+    unfit = reference.defects + theirs.self_gap()
+    broken = unfit + ([] if given else theirs.corruption() or theirs.drift())
+    broken += replace(theirs, noise=replace(noise, is_controlled=False)).corruption() * bool(given)
+    corruption = [] if broken else ours.corruption()
+    verdict: Verdict = "inconclusive"
+    wants_controls = not unfit
+    if plain or corruption:
+        verdict, reasons = "corrupted", plain + corruption
+        gross = replace(ours, noise=replace(noise, is_controlled=False))
+        wants_controls = not (plain or gross.corruption() or "margin" in given)
+    elif broken:
         said = "the reference is itself broken"
-        return "inconclusive", [
-            Note(code="reference_broken", message=f"{said}: {note.message}") for note in broken
-        ]
-    if excesses:
-        return "drifted", list(excesses.values())
-    if gaps := list(unfinished or _gaps(candidate.comparisons, strictness)):
-        return "inconclusive", gaps
-    if same_tokens is None:
-        same_tokens = candidate.chose_as_the_reference()
-    return "identical" if same_tokens else "faithful", []
+        reasons = [Note(code="reference_broken", message=f"{said}: {n.message}") for n in broken]
+    elif reasons := ours.drift():
+        verdict = "drifted"
+        wants_controls = not any(reason.code in given for reason in reasons)
+    elif doubts := ours.doubts():
+        reasons = [*unfinished, *(_in_doubt(note, noise) for note in doubts)]
+    else:
+        wants_controls = ours.needs_the_noise() and not (noise.is_corroborated or given)
+        wants_controls &= noise.usual.level > _SLIGHT_NATS or not noise.controls
+        reasons = list(unfinished or _gaps(candidate.comparisons, strictness))
+        if not reasons and bits and bits.parting and "difference" not in given:
+            reasons = [bits.parting]
+        if not reasons:
+            is_same = candidate.chose_as_the_reference() if same_tokens is None else same_tokens
+            verdict = "identical" if is_same else "faithful"
+    floor = NoiseFloor(
+        precision=noise.precision,
+        limits=ours.limits | {"margin": min(ours.limits["margin"], ours.spike_bar or math.inf)},
+        reference_signals=reference.measured.levels(),
+        reference_tokens=len(reference.comparisons.free()),
+        lane_level=ours.lane.distances.level if ours.lane.distances else None,
+        passing_level=None if "mean_difference" in given else ours.passing_level,
+        reference_level=noise.own.level if noise.own else None,
+        controls=noise.controls,
+        controlled=noise.is_controlled,
+        wants_controls=wants_controls,
+    )
+    power = ours.power().model_copy(update={"bit_identical": bool(bits and bits.is_whole)})
+    return Ruling(verdict, reasons, floor, power)
 
 
-def _spikes(found: Findings, floor: NoiseFloor, is_coarser: bool) -> Iterator[Note]:
-    """Tokens that stand out even from the lane's own drift, as from a coarser quantization."""
-    comparisons = found.comparisons
-    free, bar = comparisons.free(), floor.limits["margin"]
-    flips = [compared.margin for compared in free if compared.margin]
-    is_broad = len(flips) >= max(_BROAD_COUNT, _BROAD_SHARE * len(free))
-    if is_broad and (usual := statistics.median(flips)) <= _NEAR_TIE_NATS:
-        bar = max(bar, min(_TAIL_TO_MEDIAN * usual, _NEVER_DRIFT_NATS))
-    if is_coarser and (usual := found.measured.level("mean_difference") or 0):
-        bar = max(bar, min(_TAIL_TO_MEAN_DIFFERENCE * usual, _NEVER_DRIFT_NATS))
-    over = [token for token in comparisons.tokens if token.margin > bar]
-    for is_greedy, said in [
-        (True, "that the reference would not have chosen, by"),
-        (False, "that the sampler could not have drawn, out of its reach by"),
-    ]:
-        if margins := [t.margin for t in over if t.output.attempt.sampling.greedy == is_greedy]:
-            count = plural(len(margins), "token")
-            yield Note(code="margin", message=f"{count} {said} up to {max(margins):.3g} nats")
+def _in_doubt(note: Note, noise: Noise) -> Note:
+    if noise.is_controlled:
+        said = "that is too much to pass and too little to refuse; ask more, as with --repeat"
+        return Note(code="in_doubt", message=f"{note.message}: {said}")
+    said = (
+        f"no control shows how noisy a healthy lane is in {noise.precision}. Use a reference of "
+        "that precision which laneproof can launch, or name one harmless variant of it with "
+        "--control LANE"
+    )
+    return Note(code="no_control", message=f"{note.message}, and {said}")
 
 
 def _gaps(comparisons: Comparisons, strictness: Strictness) -> Iterator[Note]:

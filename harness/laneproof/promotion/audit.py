@@ -5,8 +5,8 @@ from functools import cached_property
 
 from laneproof.definitions.derived import origin
 from laneproof.fidelity.assessment import assess
-from laneproof.fidelity.noise import Measured
 from laneproof.fidelity.records import FAILING_VERDICTS, Fidelity, Strictness
+from laneproof.fidelity.signals import Measured
 from laneproof.fidelity.tokens import Comparisons, compare_tokens
 from laneproof.fidelity.verdict import is_the_engines
 from laneproof.metrics.patterns import patterns
@@ -44,11 +44,11 @@ class CampaignAudit:
         is_left_out = self._policy.narrow and failures and attempt.sampling.greedy
         return not is_left_out or any(f.class_ == "engine" for f in failures)
 
-    def _assess(self, strictness: Strictness, *, early: bool = False) -> Fidelity | None:
+    def _assess(self, strictness: Strictness) -> Fidelity | None:
         if narrow := self._policy.narrow:
             strictness = strictness.model_copy(update={"min_free_tokens": narrow.min_free_tokens})
         run = self._candidate
-        return assess(run, self._references, self.scores, strictness, early=early) if run else None
+        return assess(run, self._references, self.scores, strictness) if run else None
 
     @cached_property
     def fidelity(self) -> Fidelity | None:
@@ -60,10 +60,8 @@ class CampaignAudit:
         found = self.fidelity
         if found is None or found.fidelity not in FAILING_VERDICTS:
             return None
-        if any(run.step.name == MAIN_AUDIT and run.complete for run in self._state.runs):
-            return found
-        early = self._assess(self._policy.fidelity, early=True)
-        return early if early and early.fidelity in FAILING_VERDICTS else None
+        is_whole = any(run.step.name == MAIN_AUDIT and run.complete for run in self._state.runs)
+        return found if is_whole or not found.noise_floor.wants_controls else None
 
     def findings(self) -> Iterator[Finding]:
         found, pending = self.fidelity, self._state.pending()
@@ -91,7 +89,7 @@ class CampaignAudit:
             yield PENDING
             return
         comparisons = compare_tokens([self._candidate], state.scores(DRIFT), {})
-        measured = Measured.of(comparisons)
+        measured = Measured(comparisons)
         level, doubt = measured.level("mean_margin"), 2 * measured.error("mean_margin")
         if level is None or comparisons.unaudited:
             yield "unknown", "drift_unknown", "the full-precision lane has not scored every output"

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from laneproof.definitions.derived import origin
 from laneproof.fidelity.assessment import assess
 from laneproof.fidelity.evidence import Evidence
-from laneproof.fidelity.noise import Measured
 from laneproof.fidelity.records import Fidelity, Strictness
+from laneproof.fidelity.signals import Measured
 from laneproof.fidelity.tokens import compare_tokens
 from laneproof.promotion.records import EVERY_TASK, FREE_TEXT
 from laneproof.records.attempt import Attempt
@@ -27,9 +27,8 @@ class Case:
     references: Sequence[Evidence]
     scores: Scores
 
-    def verdict(self, strictness: Strictness | None = None, *, early: bool = False) -> Fidelity:
-        judge = self.references, self.scores, strictness or Strictness()
-        return assess(self._evidence(), *judge, early=early)
+    def verdict(self, strictness: Strictness | None = None) -> Fidelity:
+        return assess(self._evidence(), self.references, self.scores, strictness or Strictness())
 
     def excuse(self, *, reference_is_refused: bool = False) -> str | None:
         """Why a verdict of `corrupted` does not stand, if it does not."""
@@ -67,8 +66,8 @@ class Case:
 
     def _differs_throughout(self, found: Fidelity) -> bool:
         """As does a coarse quantization, or another model."""
-        measured = Measured.of(compare_tokens([self._evidence()], self.scores, {}))
-        return "mean_margin" in measured.beyond(found.noise_floor.limits)
+        measured = Measured(compare_tokens([self._evidence()], self.scores, {}))
+        return measured.is_beyond("mean_margin", found.noise_floor.limits["mean_margin"])
 
 
 def grammars_of(attempts: Iterable[Attempt], tasks: Sequence[str]) -> list[str]:

@@ -168,7 +168,7 @@ def _elapsed_s(run: StepRun) -> float:
 
 
 # The rest of an audit's notes are about single runs, or are requirements here.
-_OF_THE_AUDIT = ("precision_assumed", "unscored")
+_OF_THE_AUDIT = ("unscored",)
 
 
 def about_the_campaign(state: CampaignState, fidelity: Fidelity | None) -> Iterator[Note]:

@@ -7,8 +7,9 @@ from laneproof.definitions.files import shown
 from laneproof.definitions.request import Definitions
 from laneproof.engines.fingerprint import OWN_CACHES
 from laneproof.errors import DefinitionError
-from laneproof.fidelity.audit import measure_noise, reference_setup
-from laneproof.fidelity.records import FAILING_VERDICTS
+from laneproof.fidelity.audit import reference_setup
+from laneproof.fidelity.controls import launch_controls, measure_noise
+from laneproof.fidelity.records import Fidelity
 from laneproof.promotion.archive import alterations
 from laneproof.promotion.audit import CampaignAudit
 from laneproof.promotion.decision import decide, is_unjudgeable
@@ -27,6 +28,7 @@ from laneproof.promotion.records import (
     CANDIDATE,
     PROMOTION,
     REFERENCE,
+    SCREEN_AUDIT,
     Promotion,
     Step,
     StoredCampaign,
@@ -136,7 +138,9 @@ class _Driver:
                 if step.lane == REFERENCE:
                     self._score_earlier(launch, state)
                 launch.score(runs, skip=state.scores(step.lane))
-                measure_noise(launch, runs, lambda: step.lane == REFERENCE and self._is_failing())
+                measure_noise(launch, runs, partial(self._verdicts, step))
+        if is_audit and not launch.stopped and step.name != SCREEN_AUDIT:
+            launch_controls(launch, runs, partial(self._verdicts, step), self._context)
 
     def _score_earlier(self, reference: ActiveLaunch, state: CampaignState) -> None:
         """What it cannot take is left unscored, which the decision says."""
@@ -150,9 +154,9 @@ class _Driver:
             except DefinitionError as error:
                 self._observer.say(str(error))
 
-    def _is_failing(self) -> bool:
-        found = CampaignAudit(CampaignState.of(self._stored)).fidelity
-        return found is not None and found.fidelity in FAILING_VERDICTS
+    def _verdicts(self, step: Step) -> list[Fidelity | None]:
+        is_reference = step.lane == REFERENCE
+        return [CampaignAudit(CampaignState.of(self._stored)).fidelity] if is_reference else []
 
     def _is_pointless(self, step: Step) -> bool:
         """Now that its launch has a fingerprint, and has been through preflight."""

@@ -87,8 +87,9 @@ class EarlierAudit:
             case = Case(campaign.written(), *judge)
             if not case.runs:
                 continue
-            found = case.verdict(state.campaign.policy.fidelity, early=is_early)
-            tasks = case.corrupted_tasks() if found.fidelity == "corrupted" else []
+            found = case.verdict(state.campaign.policy.fidelity)
+            is_sure = not (is_early and found.noise_floor.wants_controls)
+            tasks = case.corrupted_tasks() if found.fidelity == "corrupted" and is_sure else []
             if tasks and self._matters(case, tasks):
                 said = "; ".join(reason.message for reason in found.reasons)
                 self.failures[entry] = said, [] if case.excuse() else tasks

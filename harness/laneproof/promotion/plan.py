@@ -100,6 +100,7 @@ def prepare(
     request: PromotionRequest, folder: Path | None = None, command: Sequence[str] = ()
 ) -> PreparedPromotion:
     prepared = _prepare(request.anchored(), folder, command)
+    prepared.campaign.policy.fidelity.as_given("the policy's [fidelity]")
     if prepared.folder.exists() and (prepared.folder.is_file() or any(prepared.folder.iterdir())):
         raise DefinitionError(
             f"{shown(prepared.folder)}: is not an empty folder; choose another, or continue its "
@@ -197,7 +198,11 @@ def _refuse_reserved_names(tasks: list[Task]) -> None:
 
 
 def _changes(flags: dict[str, Any]) -> list[str]:
-    telling = {name: value for name, value in flags.items() if name not in ("deadlines", "python")}
+    telling = {
+        name: value
+        for name, value in flags.items()
+        if name not in ("deadlines", "python", "controls")
+    }
     return [f"{name}={value}" for name, value in flat(telling)]
 
 

@@ -20,7 +20,7 @@ from laneproof.records.store import ATTEMPTS, MANIFEST, SCORES, StoredRun, read_
 
 CAMPAIGN = "campaign.json"
 CANDIDATE, REFERENCE, DRIFT = "candidate", "reference", "drift"
-MAIN_AUDIT = "audit"
+SCREEN_AUDIT, MAIN_AUDIT = "screen-audit", "audit"
 EARLIER = "earlier"
 PROBES = "probes@free"
 """The task that holds the varied probes' prompts."""

@@ -47,7 +47,7 @@ def independent(state: CampaignState, lane: str) -> Iterator[Finding]:
 
 
 def _setting(lane: Lane) -> dict[str, Any]:
-    return lane.model_dump(exclude={"name", "deadlines", "cache_root", "public"})
+    return lane.model_dump(exclude={"name", "deadlines", "cache_root", "public", "controls"})
 
 
 def _one_server(ours: Lane, theirs: Lane) -> bool:

@@ -17,6 +17,7 @@ from laneproof.promotion.records import (
     PROBES,
     REFERENCE,
     SAMPLED_PROBES,
+    SCREEN_AUDIT,
     Purpose,
     Step,
 )
@@ -55,7 +56,7 @@ class Planner:
         policy = self._policy
         screen = [(self._varied, min(_SCREENED, self._requests)), *self._each(1)]
         yield self._step("screen", "screen", screen, warmup_runs=0)
-        yield self._audit("screen-audit", REFERENCE, self._known_answers())
+        yield self._audit(SCREEN_AUDIT, REFERENCE, self._known_answers())
         # Asking for log-probabilities drops the grammar, and a narrow policy wants no free text.
         yield self._step(
             "main", "main", list(self._main()), logprobs=not policy.narrow, unseeded=True

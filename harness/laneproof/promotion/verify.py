@@ -16,6 +16,7 @@ from laneproof.definitions.task import Task
 from laneproof.definitions.task_file import TaskFlags, load_task
 from laneproof.differences import differences, first_few
 from laneproof.errors import LaneproofError, NewerFormatError
+from laneproof.fidelity.verdict import IN_DOUBT
 from laneproof.masking.seals import KEY_VARIABLE, could_be, is_foreign
 from laneproof.offline.recheck import current_task, rechecked_attempts
 from laneproof.promotion.archive import alterations, unpack
@@ -82,7 +83,9 @@ def _decided_again(entry: Entry, state: CampaignState) -> Iterator[Note]:
     promotion = decide(state)
     for reason in promotion.reasons:
         said = f"judged today, its rows no longer earn a promotion: {reason.message}"
-        yield Note(code="withdrawn", message=said)
+        if reason.code in IN_DOUBT:
+            said = f"today's method cannot confirm it, so promote it again: {reason.message}"
+        yield Note(code="unconfirmed" if reason.code in IN_DOUBT else "withdrawn", message=said)
     found = claims(state, promotion)
     wrong = [name for name in _BINDING if getattr(entry, name) != found[name]]
     if wrong := wrong + ["tasks"] * (entry.tasks.keys() != found["tasks"].keys()):

@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping
 
-from pydantic import Field
+from pydantic import Field, JsonValue
 
 from laneproof.definitions.task import Sampling
 from laneproof.hashing import sha256_json
 from laneproof.keys import keyed
 from laneproof.records.attempt import Attempt
 from laneproof.records.base import Record
+from laneproof.worker.wire import Precision
 
 KEY_VERSION = 2
 _DEEPEST = 64
@@ -48,11 +49,30 @@ class ScoredToken(Record):
         return self.exact and self.rank is None and not is_past_the_top
 
 
+class ControlScores(Record):
+    """What a control made of an output that the reference has scored."""
+
+    name: str
+    changes: dict[str, JsonValue]
+    """The parts of the reference's fingerprint that it changes, and to what."""
+    precision: Precision
+    is_shape: bool
+    of: str
+    """The output's key."""
+    logprobs: list[float | None]
+
+    @property
+    def identity(self) -> str:
+        return f"{self.name} at {self.precision}"
+
+
 class Scored(Record):
     key: str
     tokens: list[ScoredToken]
     saw_nan: bool = False
     elapsed_s: float
+    control: ControlScores | None = Field(default=None, exclude_if=lambda line: line is None)
+    """A control's line has this in place of tokens, and a key of its own."""
 
 
 Scores = Mapping[str, Scored]

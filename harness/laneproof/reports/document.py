@@ -85,6 +85,14 @@ class Bars:
 
 
 @dataclass(frozen=True)
+class Levels:
+    """Distances from the reference in nats, on one scale, beside the most that passes."""
+
+    levels: Sequence[tuple[str, float, Badge | None]]
+    limit: float
+
+
+@dataclass(frozen=True)
 class Column:
     """One attempt, or several in a row."""
 
@@ -130,7 +138,7 @@ class ShellCommand:
     words: Sequence[str]
 
 
-Block = Facts | Table | Bars | Strip | Passage | ShellCommand
+Block = Facts | Table | Bars | Levels | Strip | Passage | ShellCommand
 
 
 @dataclass(frozen=True)

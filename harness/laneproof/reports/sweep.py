@@ -38,7 +38,12 @@ from laneproof.reports.sections.attempts import (
     repeat_section,
     what_ran,
 )
-from laneproof.reports.sections.fidelity import AuditedTokens, fidelity_section, token_facts
+from laneproof.reports.sections.fidelity import (
+    AuditedTokens,
+    fidelity_section,
+    noise_section,
+    token_facts,
+)
 from laneproof.reports.sections.outputs import rejects_section
 from laneproof.reports.stored import OpenRun
 from laneproof.sweep.file import LAUNCHES_FOR_AN_INTERVAL
@@ -329,7 +334,12 @@ def _about_the_lanes(stored: StoredSweep, sweep: Sweep) -> Iterator[Section]:
             evidence = Evidence.joined("", [(each.manifest(), each.attempts()) for each in runs])
             tokens = AuditedTokens(evidence, [], scores, found)
             suspect = tokens.failing()
-            own = [tokens.section(run), fidelity_section(found), rejects_section(run)]
+            own = [
+                tokens.section(run),
+                fidelity_section(found),
+                noise_section(found),
+                rejects_section(run),
+            ]
             failing.append([replace(each, title=f"{each.title}: {run.lane}") for each in own])
         strips += attempt_strips(run, suspect)
         first = first or [what_ran(run.manifest, run.lane, run.launches)]

@@ -70,7 +70,7 @@ class ActiveLaunch:
     def __init__(
         self, setup: Setup, store: RunStore, checker: CheckerProcess, context: Context
     ) -> None:
-        self._setup, self.store, self._checker, self._context = setup, store, checker, context
+        self.setup, self.store, self._checker, self._context = setup, store, checker, context
         self._lane, self.observer = setup.definitions.lane, context.observer
         self._log = Log(store.folder / ENGINE_LOG, setup.masker)
         self._cleanup = contextlib.ExitStack()
@@ -102,14 +102,14 @@ class ActiveLaunch:
 
     def start(self, expect: Launch | None = None, ignoring: Collection[str] = ()) -> None:
         """Refuses a lane whose fingerprint is not that of `expect`, `ignoring` some settings."""
-        lane = self._lane.model_copy(update={"is_scoring": self._setup.is_scoring})
-        masker = self._setup.masker
+        lane = self._lane.model_copy(update={"is_scoring": self.setup.is_scoring})
+        masker = self.setup.masker
         self._update()
         self._log.heading(f"launch {self.record.index} of {lane.name}, {self.record.started_at}")
         where = lane.base_url or lane.model or lane.command[0]
         self.observer.say(masker.text(f"Lane {lane.name}: {lane.engine}, {where}"))
         self.observer.doing("starting the engine")
-        self.engine, startup_s = self._context.started(lane, self._setup.env, self._log)
+        self.engine, startup_s = self._context.started(lane, self.setup.env, self._log)
         self._cleanup.callback(self.engine.close)
         self._cleanup.callback(self.observer.doing, "stopping the engine")
         info = self.engine.info
@@ -139,7 +139,7 @@ class ActiveLaunch:
         self._stop_when, peak = stop_when, PeakMemory(self.engine.pid)
         try:
             with peak:
-                work = work or Work.left(self._setup.definitions, [])
+                work = work or Work.left(self.setup.definitions, [])
                 Repeats(self.attempts, work, self.observer).run()
         finally:
             self._stop_when = None
@@ -154,7 +154,7 @@ class ActiveLaunch:
     ) -> None:
         """Scores the outputs of `runs`, if this engine can, but for those with keys in `skip`."""
         for run in runs if self.engine.info.capabilities.score else ():
-            self._scorer.score_run(run, skip, runners_up=runners_up)
+            self.scorer.score_run(run, skip, runners_up=runners_up)
 
     def stop(self) -> None:
         """Makes no more requests, with nothing amiss: its campaign has seen enough."""
@@ -162,11 +162,11 @@ class ActiveLaunch:
         self.attempts.stopping.set()
 
     @cached_property
-    def _scorer(self) -> Scorer:
+    def scorer(self) -> Scorer:
         return Scorer(self.engine, self.store, self.observer)
 
     def _begin(self, parts: dict[str, Any], startup_s: float | None) -> None:
-        info, definitions = self.engine.info, self._setup.definitions
+        info, definitions = self.engine.info, self.setup.definitions
         self._update(
             engine=info,
             startup_s=startup_s,
@@ -181,13 +181,13 @@ class ActiveLaunch:
 
     def _preflight(self) -> None:
         self.observer.doing("preflight")
-        tasks = self._setup.definitions.tasks
+        tasks = self.setup.definitions.tasks
         needs = Needs(
             grammars={task.grammar.kind for task in tasks if task.grammar},
             prefill=any(task.prefill for task in tasks),
             format="chat" if any(task.prompt_format == "chat" for task in tasks) else "raw",
         )
-        found = preflight(self._lane, self.engine, needs, self._setup.masker.text)
+        found = preflight(self._lane, self.engine, needs, self.setup.masker.text)
         self._update(preflight=found)
         if reasons := [f"{finding.check}: {finding.detail}" for finding in found.failures()]:
             raise PreflightError(f"lane {self._lane.name} is refused. {'; '.join(reasons)}")

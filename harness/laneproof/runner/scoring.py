@@ -6,7 +6,7 @@ have chosen, the reference is asked to choose that one token itself.
 
 import math
 import time
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import replace
 from functools import lru_cache, partial
 
@@ -21,13 +21,21 @@ from laneproof.printable import quote
 from laneproof.records.attempt import Attempt
 from laneproof.records.base import finite
 from laneproof.records.manifest import gives_logits
-from laneproof.records.scores import TOP_K, Scored, ScoredToken, TopLogprob, depth_for, output_key
+from laneproof.records.scores import (
+    TOP_K,
+    ControlScores,
+    Scored,
+    ScoredToken,
+    TopLogprob,
+    depth_for,
+    output_key,
+)
 from laneproof.records.store import RunStore, StoredRun
 from laneproof.runner.context import Observer
 from laneproof.worker.wire import TokenScore
 
 _SHOWN_TOKENS = 4
-_DECIMALS = 5
+_DECIMALS = 7
 _LARGEST_LOGIT, _SMALL_LOGIT = 50, 5
 _LEEWAY = 1.06  # of the penalty, which at a usual logit moves a token by a nat or so
 _MOST_REFINEMENTS, _MOST_REPEATS_CHECKED = 8, 4
@@ -81,6 +89,26 @@ class Scorer:
                 keeps_all = runners_up or not attempt.sampling.greedy
                 self._store.append_scores(self._score(attempt, prompt_ids, grammar, keeps_all))
                 self._done.add(key)
+
+    def as_a_control(
+        self,
+        outputs: Iterable[Attempt],
+        line: Callable[..., ControlScores],
+        reference: RunStore,
+        score: Callable[[list[int], list[int]], list[TokenScore]] | None = None,
+    ) -> None:
+        """Adds lines to the `reference`'s scores. `line` knows all but the output."""
+        score = score or partial(self._engine.score, top_k=1)
+        self._refuse_another_tokenizer(reference)
+        for attempt in outputs:
+            clock = time.perf_counter()
+            scores = score(self._same_prompt(reference, attempt), attempt.token_ids or [])
+            logprobs = [_stored(each.logprob) if each.exact else None for each in scores]
+            control = line(of=output_key(attempt), logprobs=logprobs)
+            key, elapsed_s = f"{control.of}/{control.identity}", time.perf_counter() - clock
+            reference.append_scores(
+                Scored(key=key, tokens=[], elapsed_s=elapsed_s, control=control)
+            )
 
     def _score(
         self, attempt: Attempt, prompt_ids: list[int], grammar: Grammar | None, keeps_all: bool

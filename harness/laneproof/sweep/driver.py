@@ -5,6 +5,7 @@ Only a mistake found before anything was started is raised.
 
 import shutil
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +15,9 @@ from laneproof.definitions.request import Definitions, RunRequest
 from laneproof.engines.environment import lane_environment, masker_for, masker_for_all
 from laneproof.engines.fingerprint import CACHE_SETTINGS
 from laneproof.errors import DefinitionError
-from laneproof.fidelity.audit import measure_noise, reference_setup
-from laneproof.fidelity.records import FAILING_VERDICTS, Fidelity
+from laneproof.fidelity.audit import reference_setup
+from laneproof.fidelity.controls import launch_controls, measure_noise
+from laneproof.fidelity.records import Fidelity
 from laneproof.hashing import sha256_json
 from laneproof.printable import plural
 from laneproof.records import disk
@@ -242,12 +244,14 @@ class Sweeper:
         cache = stored.caches / f"reference-{sha256_json(masked.model_dump())[:8]}"
         reference = compiling_into(cache, plan.reference or plan.lanes[plan.judge])
         setup = reference_setup(self._request, reference, runs[:1])
+        verdicts = partial(audits_of, stored, plan)
         self._observer.say(f"Auditing {plural(sum(map(bool, launches)), 'lane')}")
         with launched(setup, stored.new_audit(), self._context, with_result=False) as launch:
             launch.start()
             self._score(launch, runs)
-            measure_noise(launch, runs, self._has_a_failing_lane)
+            measure_noise(launch, runs, verdicts)
         _raise_if_fatal(launch.record)
+        launch_controls(launch, runs, verdicts, self._context)
 
     def _score(self, reference: ActiveLaunch, runs: list[StoredRun]) -> None:
         """A run that the reference cannot take is noted, and the rest are scored."""
@@ -259,10 +263,6 @@ class Sweeper:
                 unscored[self._stored.place(run)] = Problem.of(error)
                 text = Unscored(runs=unscored).model_dump_json(indent=2)
                 disk.replace(reference.store.folder / UNSCORED, text)
-
-    def _has_a_failing_lane(self) -> bool:
-        audits = audits_of(self._stored, self._plan)
-        return any(audit and audit.fidelity in FAILING_VERDICTS for audit in audits)
 
     def _is_audited(self, runs: list[StoredRun], reference: Lane) -> bool:
         if not (audit := self._stored.audit()):

@@ -14,6 +14,7 @@ import torch
 import transformers
 
 from . import provenance
+from .embedded_controls import as_a_control
 from .embedded_decoding import GrammarCompiler, ReplayedSteps, Sampler, Steps
 from .tokens import Tokenizer, cut_after_stop
 from .wire import (
@@ -190,7 +191,9 @@ class EmbeddedBackend:
     def score(self, request: Score) -> list[TokenScore]:
         ids = request.prompt_token_ids + request.token_ids[:-1]
         inputs = torch.tensor([ids], device=self._device)
-        logprobs = self._steps.last_logits(inputs, len(request.token_ids)).float().log_softmax(-1)
+        with as_a_control(self._model, request):
+            logits = self._steps.last_logits(inputs, len(request.token_ids))
+        logprobs = logits.float().log_softmax(-1)
         best, top_ids = logprobs.topk(request.top_k)
         return [
             TokenScore(

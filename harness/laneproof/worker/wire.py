@@ -26,6 +26,8 @@ from typing import Any, Literal
 
 Mode = Literal["graph", "cudagraph_none", "eager"]
 ResolvedMode = Literal["graph", "cudagraph_none", "eager", "not_applicable", "unknown"]
+Precision = Literal["float32", "float16", "bfloat16", "8bit"]
+"""Finest first."""
 GrammarKind = Literal["regex", "json_schema", "gbnf", "lark"]
 EVERY_GRAMMAR: tuple[GrammarKind, ...] = ("regex", "json_schema", "gbnf", "lark")
 VLLM_GRAMMAR_FIELDS = {
@@ -152,6 +154,10 @@ class Score:
     prompt_token_ids: list[int]
     token_ids: list[int]
     top_k: int
+    attention: str | None = None
+    jitter: bool = False
+    rounding: Precision | None = None
+    """These three make the embedded engine a control."""
 
 
 @dataclass(frozen=True)

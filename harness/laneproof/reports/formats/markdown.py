@@ -10,6 +10,7 @@ from laneproof.reports.document import (
     Block,
     Fact,
     Facts,
+    Levels,
     Passage,
     Piece,
     Report,
@@ -55,7 +56,7 @@ def _block(block: Block) -> str:
             return "\n".join(f"- {label}{_prose(said)}" for label, said in labelled)
         case Table():
             return _table(block)
-        case Bars():
+        case Bars() | Levels():
             return _table(as_table(block))
         case Strip():
             return _prose(block.caption)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import regex
 
-from laneproof.reports.document import Bars, Table, TableRow
+from laneproof.reports.document import Bars, Levels, Table, TableRow
 
 # Wider than what a terminal obeys: also odd spaces, fillers, selectors and non-characters.
 _UNSEEN = regex.compile(
@@ -47,8 +47,12 @@ def rate(tok_s: float | None) -> str:
     return "-" if tok_s is None else f"{tok_s:,.1f}"
 
 
-def as_table(block: Bars) -> Table:
+def as_table(block: Bars | Levels) -> Table:
     """For a format that has no pictures."""
+    if isinstance(block, Levels):
+        levels = [[label, f"{level:.2g}", mark or ""] for label, level, mark in block.levels]
+        levels.append(["the most that passes", f"{block.limit:.2g}", ""])
+        return Table(["From the reference", "Nats", ""], [*map(TableRow, levels)])
     rows = [[b.label, b.badge or "", rate(b.effective), rate(b.raw)] for b in block.bars]
     head = [block.of, "Verdict", "Effective tok/s", "Raw tok/s"]
     filled = [n for n in range(len(head)) if any(row[n] not in ("", "-") for row in rows)]

@@ -14,7 +14,7 @@ from laneproof.reports.sections.attempts import (
     task_speeds_section,
     what_ran,
 )
-from laneproof.reports.sections.fidelity import AuditedTokens, fidelity_section
+from laneproof.reports.sections.fidelity import AuditedTokens, fidelity_section, noise_section
 from laneproof.reports.sections.outputs import delivered_section, rejects_section, variants_section
 from laneproof.reports.stored import OpenRun
 
@@ -35,6 +35,7 @@ def lane_sections(
         Section("Attempts in order", strips),
         *(audit.section(run) for audit in audits),
         *(fidelity_section(audit.found) for audit in audits),
+        *(noise_section(audit.found) for audit in audits),
         speed_section(run.result) if tasks is None else task_speeds_section(tasks),
         variants_section(run),
         rejects_section(run),

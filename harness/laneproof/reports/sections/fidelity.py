@@ -1,5 +1,6 @@
 """What every report says of fidelity: the verdict, its signals, and the tokens it rests on."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Self
@@ -14,6 +15,7 @@ from laneproof.reports.document import (
     Badge,
     Fact,
     Facts,
+    Levels,
     Passage,
     Piece,
     Section,
@@ -64,7 +66,15 @@ def fidelity_figures(found: Fidelity) -> Iterator[tuple[str, str]]:
 def fidelity_section(found: Fidelity) -> Section:
     """The two lanes, how much was audited, and each signal against the noise floor."""
     floor, causes = found.noise_floor, {reason.code for reason in found.reasons}
-    lanes = Facts([("candidate", _lane(found.candidate)), *_differences(found), *_coverage(found)])
+    lanes = Facts(
+        [
+            ("candidate", _lane(found.candidate)),
+            *_differences(found),
+            *_coverage(found),
+            *_noise(found),
+            *_power(found),
+        ]
+    )
     if all(level is None for level in found.signals.values()):
         return Section("Fidelity", [lanes])
     ours = [Badge(nats(v), "bad") if k in causes else nats(v) for k, v in found.signals.items()]
@@ -77,7 +87,46 @@ def fidelity_section(found: Fidelity) -> Section:
 
 
 def floor_caveat(floor: NoiseFloor) -> str:
-    return f"for {floor.precision}; a fault below it cannot be seen"
+    counted = sum(not control.left_out for control in floor.controls)
+    source = plural(counted, "control") if counted else "the reference's own output"
+    return f"by {source}; a fault below it cannot be seen"
+
+
+def noise_section(found: Fidelity) -> Section:
+    """The lane beside the controls."""
+    floor = found.noise_floor
+    if not (floor.lane_level and floor.passing_level and floor.controls):
+        return Section("Noise", [])
+    levels = [("the lane", floor.lane_level, fidelity_badge(found))]
+    others = [("the reference's own output", floor.reference_level, None)]
+    others += [(c.name, c.level, None) for c in floor.controls if not c.left_out]
+    left_out = [(c.name, c.level, badge("left out")) for c in floor.controls if c.left_out]
+    shown = [(name, level, mark) for name, level, mark in [*levels, *others, *left_out] if level]
+    return Section(
+        "Noise",
+        [Levels(shown, floor.passing_level)],
+        "How far a token's log-odds usually lie from the reference's. A control is the reference "
+        f"with one harmless change. The lane may lie up to {floor.passing_level:.2g} nats away.",
+    )
+
+
+def _noise(found: Fidelity) -> Iterator[Fact]:
+    for number, control in enumerate(found.noise_floor.controls):
+        said = f"left out, for {control.left_out}" if control.left_out else "counts"
+        yield "" if number else "controls", f"{control.name}, {nats(control.level)} nats: {said}"
+
+
+def _power(found: Fidelity) -> Iterator[Fact]:
+    if not ((power := found.power) and found.signals["margin"] is not None):
+        return
+    said = [f"one stray token is caught {math.floor(100 * power.stray_token)}% of the time or more"]
+    if power.bit_identical:
+        said.append("the lanes' log-probabilities are the same to the bit")
+    elif power.smallest_shift:
+        said.append(f"a broad shift shows from {power.smallest_shift:.1f} times the noise")
+    if power.false_refusal is not None:
+        said.append(f"a healthy lane is refused at most {power.false_refusal:.1%} of the time")
+    yield from (("" if number else "power", each) for number, each in enumerate(said))
 
 
 def tokens_over_the_floor(found: Fidelity, most: int) -> list[TokenInContext]:

@@ -146,10 +146,15 @@ class LLM:
         opening = [*map(ord, self.tokenizer.generation_prompt)]
         start = next(i for i in range(len(ids) + 1) if ids[:i][-len(opening) :] == opening)
         expected = ids[:start] + [*map(ord, SCRIPT.get("text", "ready"))] + [EOS] * len(ids)
-        other = Bag(logprob=-0.1 - SCRIPT.get("margin", 12))
+        other = Bag(logprob=-0.1 - SCRIPT.get("margin", 12), rank=2)
         pairs = zip(ids, expected, strict=False)
-        listed = {ord(c): Bag(logprob=-0.1 - by) for c, by in SCRIPT.get("runners_up", {}).items()}
-        tops = [{got: other, **listed, best: Bag(logprob=-0.1)} for got, best in pairs]
+        listed = {
+            ord(c): Bag(logprob=-0.1 - by, rank=2) for c, by in SCRIPT.get("runners_up", {}).items()
+        }
+        tops = [
+            {1: Bag(logprob=-40, rank=3), got: other, **listed, best: Bag(logprob=-0.1, rank=1)}
+            for got, best in pairs
+        ]
         return Bag(prompt_logprobs=tops)
 
     def next_step(self, asked, prompt, params):

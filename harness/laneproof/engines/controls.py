@@ -1,0 +1,77 @@
+"""The harmless changes to a reference that each engine knows. They alter only its rounding."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from typing import cast
+
+from pydantic import JsonValue
+
+from laneproof.definitions.lane import Lane
+from laneproof.engines.protocol import Engine
+from laneproof.engines.worker_engine import WorkerEngine
+from laneproof.worker.wire import Precision, TokenScore
+
+_PADDING_TOKENS = 300
+_SMALL_CHUNK = 48
+
+
+@dataclass(frozen=True)
+class Control:
+    name: str
+    options: dict[str, JsonValue] = field(default_factory=dict)
+    """What it changes. Without `score`, the reference is launched again with these."""
+    score: Callable[[list[int], list[int]], list[TokenScore]] | None = None
+    """Given a prompt and an output, has the running reference score them with the change."""
+    is_shape: bool = False
+    """It changes only the shape of a pass, which an engine may largely ignore."""
+    rounds: bool = False
+    """It rounds as coarsely as the lane under test."""
+
+
+Controls = Callable[[Lane, Engine, Precision | None], Iterator[Control]]
+"""Takes the reference, and the precision of the lane under test if that is the coarser."""
+
+
+def in_a_longer_pass(_lane: Lane, engine: Engine, _: Precision | None) -> Iterator[Control]:
+    """For an engine that scores in one pass. What follows an output cannot rightly change it."""
+
+    def score(prompt_ids: list[int], token_ids: list[int]) -> list[TokenScore]:
+        length = len(prompt_ids) + len(token_ids)
+        room = (engine.info.context_length or length + _PADDING_TOKENS + 1) - length - 1
+        padding = (token_ids * _PADDING_TOKENS)[: max(min(room, _PADDING_TOKENS), 0)]
+        return engine.score(prompt_ids, token_ids + padding, 1)[: len(token_ids)]
+
+    yield Control("a longer pass", score=score, is_shape=True)
+
+
+def embedded_controls(_lane: Lane, engine: Engine, coarser: Precision | None) -> Iterator[Control]:
+    other = "sdpa" if engine.info.settings.get("attn_implementation") == "eager" else "eager"
+    score = partial(cast(WorkerEngine, engine).score, top_k=1, rounding=coarser)
+    yield Control("jitter in the last bit", {}, partial(score, jitter=True), rounds=True)
+    kernel = partial(score, attention=other)
+    yield Control(f"{other} attention", {"attn_implementation": other}, kernel, rounds=True)
+
+
+def vllm_controls(lane: Lane, engine: Engine, coarser: Precision | None) -> Iterator[Control]:
+    yield from in_a_longer_pass(lane, engine, coarser)
+    if isinstance(compilation := lane.options.get("compilation_config", {}), dict):
+        given = compilation.get("custom_ops", ["all" if engine.info.mode == "eager" else "none"])
+        other = "all" if given == ["none"] else "none"
+        yield Control(
+            f"{other.replace('none', 'no')} custom kernels",
+            {"compilation_config": {**compilation, "custom_ops": [other]}},
+        )
+    chunks: dict[str, JsonValue] = {"max_num_batched_tokens": _SMALL_CHUNK, "max_num_seqs": 1}
+    yield Control("small chunks", {**chunks, "enable_chunked_prefill": True}, is_shape=True)
+
+
+def llama_controls(lane: Lane, _engine: Engine, coarser: Precision | None) -> Iterator[Control]:
+    """No request will do, for llama.cpp gives nearly the same sums in any batch."""
+    if coarser:
+        yield Control("keys in q8_0", {"cache_type_k": "q8_0"})
+        yield Control("KV cache in bf16", {"cache_type_k": "bf16", "cache_type_v": "bf16"})
+    yield Control("KV cache in f32", {"cache_type_k": "f32", "cache_type_v": "f32"})
+    other = "on" if lane.options.get("flash_attn") == "off" else "off"
+    yield Control(f"flash attention {other}", {"flash_attn": other})
+    yield Control("weights not repacked", {"repack": False})
