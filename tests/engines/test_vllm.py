@@ -32,7 +32,7 @@ def test_the_labs_command_runs_and_a_planted_fault_is_caught(workspace, vllm_ser
     ran = workspace.laneproof("run", *VLLM, *LAB_COMMAND, *changes, "--json")
     assert ran.json["metrics"]["cache"] == "warm", ran.stdout + ran.stderr
 
-    reference = ["--reference", "vllm-server", "--base-url", vllm_server, "--precision", "float32"]
+    reference = ["--reference", "vllm-server", "--base-url", vllm_server]
     done = workspace.laneproof("audit", "run", *reference, "--json")
 
     assert (done.status, done.json["fidelity"]) == (1, "corrupted"), done.stdout + done.stderr

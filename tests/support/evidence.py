@@ -1,5 +1,7 @@
 """Runs and scores made by hand, for the pure part of an audit. A token is a character."""
 
+import math
+import random
 from dataclasses import dataclass, field
 
 from laneproof.definitions.grammar import Grammar
@@ -8,15 +10,17 @@ from laneproof.definitions.request import Definitions, Plan
 from laneproof.definitions.task import Sampling, Task
 from laneproof.fidelity.assessment import assess
 from laneproof.fidelity.evidence import Evidence
+from laneproof.fidelity.precision import precision_of
 from laneproof.fidelity.records import Strictness
 from laneproof.records.attempt import Attempt, GrammarUse, Prompt
 from laneproof.records.manifest import Hardware, Launch, Manifest
-from laneproof.records.scores import Scored, ScoredToken, TopLogprob, output_key
+from laneproof.records.scores import ControlScores, Scored, ScoredToken, TopLogprob, output_key
 from laneproof.records.validation import Validation
 from laneproof.worker.wire import Capabilities, EngineInfo
 
 TEXT = "The harbour wakes before dawn, when the first boats slip past the old stone pier. " * 3
 BEST = -0.5
+NOISE = {"float32": 1e-5, "float16": 0.005, "bfloat16": 0.045, "8bit": 0.07}
 
 
 @dataclass
@@ -105,8 +109,42 @@ class Run:
         return Evidence.of("run", manifest, [self.attempt()])
 
 
-def judged(candidate, reference=None, **strictness):
-    """Unless it is given, the reference is a quiet one that answered some other prompt."""
-    reference = reference or Run(prompt="Other.")
-    scores = reference.scores() | candidate.scores()
-    return assess(candidate.evidence(), [reference.evidence()], scores, Strictness(**strictness))
+def control(name, level, runs, precision, changes=None, *, is_shape=False):
+    """A control's lines: each log-probability of `runs` moved by about `level` nats of log-odds."""
+    rng, lines = random.Random(name), {}
+    for key, scored in (item for run in runs for item in run.scores().items()):
+        moved = [
+            t.logprob + rng.gauss(0, 1.5 * level) * (1 - math.exp(BEST)) for t in scored.tokens
+        ]
+        fields = {"name": name, "changes": changes or {}, "precision": precision, "of": key}
+        line = ControlScores(**fields, is_shape=is_shape, logprobs=moved)
+        lines[f"{key}/{name}"] = Scored(key=f"{key}/{name}", tokens=[], elapsed_s=0, control=line)
+    return lines
+
+
+def requests(count=12, **fields):
+    """As many outputs, of one lane."""
+    return [Run(prompt=f"Write {number}.", **fields) for number in range(count)]
+
+
+def judged(candidate, reference=None, controls=None, **strictness):
+    """Unless it is given, the reference is a quiet one that answered some other prompt.
+
+    `controls` gives each one's level, alone or with more of `control`'s arguments. By default there
+    are two, with the noise of a 135M model at the lanes' precision.
+    """
+    ours, theirs = (
+        runs if isinstance(runs, list) else [runs]
+        for runs in (candidate, reference or Run(prompt="Other."))
+    )
+    lane, other = (
+        Evidence.of("run", runs[0].evidence().manifest, [run.attempt() for run in runs])
+        for runs in (ours, theirs)
+    )
+    scores = {key: own for run in [*theirs, *ours] for key, own in run.scores().items()}
+    precision = precision_of(lane.manifest, other.manifest)
+    usual = {"one": NOISE[precision], "another": NOISE[precision]}
+    for name, given in (usual if controls is None else controls).items():
+        level, more = given if isinstance(given, tuple) else (given, {})
+        scores |= control(name, level, ours, **{"precision": precision} | more)
+    return assess(lane, [other], scores, Strictness(**strictness))

@@ -106,7 +106,7 @@ class ToyEngine:
 
     def generate(self, request):
         self.stage.asked.append(request)
-        does, prompt, ids = self.does, request.prompt.token_ids, []
+        does, prompt, ids, logprobs = self.does, request.prompt.token_ids, [], []
         is_preflight = "Recite the alphabet" in request.prompt.prompt.user
         does = {} if is_preflight else does
         sampling = does.get("samples_as", lambda asked: asked)(request.sampling)
@@ -122,6 +122,8 @@ class ToyEngine:
                 own[does.get("bans", lambda *_: [])(decode(ids), seen)] -= 1000
             is_greedy = not sampling.greedy and rng.random() < does.get("greedy_share", 0)
             ids.append(int(own.argmax()) if is_greedy else sample(own, sampling, rng))
+            raw = logits((*prompt, *ids[:-1]))
+            logprobs.append(tuple(raw[[ids[-1], raw.argmax()]] - np.logaddexp.reduce(raw)))
             if matcher and ids[-1] != END:
                 matcher.consume_tokens([*VOCABULARY[ids[-1]].encode()])
         return Completion(
@@ -132,6 +134,7 @@ class ToyEngine:
             started_at=next(self.stage.clock),
             elapsed_s=len(ids) / 100,
             prompt_tokens=len(prompt),
+            logprobs=logprobs if request.logprobs else None,
         )
 
     def score(self, prompt_ids, token_ids, top_k):

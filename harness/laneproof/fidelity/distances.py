@@ -25,7 +25,7 @@ _SUREST = math.log(0.99)
 # What is assumed before anything is seen, and how many observations that is worth.
 _SPREAD_BETWEEN_REQUESTS, _PRIOR_REQUESTS = 0.2, 4
 _TAIL_INDEX, _PRIOR_PEAKS = 3, 10
-_PEAKS_SHARE = 0.05
+_PEAKS_SHARE, _FAR_PAST_THE_WORST = 0.05, 5
 
 
 def log_odds(logprob: float) -> float:
@@ -166,7 +166,10 @@ class Tail:
         if size <= max(self.threshold, NEGLIGIBLE):
             return 1.0
         excess = math.log(size / self.threshold)
-        return self.share * math.pow(1 + excess / self.log_excess, -self.peaks)
+        fitted = self.share * math.pow(1 + excess / self.log_excess, -self.peaks)
+        # Far past all that was seen, the fit says more of its own doubt than of the noise.
+        is_far = size > _FAR_PAST_THE_WORST * self.worst
+        return min(fitted, (self.worst / size) ** _TAIL_INDEX / self.tokens) if is_far else fitted
 
     def limit(self, tokens: float, chance: float) -> float:
         """What the worst of so many tokens exceeds with this `chance`."""

@@ -11,7 +11,7 @@ from laneproof.fidelity.records import Signal, Signals
 from laneproof.fidelity.tokens import Comparisons, TokenComparison
 
 SIGNALS: tuple[Signal, ...] = get_args(Signal)
-GROSS_MARGIN = 5.0
+GROSS_MARGIN = 2.0
 """Without controls, no smaller margin convicts."""
 
 

@@ -34,7 +34,12 @@ def test_compare_adds_probes_and_passes_a_lane_with_the_same_tokens(workspace, l
     assert done.json["settings_differences"]["mode"] == ["graph", "eager"]
     assert done.json["speed_ratio"]["pairs"] == 3 + 12 + 1
     measured = [a for a in workspace.attempts("both/candidate") if a["phase"] == "measured"]
-    assert {a["task"] for a in measured} == {"free", "fidelity_short", "fidelity_long"}
+    assert {a["task"] for a in measured} == {
+        "free",
+        "fidelity_short",
+        "fidelity_long",
+        "fidelity_sampled",
+    }
     assert not any(attempt["logprobs"] for attempt in measured)
     assert done.json["coverage"]["tokens_with_logprobs"] == 41 * (1 + 8 + 1)
 
@@ -142,6 +147,13 @@ def test_a_stored_reference_whose_lane_has_changed_is_refused(workspace, lanes):
         ({"text": "Fine."}, {"text": "Fine."}, 3, "only 6 free tokens"),
         ({}, {"at": {"1": {"text": BAD}}}, 3, "the reference is itself broken"),
     ],
+    ids=[
+        "prompt",
+        "killed",
+        "scoring",
+        "short",
+        "broken",
+    ],  # pytest exports them, so they get masked
 )
 def test_without_sound_evidence_nothing_passes(
     workspace, lanes, candidate, reference, status, said

@@ -2,9 +2,7 @@
 
 import pytest
 
-from laneproof.fidelity.assessment import assess
-from laneproof.fidelity.records import Strictness
-from support.evidence import Run
+from support.evidence import Run, judged, requests
 
 COARSE = {"dtype": "float16", "quantization": "awq"}
 PLAIN = {"dtype": "float16", "quantization": None}
@@ -16,13 +14,12 @@ PLAIN = {"dtype": "float16", "quantization": None}
         (COARSE, 0.3, 5, "drifted"),
         (COARSE, 0.3, 13, "corrupted"),
         (COARSE, 0.9, 16, "corrupted"),
-        (COARSE, 0.05, 1.8, "corrupted"),
+        (COARSE, 0.025, 8, "corrupted"),
         (COARSE, None, 5, "corrupted"),
         (PLAIN, 0.3, 5, "corrupted"),
     ],
 )
 def test_only_coarseness_that_shows_throughout_excuses_it(settings, difference, margin, verdict):
-    lane = Run(margins={7: margin}, difference=difference, settings=settings)
-    reference = Run(prompt="Other.", settings=PLAIN)
-    scores = lane.scores() | reference.scores()
-    assert assess(lane.evidence(), [reference.evidence()], scores, Strictness()).fidelity == verdict
+    lane = requests(difference=difference, settings=settings)
+    lane[0].margins = {7: margin}
+    assert judged(lane, Run(prompt="Other.", settings=PLAIN)).fidelity == verdict

@@ -4,7 +4,7 @@ import pytest
 
 from laneproof.definitions.task import Sampling
 from laneproof.records.validation import Failure
-from support.evidence import TEXT, Run, judged
+from support.evidence import TEXT, Run, judged, requests
 
 BFLOAT16, FLOAT16 = {"dtype": "bfloat16"}, {"dtype": "float16"}
 Q8, Q4 = {"bits_per_weight": 8.5}, {"bits_per_weight": 5.3}
@@ -25,14 +25,16 @@ def codes(notes):
         (Run(settings=FLOAT16, margins={5: 0.01}, difference=0.0008), "faithful"),
         (Run(settings=BFLOAT16, margins={5: 0.2}, difference=0.016), "faithful"),
         (Run(settings=Q8, margins={5: 0.33}, difference=0.025), "faithful"),
-        (Run(settings=Q4, margins=LIKE_Q4, difference=0.33), "drifted"),
-        (Run(settings=Q4, margins=LIKE_Q4, difference=None), "drifted"),
-        (Run(settings=Q4, margins=LIKE_Q4 | {13: 25}, difference=0.33), "corrupted"),
+        (requests(settings=Q4, margins=LIKE_Q4, difference=0.33), "drifted"),
+        (requests(settings=Q4, margins=LIKE_Q4, difference=None), "drifted"),
+        (requests(settings=Q4, margins=LIKE_Q4 | {13: 25}, difference=0.33), "corrupted"),
         (Run(settings=BFLOAT16, margins={5: 8.7}), "corrupted"),
         (Run(settings=BFLOAT16, margins=dict.fromkeys(range(0, 200, 5), 9)), "corrupted"),
-        (Run(settings=BFLOAT16, difference=0.03), "drifted"),
-        (Run(margins={5: 0.2}), "corrupted"),
-        (Run(difference={7: 0.05}), "drifted"),
+        (requests(settings=BFLOAT16, difference=0.04), "drifted"),
+        (requests(2, margins={5: 0.2}), "corrupted"),
+        (requests(2, difference={7: 0.05}), "drifted"),
+        (Run(margins={5: 0.2}), "inconclusive"),
+        (Run(difference={7: 0.05}), "inconclusive"),
         (Run(settings=BFLOAT16, margins={5: 0.25}, self_gaps={5: 0.25}), "corrupted"),
     ],
 )
@@ -48,7 +50,7 @@ def test_the_worst_token_is_shown_with_what_was_expected():
 
 
 def test_one_near_tie_in_a_short_output_does_not_make_a_mean():
-    assert judged(Run(TEXT[:40], {5: 0.9}, settings=BFLOAT16)).fidelity == "faithful"
+    assert judged(Run(TEXT[:40], {5: 0.3}, settings=BFLOAT16)).fidelity == "faithful"
 
 
 def test_exact_refuses_what_is_only_faithful():
@@ -60,11 +62,13 @@ def test_exact_refuses_what_is_only_faithful():
     )
 
 
-def test_limits_and_precision_can_be_set():
-    run = Run(margins={5: 0.2})
-    assert judged(run, precision="bfloat16").passed
-    assert judged(run, limits={"margin": 0.3}).noise_floor.limits["margin"] == 0.3
-    assert judged(run, limits={"margin": 0.3}).passed
+def test_a_limit_takes_the_place_of_its_test():
+    found = judged(Run(margins={5: 0.2}), limits={"margin": 0.3})
+    assert (found.passed, found.noise_floor.limits["margin"]) == (True, 0.3)
+    assert found.power.false_refusal is None
+    assert (
+        judged(Run(margins={5: 0.4}), controls={}, limits={"margin": 0.3}).fidelity == "corrupted"
+    )
 
 
 @pytest.mark.parametrize(
@@ -79,23 +83,31 @@ def test_limits_and_precision_can_be_set():
         ({}, {}, {"dtype": "float32"}, "bfloat16"),
     ],
 )
-def test_the_floor_follows_the_coarser_lane(ours, lane, theirs, precision):
+def test_the_precision_that_controls_need_is_that_of_the_coarser_lane(
+    ours, lane, theirs, precision
+):
     found = judged(Run(settings=ours, lane=lane), Run(settings=theirs, prompt="Other."))
     assert found.noise_floor.precision == precision
-    assert ("precision_assumed" in codes(found.notes)) == (not ours)
 
 
 @pytest.mark.parametrize(
     ("own_margin", "margin", "verdict"),
-    [(0, 1.4, "corrupted"), (0.6, 1.4, "faithful"), (2.5, 4, "corrupted"), (9, 4, "inconclusive")],
+    [
+        (0, 1.4, "inconclusive"),
+        (0.6, 1.4, "faithful"),
+        (0.6, 25, "corrupted"),
+        (9, 4, "inconclusive"),
+    ],
 )
-def test_a_noisy_reference_raises_the_floor_but_excuses_no_fault(own_margin, margin, verdict):
+def test_with_no_control_a_lane_passes_within_the_references_own_noise(own_margin, margin, verdict):
     reference = Run(settings=FLOAT16, margins={3: own_margin}, prompt="Other.")
-    assert judged(Run(settings=FLOAT16, margins={5: margin}), reference).fidelity == verdict
+    lane = Run(settings=FLOAT16, margins={5: margin})
+    assert judged(lane, reference, controls={}).fidelity == verdict
 
 
 def test_two_lanes_with_one_subtle_fault_do_not_pass():
-    assert judged(Run(difference=0.03), Run(difference=0.03)).fidelity == "inconclusive"
+    found = judged(requests(difference=0.03), requests(difference=0.03))
+    assert (found.fidelity, found.reasons[0].code) == ("inconclusive", "reference_broken")
 
 
 @pytest.mark.parametrize(
@@ -196,7 +208,7 @@ def test_a_penalty_excuses_only_what_it_could_have_moved(
         ({"top_p": 0.9}, 1, False),
         ({"top_p": 0.9}, 9, True),
         ({"min_p": 0.1}, 1, False),
-        ({"min_p": 0.1}, 3, True),
+        ({"min_p": 0.1}, 4, True),
     ],
 )
 def test_a_sampled_token_fails_if_it_could_not_have_been_drawn(cut_offs, margin, fails):

@@ -59,11 +59,11 @@ def test_gross_corruption_is_refused_on_a_small_share_of_the_requests(stage):
     [
         ({"runs_as": "cudagraph_none"}, "mode_differs", 1),
         ({"ignores_grammars": True}, "corrupted", 1),
-        ({"nul_at": 3}, "nul_character", 1),
+        ({"nul_at": 3}, "nul_character", 2),
         ({"crashes_at": 3}, "engine_crash", 2),
         ({"drops_at": 3}, "reset", 2),
         ({"will_not_start": True}, "out_of_memory", 1),
-        ({"in_launch": {1: {"nul_at": 1}}}, "nul_character", 3),  # a warm-up
+        ({"in_launch": {1: {"nul_at": 1}}}, "outside_grammar", 3),  # a warm-up
     ],
 )
 def test_it_stops_as_soon_as_refusal_is_certain(stage, quirks, code, launches):
