@@ -9,6 +9,7 @@ from laneproof.definitions.lane import Lane
 from laneproof.definitions.request import Definitions, Plan
 from laneproof.definitions.task import Sampling, Task
 from laneproof.fidelity.assessment import assess
+from laneproof.fidelity.distances import log_odds
 from laneproof.fidelity.evidence import Evidence
 from laneproof.fidelity.precision import precision_of
 from laneproof.fidelity.records import Strictness
@@ -113,9 +114,9 @@ def control(name, level, runs, precision, changes=None, *, is_shape=False):
     """A control's lines: each log-probability of `runs` moved by about `level` nats of log-odds."""
     rng, lines = random.Random(name), {}
     for key, scored in (item for run in runs for item in run.scores().items()):
-        moved = [
-            t.logprob + rng.gauss(0, 1.5 * level) * (1 - math.exp(BEST)) for t in scored.tokens
-        ]
+        odds = (log_odds(token.logprob) + rng.gauss(0, 1.5 * level) for token in scored.tokens)
+        moved = [-math.log1p(math.exp(-each)) for each in odds]
+        moved = moved if level else [token.logprob for token in scored.tokens]
         fields = {"name": name, "changes": changes or {}, "precision": precision, "of": key}
         line = ControlScores(**fields, is_shape=is_shape, logprobs=moved)
         lines[f"{key}/{name}"] = Scored(key=f"{key}/{name}", tokens=[], elapsed_s=0, control=line)

@@ -2,6 +2,7 @@
 
 Told to "Say: ..." it is sure of that text. Otherwise it writes thirty words or so, of which it is
 not. A lane's faults are in `Stage.quirks`. They change what it generates, never how it scores.
+Rounding is noise of `Stage.noise` nats, which differs with a lane's options and a pass's length.
 """
 
 import itertools
@@ -89,12 +90,22 @@ class ToyEngine:
     def __init__(self, lane, stage):
         stage.launches.append(lane.name)
         self.stage, self.does = stage, stage.quirks[lane.name]
+        self.arithmetic = f"{lane.mode} {lane.options}"
+        self.noise = stage.noise * lane.options.get("noisier", 1)
         self.unseeded = np.random.default_rng(len(stage.launches))
         can = Capabilities([*EVERY_GRAMMAR], True, True, False)
         own = self.does.get("model_sampling", {})
         self.info = EngineInfo(
-            lane.mode, "as played", can, settings={"dtype": "float32"}, model_sampling=own
+            lane.mode or "eager",
+            "as played",
+            can,
+            settings={"dtype": "float32"},
+            model_sampling=own,
         )
+
+    def logits(self, ids, shape, noisier=1):
+        rng = np.random.default_rng(zlib.crc32(f"{self.arithmetic} {shape} {ids}".encode()))
+        return logits(ids) + rng.normal(0, self.noise * noisier, len(VOCABULARY))
 
     def render(self, prompt):
         return Rendered(
@@ -114,7 +125,8 @@ class ToyEngine:
         is_masked = request.grammar and not does.get("ignores_grammars")
         matcher = matcher_for(request.grammar).deep_copy() if is_masked else None
         while len(ids) < request.max_tokens and ids[-1:] != [END]:
-            own, seen = logits((*prompt, *ids)).copy(), list({*prompt, *ids})
+            raw = self.logits((*prompt, *ids), self.stage.shape(1), does.get("decodes_noisier", 1))
+            own, seen = raw.copy(), list({*prompt, *ids})
             own[seen] /= sampling.repetition_penalty ** np.sign(own[seen])
             if matcher:
                 own[~allowed_by(matcher)] = -np.inf
@@ -122,7 +134,6 @@ class ToyEngine:
                 own[does.get("bans", lambda *_: [])(decode(ids), seen)] -= 1000
             is_greedy = not sampling.greedy and rng.random() < does.get("greedy_share", 0)
             ids.append(int(own.argmax()) if is_greedy else sample(own, sampling, rng))
-            raw = logits((*prompt, *ids[:-1]))
             logprobs.append(tuple(raw[[ids[-1], raw.argmax()]] - np.logaddexp.reduce(raw)))
             if matcher and ids[-1] != END:
                 matcher.consume_tokens([*VOCABULARY[ids[-1]].encode()])
@@ -140,7 +151,7 @@ class ToyEngine:
     def score(self, prompt_ids, token_ids, top_k):
         scores = []
         for index, token in enumerate(token_ids):
-            own = logits((*prompt_ids, *token_ids[:index]))
+            own = self.logits((*prompt_ids, *token_ids[:index]), self.stage.shape(len(token_ids)))
             logprobs = own - np.logaddexp.reduce(own)
             top = [token] if self.does.get("no_alternatives") else np.argsort(-own)[:top_k].tolist()
             rank = int((own > own[token]).sum()) + 1
@@ -158,6 +169,7 @@ class ToyStage(Stage):
     def __init__(self, workspace, monkeypatch):
         super().__init__(workspace, monkeypatch)
         self.asked, self._names = [], (f"task{n}" for n in itertools.count())
+        self.noise, self.shape = 1e-5, lambda length: length
 
     def start_engine(self, lane, env, log):
         return ToyEngine(lane, self)

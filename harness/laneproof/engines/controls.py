@@ -12,7 +12,7 @@ from laneproof.engines.protocol import Engine
 from laneproof.engines.worker_engine import WorkerEngine
 from laneproof.worker.wire import Precision, TokenScore
 
-_PADDING_TOKENS = 300
+_PADDING_TOKENS = 150
 _SMALL_CHUNK = 48
 
 

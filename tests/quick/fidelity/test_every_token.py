@@ -156,7 +156,7 @@ def test_a_sampler_fault_refuses_a_lane_that_is_promoted_for_greedy_tasks(stage)
 
 
 def test_a_token_that_the_cut_offs_leave_out_fails_at_once(stage):
-    stage.quirks["fast"] = sampling_as(temperature=4, top_p=1, top_k=0)
+    stage.quirks["fast"] = {"bans": lambda text, _: [] if text else range(100, 155)}
     found = stage.compare(stage.task("Write.", **CUT_OFFS), probes=[], repeat=1)
     assert "that the sampler could not have drawn" in said(found.reasons, "margin")
 
