@@ -190,5 +190,6 @@ def sweep(
             None if resume else run_dir,
             context,
             tell=lambda found, *runs: witness.noted(found, AuditedRuns(*runs)),
+            ledger=ledger,
         )
     return conclude(result, sweep_report(result), as_json, result.run_dir)

@@ -30,8 +30,10 @@ from laneproof.definitions.lane import (
 )
 from laneproof.definitions.suite import Suite
 from laneproof.definitions.task import Sampling
+from laneproof.differences import first_few, flat
 from laneproof.errors import DefinitionError
 from laneproof.masking.harmless import redacted
+from laneproof.masking.seals import MASK, withholds
 from laneproof.worker.wire import Mode
 
 FLAGS = "the command line"
@@ -92,7 +94,12 @@ class LaneFile(Overlay):
 
 
 def read_lane_file(path: Path) -> LaneFile:
-    return parse(LaneFile, read_settings(path, LaneFile.model_fields), shown(path))
+    data = read_settings(path, LaneFile.model_fields)
+    if blank := [key for key, value in flat(data) if key != "description" and withholds(value)]:
+        raise DefinitionError(
+            f"{shown(path)}: {MASK} stands for a withheld value; fill in {first_few(blank)}"
+        )
+    return parse(LaneFile, data, shown(path))
 
 
 def read_settings(path: Path, own: Collection[str]) -> dict[str, Any]:

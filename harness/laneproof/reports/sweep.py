@@ -8,6 +8,7 @@ from pathlib import Path
 
 from pydantic import JsonValue
 
+from laneproof.definitions.files import shown
 from laneproof.differences import first_few, flat
 from laneproof.fidelity.evidence import Evidence
 from laneproof.fidelity.records import FAILING_VERDICTS, Fidelity
@@ -32,6 +33,7 @@ from laneproof.reports.document import (
     facts_section,
     shell_path,
 )
+from laneproof.reports.formats.text import shell_line
 from laneproof.reports.sections.attempts import (
     attempt_strips,
     known_figures,
@@ -100,12 +102,20 @@ def sweep_report(sweep: Sweep) -> Report:
         places=[
             ("evidence", folder),
             *[("next", f"laneproof sweep --resume {folder}")] * can_resume,
+            *_adopting(sweep),
         ],
         records=lambda: _records(sweep),
         interrupted=sweep.interrupted and not sweep.complete,
         error=error,
         ending=_ending(sweep),
     )
+
+
+def _adopting(sweep: Sweep) -> Iterator[Fact]:
+    if sweep.best_lane:
+        yield "lane", shell_path(sweep.best_lane)
+    if sweep.promote_command:
+        yield "next", shell_line([shown(Path(word)) for word in sweep.promote_command])
 
 
 def _ending(sweep: Sweep) -> Ending:

@@ -40,6 +40,7 @@ from laneproof.sweep.result import (
     same_but_for_its_cache,
     sweep_result,
 )
+from laneproof.sweep.winner import Winner
 
 # These change no measurement, so a resumed sweep takes them as they now are.
 _MAY_CHANGE: dict[str, Any] = {
@@ -60,6 +61,7 @@ class PreparedSweep:
         self._resumed: Path | None = None
         every = filter(None, [*plan.lanes, plan.reference])
         self._masker = masker_for_all(*((lane, lane_environment(lane)) for lane in every))
+        self._winner = Winner(self.file, self.request, self._masker)
         lanes = [*map(self._masked, plan.lanes)]
         reference = plan.reference and self._masked(plan.reference)
         self.stored_plan = plan.model_copy(update={"lanes": lanes, "reference": reference})
@@ -88,7 +90,14 @@ class PreparedSweep:
         """Running does this too."""
         context.start_checker(self.plan.tasks(), None).close()
 
-    def run(self, folder: Path | None, context: Context, tell: Tell | None = None) -> Sweep:
+    def run(
+        self,
+        folder: Path | None,
+        context: Context,
+        tell: Tell | None = None,
+        ledger: str | None = None,
+    ) -> Sweep:
+        """`ledger` is one that was named, which the command that promotes then names too."""
         self.check_validators(context)
         sweep_id = new_run_id(self.file.stem)
         stored = StoredSweep(self._resumed or folder or Path("runs", sweep_id))
@@ -104,6 +113,7 @@ class PreparedSweep:
             except Stopped as stopped:
                 ending = {"error": stopped.problem, "passed": False}
             result = sweeper.result().model_copy(update=ending)
+            result = self._winner.written(result, self.plan, stored, ledger)
             disk.replace(stored.folder / RESULT, result.model_dump_json(indent=2) + "\n")
             if result.complete:
                 shutil.rmtree(stored.caches, ignore_errors=True)

@@ -185,11 +185,15 @@ class SweepPlan(Definition):
         return [job for job in jobs if job.workload]
 
 
+def read_sweep(path: Path) -> SweepFile:
+    own_keys = {*SweepFile.model_fields, *Matrix.model_fields}
+    return parse(SweepFile, read_settings(path, own_keys), shown(path))
+
+
 def plan_sweep(path: Path, request: RunRequest) -> SweepPlan:
     """`request` gives the suite, and flags that lie over each lane and under a cell's settings."""
     suite, place = Suite.at(request.suite), shown(path)
-    own_keys = {*SweepFile.model_fields, *Matrix.model_fields}
-    file = parse(SweepFile, read_settings(path, own_keys), place)
+    file = read_sweep(path)
     source = Jobs(suite, file, path)
     lanes: list[Lane] = []
     jobs: dict[str, Job] = {}

@@ -172,6 +172,9 @@ class Sweep(Record):
     """
     ties: list[str] = []
     """Other such cells, which the best was not shown to outrun."""
+    best_lane: str | None = None
+    """The lane file that the sweep wrote for `best`."""
+    promote_command: list[str] = []
     baseline: str
     reference: str | None
     launches: int

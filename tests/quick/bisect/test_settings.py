@@ -4,7 +4,7 @@ import tomllib
 
 import pytest
 
-from laneproof.bisect.lanes import BisectRequest, Lanes, settings_of
+from laneproof.bisect.lanes import BisectRequest, Lanes
 from laneproof.bisect.reverted import fit_to_commit, reverted_lane
 from laneproof.definitions.lane import Deadlines
 from laneproof.definitions.lane_file import LaneFile, load_lane
@@ -12,6 +12,7 @@ from laneproof.definitions.request import RunRequest
 from laneproof.definitions.suite import BUILT_IN, Suite
 from laneproof.engines.environment import lane_environment
 from laneproof.errors import DefinitionError
+from laneproof.runner.settings import settings_of
 
 GOOD = """
 engine = "vllm"
