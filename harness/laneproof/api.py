@@ -7,15 +7,15 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, overload
 
 from laneproof.definitions.base import parse
 from laneproof.definitions.request import RunRequest
 from laneproof.fidelity import compare as comparing
 from laneproof.fidelity.records import Fidelity, Strictness
-from laneproof.promotion.driver import run_promotion
+from laneproof.promotion.driver import run_promotions
 from laneproof.promotion.outside import Witness
-from laneproof.promotion.plan import PromotionRequest, prepare
+from laneproof.promotion.plan import PromotionRequest, prepare_all
 from laneproof.promotion.policy import Policy
 from laneproof.promotion.records import Promotion
 from laneproof.records.result import Result
@@ -59,6 +59,17 @@ class Comparison(_Verdict, Fidelity):
 class PromotionResult(_Verdict, Promotion):
     def __repr__(self) -> str:
         return f"<{'; '.join([self.decision, *(r.message for r in self.reasons)])}>"
+
+
+class PromotionResults(list[PromotionResult]):
+    """True only if every lane was promoted."""
+
+    @property
+    def passed(self) -> bool:
+        return len(self) > 0 and all(self)
+
+    def __bool__(self) -> bool:
+        return self.passed
 
 
 def run(
@@ -124,8 +135,14 @@ def compare(
     return _returned(Comparison, found, found.saved_as and Path(found.saved_as).parent, context)
 
 
+@overload
+def promote(lane: Name, reference: Name, tasks: Names = (), **more: Any) -> PromotionResult: ...
+@overload
 def promote(
-    lane: Name,
+    lane: list[Any] | tuple[Name, ...], reference: Name, tasks: Names = (), **more: Any
+) -> PromotionResults: ...
+def promote(  # type: ignore[misc]
+    lane: Names,
     reference: Name,
     tasks: Names = (),
     *,
@@ -139,10 +156,10 @@ def promote(
     run_dir: Name | None = None,
     observer: Observer | None = None,
     context: Context | None = None,
-) -> PromotionResult:
-    """As `laneproof promote`. `policy` is a file, or its keys."""
+) -> PromotionResult | PromotionResults:
+    """As `laneproof promote`. `policy` is a file, or its keys. A list of lanes gives a list."""
     ours = _request(
-        lane,
+        None,
         lane_changes,
         suite,
         tasks=_names(tasks),
@@ -154,8 +171,9 @@ def promote(
         more["policy"] = parse(Policy, more["policy"], "policy")
     request = parse(PromotionRequest, {"candidate": ours, "reference": theirs, **more}, _PLACE)
     context = _with(observer, context)
-    promotion = run_promotion(prepare(request, _path(run_dir)), context, override)
-    return _returned(PromotionResult, promotion, promotion.run_dir, context)
+    done = run_promotions(prepare_all(request, _names(lane), _path(run_dir)), context, override)
+    results = [_returned(PromotionResult, each, each.run_dir, context) for each in done]
+    return results[0] if isinstance(lane, str | os.PathLike) else PromotionResults(results)
 
 
 def _with(observer: Observer | None, context: Context | None) -> Context:
@@ -163,7 +181,9 @@ def _with(observer: Observer | None, context: Context | None) -> Context:
     return replace(context, observer=observer) if observer else context
 
 
-def _request(lane: Name, changes: Table | None, suite: Name | None, **rest: object) -> RunRequest:
+def _request(
+    lane: Name | None, changes: Table | None, suite: Name | None, **rest: object
+) -> RunRequest:
     return parse(RunRequest, _given(lane=lane, lane_flags=changes, suite=suite, **rest), _PLACE)
 
 

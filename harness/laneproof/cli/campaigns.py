@@ -8,12 +8,13 @@ import click
 
 from laneproof.cli import options
 from laneproof.cli.options import LANE_OPTIONS, REFERENCE_MODE, reference_request, request_from
-from laneproof.cli.output import Exit, conclude, working
+from laneproof.cli.output import Exit, conclude, conclude_all, working
 
 _PROMOTE_EXAMPLES = """\b
 Examples:
   laneproof promote minimax-b70-graph --reference minimax-b70-eager --task skeleton_status_html
   laneproof promote mine --mode graph --reference mine --reference-mode eager --policy strict.toml
+  laneproof promote kv-q8 flash-attention speculative --reference plain
   laneproof promote small-corrupted --reference small-embedded --dry-run
   laneproof promote --resume runs/20261225T120000Z-promote-minimax-b70-graph-1f09c2
 """
@@ -34,11 +35,12 @@ _CAMPAIGN = options.together(
 @click.command(
     epilog=_PROMOTE_EXAMPLES, short_help="Decide whether a lane can be adopted, and record that."
 )
-@click.argument("lane", required=False)
+@click.argument("lanes", nargs=-1, metavar="[LANE]...")
 @options.together(
     _CAMPAIGN, options.ledger, options.suite, options.as_json, options.CONTROL, LANE_OPTIONS
 )
 def promote(
+    lanes: tuple[str, ...],
     dry_run: bool,
     override: str | None,
     run_dir: Path | None,
@@ -46,30 +48,35 @@ def promote(
     as_json: bool,
     **flags: Any,
 ) -> Exit:
-    """Decide whether LANE can be adopted, and put the decision in the ledger.
+    """Decide whether each LANE can be adopted, and put the decision in the ledger.
 
     --mode, --patch and --cache-root apply to LANE, and a lane's other flags to the reference too.
     """
-    from laneproof.promotion.driver import run_promotion
-    from laneproof.promotion.plan import PromotionRequest, prepare, prepare_again
+    from laneproof.promotion.driver import run_promotions
+    from laneproof.promotion.plan import PromotionRequest, prepare_again, prepare_all
     from laneproof.reports.formats import terminal
     from laneproof.reports.promotion import plan_report, promotion_report
 
     options.check_folder(run_dir, resume)
-    given = _given(**flags)
+    given = _given(lanes[0] if lanes else None, **flags)
+    if resume and lanes[1:]:
+        raise click.UsageError("--resume goes on with one lane's campaign; drop the lanes")
     if resume:
-        prepared = prepare_again(resume, given)
-    elif flags["lane"] and flags["reference"]:
+        campaigns = [prepare_again(resume, given)]
+    elif lanes and flags["reference"]:
         request = PromotionRequest.model_validate(given)
-        prepared = prepare(request, run_dir, ["laneproof", *sys.argv[1:]])
+        campaigns = prepare_all(request, lanes, run_dir, ["laneproof", *sys.argv[1:]])
     else:
         raise click.UsageError("give a LANE and its --reference, or a campaign to --resume")
+    plans = [(each.campaign.outline(), plan_report(each.campaign), None) for each in campaigns]
     if dry_run:
-        return conclude(prepared.campaign.outline(), plan_report(prepared.campaign), as_json)
-    terminal.show(plan_report(prepared.campaign), stderr=as_json)
+        return conclude_all("plans", plans, as_json)
+    for _, report, _ in plans:
+        terminal.show(report, stderr=as_json)
     with working() as context:
-        promotion = run_promotion(prepared, context, override)
-    return conclude(promotion, promotion_report(promotion), as_json, promotion.run_dir)
+        promotions = run_promotions(campaigns, context, override)
+    endings = [(each, promotion_report(each), each.run_dir) for each in promotions]
+    return conclude_all("promotions", endings, as_json)
 
 
 def _given(

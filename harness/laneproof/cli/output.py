@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from enum import IntEnum
@@ -72,20 +72,42 @@ def conclude(
     folder: str | Path | None = None,
 ) -> Exit:
     """Prints the result or its report. With a `folder`, leaves a page in it too."""
+    return conclude_all("", [(result, report, folder)], as_json)
+
+
+def conclude_all(
+    key: str,
+    results: "Sequence[tuple[BaseModel | dict[str, Any], Report, str | Path | None]]",
+    as_json: bool,
+) -> Exit:
+    """Several are one JSON document, which lists them under `key`.
+
+    The status is that of the first which did not pass, unless the command was interrupted.
+    """
+    from laneproof.records.base import FORMAT_VERSION
     from laneproof.reports.document import shell_path
     from laneproof.reports.formats import terminal
 
     # Before anything is shown, for a reader such as `head` will not wait for a late line.
-    page = _leave_page(Path(folder)) if folder else None
-    if as_json:
-        echo_json(result)
-    else:
-        terminal.show(report)
-    if page:
-        terminal.show_facts([("report", shell_path(page))], stderr=as_json)
-    if report.error:
-        terminal.show_problem(report.error)
-    return exit_status(report)
+    pages = [_leave_page(Path(folder)) if folder else None for _, _, folder in results]
+    documents, reports, _ = zip(*results, strict=True)
+    if as_json and documents[1:]:
+        listed = [document.model_dump(mode="json") for document in documents]
+        passed = all(report.passed for report in reports)
+        echo_json({"format_version": FORMAT_VERSION, "passed": passed, key: listed})
+    elif as_json:
+        echo_json(documents[0])
+    for report, page in zip(reports, pages, strict=True):
+        if not as_json:
+            terminal.show(report)
+        if page:
+            terminal.show_facts([("report", shell_path(page))], stderr=as_json)
+        if report.error:
+            terminal.show_problem(report.error)
+    statuses = [*map(exit_status, reports)]
+    if Exit.INTERRUPTED in statuses:
+        return Exit.INTERRUPTED
+    return next(filter(None, statuses), Exit.PASSED)
 
 
 def _leave_page(folder: Path) -> Path | None:

@@ -87,7 +87,7 @@ def decide(state: CampaignState, ledger: Sequence[Entry] = ()) -> Promotion:
         corrupted_tasks=corrupted,
         speed=speed,
         untested={name: value for name, value in shared.items() if value not in (None, [], "")},
-        launches=len(state.runs),
+        launches=sum(run.is_a_start for run in state.runs),
         elapsed_s=math.fsum(map(_elapsed_s, state.runs)),
     )
     notes = [*history.replacements(promotion, ledger), *promotion.notes]
@@ -106,7 +106,7 @@ def _next_step(state: CampaignState, decision: Decision, audit: CampaignAudit) -
     # A lane that crashed, or failed to deliver, may also be corrupted, and then its refusal stands.
     if audit.failure or not state.has_unscored_output(state.scores()):
         return None
-    return next((s for s in pending if (s.purpose, s.lane) == ("audit", REFERENCE)), None)
+    return next((s for s in pending if s.is_audit_by(REFERENCE)), None)
 
 
 def _requirements(

@@ -1,11 +1,14 @@
-"""Making a campaign's launches, one at a time, until the decision is certain."""
+"""Making campaigns' launches, one at a time, until each decision is certain."""
 
+import contextlib
 import shutil
+from collections.abc import Sequence
 from functools import partial
 
 from laneproof.definitions.files import shown
+from laneproof.definitions.lane import Lane
 from laneproof.definitions.request import Definitions
-from laneproof.engines.fingerprint import OWN_CACHES
+from laneproof.engines.fingerprint import CACHE_SETTINGS, OWN_CACHES
 from laneproof.errors import DefinitionError
 from laneproof.fidelity.audit import reference_setup
 from laneproof.fidelity.controls import launch_controls, measure_noise
@@ -45,29 +48,38 @@ from laneproof.runner.launch import ActiveLaunch, launched
 from laneproof.runner.setup import Setup
 
 
-def run_promotion(
-    prepared: PreparedPromotion, context: Context, override: str | None = None
-) -> Promotion:
-    """`override` is a reason to lift the refusals that stand against the lane."""
+def run_promotions(
+    campaigns: Sequence[PreparedPromotion], context: Context, override: str | None = None
+) -> list[Promotion]:
+    """They have one reference. `override` is a reason to lift the refusals that stand."""
     if override is not None and not (isinstance(override, str) and override.strip()):
         raise DefinitionError("an override needs its reason, which the ledger keeps")
-    # Now, since the first launch runs only probes, and would not miss a validator or a browser.
-    context.start_checker([*prepared.campaign.tasks.values()], None).close()
-    folder = prepared.folder
-    with prepared.ledger.held() as entries:  # better now than in an hour, if it cannot be written
-        _refuse_altered(prepared, entries)
-    for news in settle_abandoned(prepared):
-        context.observer.say(news)
-    context.observer.say(f"Campaign folder: {shown(folder)}")
-    with disk.locked(folder):
-        if not (folder / CAMPAIGN).exists():
-            disk.replace(folder / CAMPAIGN, prepared.campaign.model_dump_json(indent=2) + "\n")
-        with under_way(prepared):
-            has_ended = _Driver(prepared, context, override).run()
-            promotion = record_decision(prepared, interrupted=not has_ended)
-        disk.replace(folder / PROMOTION, promotion.model_dump_json(indent=2) + "\n")
+    for prepared in campaigns:
+        # Now, since the first launch runs only probes, and would not miss a validator or a browser.
+        context.start_checker([*prepared.campaign.tasks.values()], None).close()
+        with prepared.ledger.held() as entries:  # now, and not in an hour, if it cannot be written
+            _refuse_altered(prepared, entries)
+        for news in settle_abandoned(prepared):
+            context.observer.say(news)
+    with contextlib.ExitStack() as held:
+        for prepared in campaigns:
+            context.observer.say(f"Campaign folder: {shown(prepared.folder)}")
+            held.enter_context(disk.locked(prepared.folder))
+            if not (plan := prepared.folder / CAMPAIGN).exists():
+                disk.replace(plan, prepared.campaign.model_dump_json(indent=2) + "\n")
+            held.enter_context(under_way(prepared))
+        is_interrupted = True
+        with contextlib.suppress(KeyboardInterrupt):
+            _take_turns([_Driver(p, context, override, len(campaigns) > 1) for p in campaigns])
+            is_interrupted = False
+        return [_concluded(prepared, is_interrupted) for prepared in campaigns]
+
+
+def _concluded(prepared: PreparedPromotion, is_interrupted: bool) -> Promotion:
+    promotion = record_decision(prepared, interrupted=is_interrupted)
+    disk.replace(prepared.folder / PROMOTION, promotion.model_dump_json(indent=2) + "\n")
     if not promotion.next_step:
-        shutil.rmtree(folder / OWN_CACHES, ignore_errors=True)
+        shutil.rmtree(prepared.folder / OWN_CACHES, ignore_errors=True)
     return promotion
 
 
@@ -81,46 +93,107 @@ def _refuse_altered(prepared: PreparedPromotion, entries: list[Entry]) -> None:
             )
 
 
+def _take_turns(drivers: Sequence["_Driver"]) -> None:
+    """Each goes as far as it can without the reference, which is then loaded for them all."""
+    # If any of them needs it to have a new compile cache, it has one for all.
+    lane = max((driver.reference for driver in drivers), key=lambda own: bool(own.cache_root))
+    while any(driver.step for driver in drivers):
+        for driver in drivers:
+            while driver.step and not driver.step.is_audit_by(REFERENCE):
+                driver.launch(driver.step)
+        with _HeldReference(lane) as reference:
+            for driver in drivers:
+                while driver.step and driver.step.is_audit_by(REFERENCE):
+                    driver.launch(driver.step, reference)
+        for driver in drivers:
+            driver.launch_controls()
+
+
+class _HeldReference(contextlib.ExitStack):
+    """One engine for several runs. Closing this stops it, and the next run starts another."""
+
+    def __init__(self, lane: Lane) -> None:
+        super().__init__()
+        self.lane = lane
+        self.host: ActiveLaunch | None = None
+
+    def keep(self, launch: ActiveLaunch) -> None:
+        if self.host is None:
+            self.host = launch
+            self.callback(setattr, self, "host", None)
+            launch.leave_running(self)
+
+
 class _Driver:
-    def __init__(self, prepared: PreparedPromotion, context: Context, override: str | None) -> None:
+    """Raises `KeyboardInterrupt` once a launch is interrupted."""
+
+    def __init__(
+        self, prepared: PreparedPromotion, context: Context, override: str | None, is_shared: bool
+    ) -> None:
         self._prepared, self._context, self._override = prepared, context, override
         self._campaign, self._stored = prepared.campaign, StoredCampaign(prepared.folder)
-        self._observer = context.observer
-
-    def run(self) -> bool:
-        """False if it was interrupted. A step that fails is not tried again."""
-        tried = set()
-        try:
-            state = CampaignState.of(self._stored)
-            self._lift_refusals(state.identity(CANDIDATE))
-            while (step := self._next(state)) and step.name not in tried:
-                tried.add(step.name)
-                self._launch(step, state)
-                state = CampaignState.of(self._stored)
-                if state.runs and state.runs[-1].launch.ending == "interrupted":
-                    return False
-        except KeyboardInterrupt:
-            return False
-        return True
+        self._observer, self._is_shared = context.observer, is_shared
+        self.reference = prepared.lanes[REFERENCE]
+        self._tried: set[str] = set()
+        self._audit: tuple[ActiveLaunch, Step] | None = None
+        self._state = CampaignState.of(self._stored)
+        self._lift_refusals(self._state.identity(CANDIDATE))
+        self.step = self._next()
 
     def _decide(self, state: CampaignState | None = None) -> Promotion:
         entries = self._prepared.ledger.read().entries
         return decide(state or CampaignState.of(self._stored), entries)
 
-    def _next(self, state: CampaignState) -> Step | None:
+    def _next(self) -> Step | None:
+        """A step that fails is not tried again."""
         self._observer.doing("weighing the evidence")
-        name = self._decide(state).next_step
-        return next((step for step in self._campaign.steps if step.name == name), None)
+        so_far, pending = self._decide(self._state), self._state.pending()
+        step = next((each for each in pending if each.name == so_far.next_step), None)
+        if step is None or step.name in self._tried:
+            return None
+        if step.name == SCREEN_AUDIT and so_far.decision != "refused" and self._is_shared:
+            # It waits for the main audit, so that one start of the reference serves both.
+            step = next((each for each in pending[1:2] if each.lane == CANDIDATE), step)
+        return None if step.name in self._tried else step
 
-    def _launch(self, step: Step, state: CampaignState) -> None:
+    def launch(self, step: Step, held: _HeldReference | None = None) -> None:
+        self._tried.add(step.name)
+        launch = self._launch(step, self._state, held)
+        if launch.record.ending == "interrupted":
+            raise KeyboardInterrupt
+        if held and launch.record.error:
+            held.close()
+        if held and step.name != SCREEN_AUDIT and not launch.stopped:
+            self._audit = launch, step
+        self._weigh()
+
+    def launch_controls(self) -> None:
+        """Once the reference has stopped."""
+        if self._audit:
+            (reference, step), self._audit = self._audit, None
+            launch_controls(reference, self._runs(), partial(self._verdicts, step), self._context)
+            self._weigh()
+
+    def _weigh(self) -> None:
+        self._state = CampaignState.of(self._stored)
+        self.step = self._next()
+
+    def _runs(self) -> list[StoredRun]:
+        return [StoredRun(self._stored.folder / run.name) for run in self._state.candidate_runs]
+
+    def _launch(
+        self, step: Step, state: CampaignState, held: _HeldReference | None
+    ) -> ActiveLaunch:
         campaign, request = self._campaign, self._prepared.request
+        whose = f" for {campaign.lanes[CANDIDATE].name}" * self._is_shared
         self._observer.say(
-            f"Launch {campaign.steps.index(step) + 1} of {len(campaign.steps)}: {step.name}"
+            f"Launch {campaign.steps.index(step) + 1} of {len(campaign.steps)}{whose}: {step.name}"
         )
-        lane, remaining = self._prepared.lanes[step.lane], state.remaining(step) or {}
+        lane = held.lane if held else self._prepared.lanes[step.lane]
+        remaining = state.remaining(step) or {}
         asked = request.reference if step.lane == REFERENCE else request.candidate
         tasks, is_audit = [campaign.tasks[name] for name in remaining], step.purpose == "audit"
-        runs = [StoredRun(self._stored.folder / run.name) for run in state.candidate_runs]
+        runs = self._runs()
         if is_audit:
             setup = reference_setup(asked, lane, runs, tasks)
         else:
@@ -128,7 +201,8 @@ class _Driver:
             setup = Setup(asked, Definitions(lane=lane, tasks=tasks, plan=plan))
         folder, first = self._stored.next_folder(step), state.identity(step.lane)
         with launched(setup, folder, self._context, with_result=not is_audit) as launch:
-            launch.start(expect=first)
+            ignoring = CACHE_SETTINGS if step.lane == REFERENCE else ()
+            launch.start(first, ignoring, held.host if held else None)
             if step.lane == CANDIDATE and not first:
                 self._lift_refusals(launch.record)
             if self._is_pointless(step):
@@ -139,8 +213,9 @@ class _Driver:
                     self._score_earlier(launch, state)
                 launch.score(runs, skip=state.scores(step.lane))
                 measure_noise(launch, runs, partial(self._verdicts, step))
-        if is_audit and not launch.stopped and step.name != SCREEN_AUDIT:
-            launch_controls(launch, runs, partial(self._verdicts, step), self._context)
+            if held:
+                held.keep(launch)
+        return launch
 
     def _score_earlier(self, reference: ActiveLaunch, state: CampaignState) -> None:
         """What it cannot take is left unscored, which the decision says."""

@@ -121,7 +121,7 @@ class EarlierAudit:
             return True  # which the requirement on the reference says
         if entry in state.earlier:
             return not state.of_lane(REFERENCE)[-1].complete
-        return any((step.purpose, step.lane) == ("audit", REFERENCE) for step in state.pending())
+        return any(step.is_audit_by(REFERENCE) for step in state.pending())
 
     def _unscored(self, entry: str) -> Finding:
         what = f"what this lane wrote in an earlier campaign (entry {entry})"

@@ -109,6 +109,34 @@ def prepare(
     return prepared
 
 
+def prepare_all(
+    request: PromotionRequest,
+    lanes: Sequence[str],
+    folder: Path | None = None,
+    command: Sequence[str] = (),
+) -> list[PreparedPromotion]:
+    """A campaign for each of the `lanes`. Several get a folder each, within `folder`."""
+    names = [Path(lane).name.removesuffix(".toml") for lane in lanes]
+    if not names:
+        raise DefinitionError("name a lane to promote")
+    for name in (name for name in names if names.count(name) > 1):
+        raise DefinitionError(f'two of the lanes are named "{name}"; drop or rename one')
+    if names[1:] and (speed := request.read_policy()[0].speed) and speed.speedup:
+        raise DefinitionError(
+            "speed.speedup: each lane must outrun the last to be promoted; promote one at a time"
+        )
+    return [
+        prepare(
+            request.model_copy(
+                update={"candidate": request.candidate.with_changes({"lane": lane})}
+            ),
+            folder / name if folder and names[1:] else folder,
+            command,
+        )
+        for lane, name in zip(lanes, names, strict=True)
+    ]
+
+
 def prepare_again(folder: Path, changes: dict[str, Any]) -> PreparedPromotion:
     """`changes` are whatever flags were given again, in the shape of a `PromotionRequest`."""
     stored = StoredCampaign(folder)

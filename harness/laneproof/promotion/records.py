@@ -41,6 +41,9 @@ class Step(Record):
     plan: Plan
     """Its `repeats_of` names the tasks."""
 
+    def is_audit_by(self, lane: str) -> bool:
+        return (self.purpose, self.lane) == ("audit", lane)
+
 
 class Outline(Record):
     """What `--dry-run --json` prints."""

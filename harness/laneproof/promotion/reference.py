@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 from laneproof.definitions.lane import Lane
 from laneproof.differences import differences, flat
-from laneproof.engines.fingerprint import CACHE_SETTINGS
+from laneproof.engines.fingerprint import CACHE_SETTINGS, configuration
 from laneproof.fidelity.records import Fidelity
 from laneproof.printable import quote
 from laneproof.promotion import launches
@@ -25,7 +25,10 @@ def independent(state: CampaignState, lane: str) -> Iterator[Finding]:
     if _setting(ours) == _setting(theirs) or _one_server(ours, theirs):
         yield "failed", "own_reference", _SAME
     own, other = state.identity(CANDIDATE), state.identity(lane)
-    if _share_a_cache(ours, theirs, own, other):
+    started: list[Launch | None] = [
+        run.launch for run in state.of_lane(lane) if run.launch.fingerprint
+    ]
+    if any(_share_a_cache(ours, theirs, own, each) for each in started or [None]):
         said = "the lane and its reference share a compile cache; give each its own cache_root"
         yield "failed", "shared_compile_cache", said
     if not (own and other and other.engine):
@@ -84,7 +87,7 @@ def sound(state: CampaignState, fidelity: Fidelity | None, lane: str) -> Iterato
     causes = [detail for status, _, detail in faults if status != "proven"]
     causes += (cause for run in runs for cause in _shortcomings(run))
     causes += (r.message for r in (fidelity.reasons if fidelity else ()) if r.code == BROKEN)
-    if len({run.launch.fingerprint for run in runs}) > 1:
+    if len({configuration(run.launch.fingerprint_parts) for run in runs}) > 1:
         causes.append("its fingerprint differs between its launches")
     yield from (("unknown", BROKEN, f"{said}: {cause}") for cause in causes)
     if not any(run.complete for run in runs):

@@ -44,6 +44,11 @@ class StepRun:
     def launch(self) -> Launch:
         return self.manifest.launches[-1]
 
+    @property
+    def is_a_start(self) -> bool:
+        """If not, its engine was already running."""
+        return self.launch.engine is None or self.launch.startup_s is not None
+
     @cached_property
     def rows(self) -> list[Row]:
         return [Row.of(attempt) for attempt in self.attempts]

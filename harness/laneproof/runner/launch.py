@@ -100,18 +100,29 @@ class ActiveLaunch:
         except LaneproofError as error:
             self._end_early("failed", Problem.of(error))
 
-    def start(self, expect: Launch | None = None, ignoring: Collection[str] = ()) -> None:
-        """Refuses a lane whose fingerprint is not that of `expect`, `ignoring` some settings."""
+    def start(
+        self,
+        expect: Launch | None = None,
+        ignoring: Collection[str] = (),
+        host: "ActiveLaunch | None" = None,
+    ) -> None:
+        """Refuses a lane whose fingerprint is not that of `expect`, `ignoring` some settings.
+
+        With a `host`, the engine is the one that it has left running.
+        """
         lane = self._lane.model_copy(update={"is_scoring": self.setup.is_scoring})
         masker = self.setup.masker
         self._update()
         self._log.heading(f"launch {self.record.index} of {lane.name}, {self.record.started_at}")
         where = lane.base_url or lane.model or lane.command[0]
         self.observer.say(masker.text(f"Lane {lane.name}: {lane.engine}, {where}"))
-        self.observer.doing("starting the engine")
-        self.engine, startup_s = self._context.started(lane, self.setup.env, self._log)
-        self._cleanup.callback(self.engine.close)
-        self._cleanup.callback(self.observer.doing, "stopping the engine")
+        if host:
+            self.engine, startup_s = host.engine, None
+        else:
+            self.observer.doing("starting the engine")
+            self.engine, startup_s = self._context.started(lane, self.setup.env, self._log)
+            self._cleanup.callback(self.engine.close)
+            self._cleanup.callback(self.observer.doing, "stopping the engine")
         info = self.engine.info
         parts = masker.data(fingerprint_parts(lane, self.record.environment, info))
         changed = differences(expect.fingerprint_parts, parts) if expect else {}
@@ -120,10 +131,14 @@ class ActiveLaunch:
         refuse_changed_lane(lane.name, [path for path in changed if path not in ignoring])
         asked = f" ({lane.mode} was requested)" if lane.mode not in (None, info.mode) else ""
         mode = info.mode.replace("not_applicable", "not applicable")
-        self.observer.say(
-            f"Ready in {startup_s:.0f} s, mode {mode}{asked}{_ORIGINS[info.compiled]}"
-        )
+        ready = "Still running" if host else f"Ready in {startup_s:.0f} s"
+        self.observer.say(f"{ready}, mode {mode}{asked}{_ORIGINS[info.compiled]}")
         self._begin(parts, startup_s)
+
+    def leave_running(self, until: contextlib.ExitStack) -> None:
+        """The engine outlives this run, so that later ones can start with it as their host."""
+        until.callback(refuse_survivors, self._log)
+        until.enter_context(self._cleanup.pop_all())
 
     def share(self, host: "ActiveLaunch") -> None:
         """In place of `start`: use the engine that another run of the lane holds, and logs."""

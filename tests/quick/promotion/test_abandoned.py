@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from laneproof.promotion.driver import run_promotion
+from laneproof.promotion.driver import run_promotions
 from laneproof.promotion.plan import prepare_again
 from laneproof.records import disk
 from laneproof.runner.context import Observer
@@ -73,14 +73,14 @@ def test_what_it_left_unscored_refuses_the_next_and_it_can_still_be_resumed(stag
 
     assert "unfinished" in said(done.notes, "tried_before")
     assert (codes(done.reasons), done.corrupted_tasks) == (["corrupted"], ["free text"])
-    resumed = run_promotion(prepare_again(Path("campaign"), {}), stage.context)
+    resumed = run_promotions([prepare_again(Path("campaign"), {})], stage.context)[0]
     assert "corrupted" in codes(resumed.reasons)
     assert (history(), status().promoted) == (["inconclusive", "refused", "refused"], [])
 
 
 def test_resuming_it_records_it_once(stage, kill):
     kill(before="main")
-    assert run_promotion(prepare_again(Path("campaign"), {}), stage.context).passed
+    assert run_promotions([prepare_again(Path("campaign"), {})], stage.context)[0].passed
     assert (another(stage)[1], history()) == ([], ["promoted", "promoted"])
 
 

@@ -58,6 +58,17 @@ def test_a_refusal_leads_with_its_reason_and_shows_the_token(workspace, lanes):
     assert "it stands until the lane changes" in verdict
 
 
+def test_several_lanes_exit_0_only_if_all_are_promoted(workspace, lanes):
+    lanes()
+    workspace.script_lane("wrong", "wrong", text=TEXT.replace("Rome", "Rope"))
+
+    done = workspace.laneproof(*PROMOTE, "wrong", "--json")
+
+    assert (done.status, done.json["passed"]) == (1, False)
+    assert [each["decision"] for each in done.json["promotions"]] == ["promoted", "refused"]
+    assert len(workspace.read_lines("plain/pids")) == len(workspace.read_lines("wrong/pids")) / 2
+
+
 def test_a_dry_run_starts_and_writes_nothing(workspace, lanes):
     lanes()
     before = set(workspace.folder.rglob("*"))

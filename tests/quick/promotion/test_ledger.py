@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from laneproof import Failure, LaneproofError
-from laneproof.promotion.driver import run_promotion
+from laneproof.promotion.driver import run_promotions
 from laneproof.promotion.ledger import Ledger
 from laneproof.promotion.plan import prepare_again
 from laneproof.worker.provenance import weights_sha256
@@ -29,9 +29,8 @@ def problems(**where):
 
 
 def resume(stage, **more):
-    return run_promotion(
-        prepare_again(stage.workspace.folder / "campaign", {}), stage.context, **more
-    )
+    prepared = prepare_again(stage.workspace.folder / "campaign", {})
+    return run_promotions([prepared], stage.context, **more)[0]
 
 
 @pytest.fixture

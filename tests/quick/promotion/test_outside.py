@@ -10,7 +10,7 @@ from click.testing import CliRunner
 
 import laneproof
 from laneproof.cli.main import cli
-from laneproof.promotion.driver import run_promotion
+from laneproof.promotion.driver import run_promotions
 from laneproof.promotion.plan import prepare_again
 from laneproof.reports.folders import report_of
 from support.played import codes, said, status
@@ -171,7 +171,7 @@ def test_revoking_takes_every_promotion_of_the_lane_and_bars_nothing(stage, comm
     assert (promoted(), status(verifying=True).problems) == (["older"], [])
     assert "it hangs at night" in command("status")[1]
     assert report_of(Path("campaign")).verdict.word == "withdrawn"
-    resumed = run_promotion(prepare_again(Path("campaign"), {}), stage.context)
+    resumed = run_promotions([prepare_again(Path("campaign"), {})], stage.context)[0]
     assert (codes(resumed.reasons), promoted()) == (["withdrawn"], ["older"])
     assert "has no promoted lane" in command("revoke older --reason old")[1]
     again = stage.promote(policy=BRIEF)
