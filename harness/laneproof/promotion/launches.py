@@ -103,9 +103,7 @@ def concurrency(state: CampaignState) -> Iterator[Finding]:
 
 
 def _most_at_once(launch: Launch) -> int:
-    settings = launch.engine.settings if launch.engine else {}
-    limits = (settings.get(name) for name in ("max_num_seqs", "slots"))
-    return min([launch.concurrency, *(limit for limit in limits if isinstance(limit, int))])
+    return launch.engine.most_at_once(launch.concurrency) if launch.engine else launch.concurrency
 
 
 class _Unmeasured(Exception):

@@ -31,6 +31,7 @@ from laneproof.records.scores import (
     output_key,
 )
 from laneproof.records.store import RunStore, StoredRun
+from laneproof.runner.batches import Output, scored_in_batches
 from laneproof.runner.context import Observer
 from laneproof.worker.wire import TokenScore
 
@@ -80,15 +81,25 @@ class Scorer:
             raise DefinitionError("a reference must give log-probabilities; drop its logprobs_mode")
         self._refuse_another_tokenizer(run)
         grammars = {task.name: task.grammar for task in run.manifest().definitions.tasks}
+        outputs = self._unscored(run, skip)
+        for output, scores, spent_s in scored_in_batches(outputs, self._score, self._engine.info):
+            attempt = output.attempt
+            self._observer.doing(f"scoring output {len(self._done) + 1}")
+            grammar = grammars.get(attempt.task) if attempt.grammar else None
+            keeps_all = runners_up or not attempt.sampling.greedy
+            scored = self._scored(output, scores, spent_s, grammar, keeps_all)
+            self._store.append_scores(scored)
+            self._done.add(scored.key)
+
+    def _unscored(self, run: StoredRun, skip: Container[str]) -> Iterator[Output]:
+        seen = set()
         for attempt in run.attempts():
             key = output_key(attempt)
-            if attempt.token_ids is not None and key not in self._done and key not in skip:
-                self._observer.doing(f"scoring output {len(self._done) + 1}")
-                prompt_ids = self._same_prompt(run, attempt)
-                grammar = grammars.get(attempt.task) if attempt.grammar else None
-                keeps_all = runners_up or not attempt.sampling.greedy
-                self._store.append_scores(self._score(attempt, prompt_ids, grammar, keeps_all))
-                self._done.add(key)
+            if attempt.token_ids is not None and key not in seen and key not in skip:
+                seen.add(key)
+                prompt_ids = self._same_prompt(run, attempt)  # even if another run gave it too
+                if key not in self._done:
+                    yield Output(attempt, prompt_ids)
 
     def as_a_control(
         self,
@@ -100,22 +111,32 @@ class Scorer:
         """Adds lines to the `reference`'s scores. `line` knows all but the output."""
         score = score or partial(self._engine.score, top_k=1)
         self._refuse_another_tokenizer(reference)
-        for attempt in outputs:
-            clock = time.perf_counter()
-            scores = score(self._same_prompt(reference, attempt), attempt.token_ids or [])
+        for output, scores, elapsed_s in scored_in_batches(
+            (Output(attempt, self._same_prompt(reference, attempt)) for attempt in outputs),
+            lambda output: score(output.prompt_ids, output.token_ids),
+            self._engine.info,
+        ):
             logprobs = [_stored(each.logprob) if each.exact else None for each in scores]
-            control = line(of=output_key(attempt), logprobs=logprobs)
-            key, elapsed_s = f"{control.of}/{control.identity}", time.perf_counter() - clock
+            control = line(of=output_key(output.attempt), logprobs=logprobs)
+            key = f"{control.of}/{control.identity}"
             reference.append_scores(
                 Scored(key=key, tokens=[], elapsed_s=elapsed_s, control=control)
             )
 
-    def _score(
-        self, attempt: Attempt, prompt_ids: list[int], grammar: Grammar | None, keeps_all: bool
+    def _score(self, output: Output) -> list[TokenScore]:
+        depth = depth_for(output.attempt.sampling, self._engine.info.capabilities.top_logprobs)
+        ids = output.token_ids
+        return self._engine.score(output.prompt_ids, ids, depth) if ids else []
+
+    def _scored(
+        self,
+        output: Output,
+        scores: list[TokenScore],
+        spent_s: float,
+        grammar: Grammar | None,
+        keeps_all: bool,
     ) -> Scored:
-        clock, ids = time.perf_counter(), attempt.token_ids or []
-        depth = depth_for(attempt.sampling, self._engine.info.capabilities.top_logprobs)
-        scores = self._engine.score(prompt_ids, ids, depth) if ids else []
+        clock, attempt, ids = time.perf_counter(), output.attempt, output.token_ids
         is_penalized = attempt.sampling.repetition_penalty != 1
         kept = [
             [(i, p) for i, p in s.top if keeps_all or is_penalized or p > s.logprob] for s in scores
@@ -123,14 +144,14 @@ class Scorer:
         self._learn([*ids, *(i for top in kept for i, _ in top)])
         tokens = list(map(self._scored_token, ids, scores, kept))
         if grammar or is_penalized:
-            tokens = list(self._with_choices(attempt, prompt_ids, grammar, tokens))
+            tokens = list(self._with_choices(attempt, output.prompt_ids, grammar, tokens))
         return Scored(
             key=output_key(attempt),
             tokens=tokens
             if keeps_all
             else [t.model_copy(update={"runners_up": []}) for t in tokens],
             saw_nan=any(math.isnan(score.logprob) for score in scores),
-            elapsed_s=time.perf_counter() - clock,
+            elapsed_s=spent_s + time.perf_counter() - clock,
         )
 
     def _scored_token(

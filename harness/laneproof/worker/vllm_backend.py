@@ -12,7 +12,7 @@ import uuid
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import vllm
 from vllm.exceptions import VLLMValidationError
@@ -36,6 +36,8 @@ from .wire import (
 
 _PROBE = f"{__package__}.probe.{vllm_settings.PROBE}"
 
+T = TypeVar("T")
+
 
 class VllmBackend:
     def __init__(self, spec: Start) -> None:
@@ -47,7 +49,7 @@ class VllmBackend:
         arguments = vllm_settings.arguments_for(spec.mode, spec.options) | (self._chunks or {})
         self._probe = vllm_settings.probe_arguments(spec.options, _PROBE)
         self._llm = vllm.LLM(model=spec.model, **arguments, **self._probe)
-        self._in_flight: dict[str, tuple[Future[Completion], Callable[[Any], Completion]]] = {}
+        self._in_flight: dict[str, tuple[Future[Any], Callable[[Any], Any]]] = {}
         self._grammar_backend: str | None = None
         self._config = self._llm.llm_engine.vllm_config
         self.tokens = Tokenizer(self._llm.get_tokenizer(), _chat_template(spec.options))
@@ -101,9 +103,14 @@ class VllmBackend:
 
         if not request.overlap:
             return finish(self._run(prompt, params))
+        return self._enqueue(prompt, params, finish)
+
+    def _enqueue(
+        self, prompt: dict[str, Any], params: Any, finish: Callable[[Any], T]
+    ) -> Future[T]:
         with _refusals():
             (queued,) = self._llm.enqueue([prompt], params, use_tqdm=False)
-        future: Future[Completion] = Future()
+        future: Future[T] = Future()
         # vLLM adds a random suffix to its counter here, and takes it off again in the output.
         self._in_flight[queued.partition("-")[0]] = future, finish
         return future
@@ -151,7 +158,7 @@ class VllmBackend:
             logprobs=logprobs,
         )
 
-    def score(self, request: Score) -> list[TokenScore]:
+    def score(self, request: Score) -> Future[list[TokenScore]]:
         ids = request.prompt_token_ids + request.token_ids
         # A prompt must leave room for a token, so the last is then scored as that token.
         fills_the_context = len(ids) == self._config.model_config.max_model_len
@@ -161,18 +168,22 @@ class VllmBackend:
             logprobs=request.top_k if fills_the_context else None,
             detokenize=False,
         )
-        output = self._run({"prompt_token_ids": ids[:-1] if fills_the_context else ids}, params)
-        positions = [*output.prompt_logprobs[len(request.prompt_token_ids) :]]
-        positions += output.outputs[0].logprobs if fills_the_context else []
-        return [
-            TokenScore.among(
-                {i: e.logprob for i, e in entries.items()},
-                token,
-                request.top_k,
-                entries[token].rank,
-            )
-            for token, entries in zip(request.token_ids, positions, strict=True)
-        ]
+
+        def finish(output: Any) -> list[TokenScore]:
+            positions = [*output.prompt_logprobs[len(request.prompt_token_ids) :]]
+            positions += output.outputs[0].logprobs if fills_the_context else []
+            return [
+                TokenScore.among(
+                    {i: e.logprob for i, e in entries.items()},
+                    token,
+                    request.top_k,
+                    entries[token].rank,
+                )
+                for token, entries in zip(request.token_ids, positions, strict=True)
+            ]
+
+        prompt = {"prompt_token_ids": ids[:-1] if fills_the_context else ids}
+        return self._enqueue(prompt, params, finish)
 
     def _params(self, request: Generate) -> Any:
         grammar = None

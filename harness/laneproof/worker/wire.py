@@ -97,6 +97,12 @@ class EngineInfo:
     scoring_chunk: int | None = None
     """To score, it was made to read prompts in chunks of this size, which slows longer ones."""
 
+    def most_at_once(self, wanted: int) -> int:
+        """How many of so many requests it would run together, as far as it says."""
+        limits = (self.settings.get(name) for name in ("max_num_seqs", "slots"))
+        most = min([wanted, *(limit for limit in limits if isinstance(limit, int) and limit > 0)])
+        return most if self.capabilities.concurrent else 1
+
     def model_for(self, named: str | None) -> str | None:
         """For the record: the name that the lane gives, unless the server has loaded another."""
         return self.model if self.asked_model or not named else named

@@ -98,6 +98,8 @@ class LLM:
         return [self.answer(prompts[0], params)]
 
     def enqueue(self, prompts, params, use_tqdm):
+        if hasattr(params, "prompt_logprobs"):
+            act(SCRIPT.get("score", {}))
         number = str(next(self.numbers))
         self.queued.append((number, prompts[0], params))
         return [f"{number}-suffix"]
@@ -142,7 +144,6 @@ class LLM:
     def score(self, ids):
         """It expects its own text, place by place, and finds all else `margin` nats less likely."""
         log("scored.jsonl", len(ids))
-        act(SCRIPT.get("score", {}))
         opening = [*map(ord, self.tokenizer.generation_prompt)]
         start = next(i for i in range(len(ids) + 1) if ids[:i][-len(opening) :] == opening)
         expected = ids[:start] + [*map(ord, SCRIPT.get("text", "ready"))] + [EOS] * len(ids)
