@@ -17,7 +17,7 @@ from laneproof.cli.options import (
     setting,
     take_strictness,
 )
-from laneproof.cli.output import Exit, conclude, working
+from laneproof.cli.output import Exit, conclude, conclude_all, working
 
 if TYPE_CHECKING:
     from laneproof.fidelity.records import Fidelity
@@ -95,7 +95,7 @@ def compare(
             ours = request_from(**flags, lane=candidate)
             chosen = _chosen_probes(probes)
             found = campaign.compare(ours, theirs.with_changes({"lane": reference}), chosen, *rest)
-    return _conclude(witness.noted(found), as_json)
+    return _conclude([witness.noted(found)], as_json)
 
 
 def _chosen_probes(probes: tuple[str, ...]) -> list[str] | None:
@@ -108,16 +108,18 @@ def _is_a_run(argument: str) -> bool:
     return (folder / "manifest.json").exists() or ("/" in argument and folder.is_dir())
 
 
-def _conclude(found: "Fidelity", as_json: bool) -> Exit:
+def _conclude(verdicts: "list[Fidelity]", as_json: bool) -> Exit:
     from laneproof.reports.audit import audit_report
 
-    folder = Path(found.saved_as).parent if found.saved_as else None
-    return conclude(found, audit_report(found), as_json, folder)
+    folders = (Path(found.saved_as).parent if found.saved_as else None for found in verdicts)
+    endings = zip(verdicts, map(audit_report, verdicts), folders, strict=True)
+    return conclude_all("audits", [*endings], as_json)
 
 
 _AUDIT_EXAMPLES = """\b
 Examples:
   laneproof audit runs/20261225T120000Z-minimax-b70-graph-1f09c2 --reference minimax-b70-eager
+  laneproof audit runs/q8 runs/q4 runs/graph --reference plain
   laneproof audit runs/mine --reference vllm-server --base-url http://127.0.0.1:8000
 """
 
@@ -125,24 +127,28 @@ Examples:
 @click.command(
     epilog=_AUDIT_EXAMPLES, short_help="Have a trusted lane score every token of a stored run."
 )
-@click.argument("run", type=Path)
+@click.argument("runs", type=Path, nargs=-1, required=True, metavar="RUN...")
 @click.option("--reference", "lane", required=True, metavar="LANE", help="The lane that you trust.")
 @click.option("--run-dir", type=Path, metavar="DIR", help="For the scores.  [default: in RUN]")
 @options.together(options.ledger_to_tell, _SHARED)
-def audit(run: Path, run_dir: Path | None, ledger: str | None, as_json: bool, **flags: Any) -> Exit:
-    """Have a reference score every token of a stored RUN, and tell noise from corruption.
+def audit(
+    runs: tuple[Path, ...], run_dir: Path | None, ledger: str | None, as_json: bool, **flags: Any
+) -> Exit:
+    """Have a reference score every token of each stored RUN, and tell noise from corruption.
 
-    Flags of a lane apply to the reference.
+    It is started once for all. Flags of a lane apply to the reference.
     """
     from laneproof.fidelity import audit as auditing
+    from laneproof.fidelity.several import audit_all
     from laneproof.promotion.outside import Witness
 
     witness = Witness("audit", ledger, flags["suite"])
     strictness = take_strictness(flags)
     reference = request_from(**flags)
     with working() as context:
-        found = auditing.audit(run, reference, strictness, run_dir, context)
-    return _conclude(witness.noted(found), as_json)
+        rest = reference, strictness, run_dir, context
+        found = audit_all(runs, *rest) if runs[1:] else [auditing.audit(runs[0], *rest)]
+    return _conclude([*map(witness.noted, found)], as_json)
 
 
 _BISECT_EXAMPLES = """\b

@@ -39,9 +39,7 @@ def audit(
     run.manifest()  # so that a folder which is no run is the first thing said
     lane = load_lane(Suite.at(reference.suite), reference.lane, reference.lane_flags)
     setup = reference_setup(reference, lane, [run])
-    own = StoredRun(audit_dir or run.folder / AUDITS / new_run_id(lane.name))
-    if (own.folder / MANIFEST).exists() or (own.folder / FIDELITY).exists():
-        raise DefinitionError(f"{shown(own.folder)}: already holds a run; choose another folder")
+    own = new_audit(run, lane, audit_dir)
 
     def verdict() -> Fidelity:
         return assess_stored(run, [own, *others], strictness)
@@ -54,6 +52,13 @@ def audit(
     with contextlib.suppress(KeyboardInterrupt):
         launch_controls(launch, [run], lambda: [verdict()], context)
     return saved(verdict(), own.folder)
+
+
+def new_audit(run: StoredRun, reference: Lane, folder: Path | None) -> StoredRun:
+    own = StoredRun(folder or run.folder / AUDITS / new_run_id(reference.name))
+    if (own.folder / MANIFEST).exists() or (own.folder / FIDELITY).exists():
+        raise DefinitionError(f"{shown(own.folder)}: already holds a run; choose another folder")
+    return own
 
 
 def evidence_of(run: StoredRun) -> Evidence:

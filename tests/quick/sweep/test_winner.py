@@ -24,7 +24,9 @@ def stage(workspace, monkeypatch):
 
 
 def laneproof(stage, *words):
-    return CliRunner().invoke(cli, words, obj=stage.context, catch_exceptions=False)
+    return CliRunner().invoke(
+        cli, words, obj=stage.context, catch_exceptions=False, standalone_mode=False
+    )
 
 
 def sweep(stage, text, *flags):
@@ -108,7 +110,7 @@ def test_a_secret_of_the_sweeps_own_must_be_filled_in_before_anything_starts(sta
     with pytest.raises(DefinitionError, match=r"withheld value; fill in .*env\.LICENCE"):
         laneproof(stage, *command)
     BEST.write_text(BEST.read_text().replace("***", "Zq81xWv0Kp"))
-    assert laneproof(stage, *command, "--dry-run").exit_code == 0
+    assert laneproof(stage, *command, "--dry-run").return_value == 0
 
 
 def test_a_running_server_is_not_asked_for_a_second_launch(stage):
