@@ -63,9 +63,11 @@ def test_stable_wrong_tokens_are_corrupted_in_a_sweep_of_shapes_alone(workspace,
     for said in ["out_of_memory", "operatio[m]al", "speed only", "cannot promote"]:
         assert said in done.stdout
     assert max(map(len, lines)) <= 100
-    assert workspace.read_json("out/result.json") == sweep_result(Path("out")).model_dump(
-        mode="json"
-    )
+    stored, again = workspace.read_json("out/result.json"), sweep_result(Path("out"))
+    assert stored["notes"].pop()["code"] == "no_promote_command"
+    assert stored == again.model_dump(mode="json") | {
+        "best_lane": str(Path("out/a-best.toml").absolute())
+    }
     shaped = [each for each in workspace.read_lines("plain/requests.jsonl") if each["ignore_eos"]]
     assert [(len(r["prompt_token_ids"]), r["max_tokens"]) for r in shaped] == [(200, 40)] * 2
     assert len({request["prompt"][-100:] for request in shaped}) == 2
