@@ -90,7 +90,8 @@ def test_vllms_server_scores_an_output_that_fills_its_context(vllm_server):
         ids = engine.render(Prompt(user="one two three " * 1000, format="raw")).token_ids
         ids = ids[: engine.info.context_length]
         scores = engine.score(ids[:-8], ids[-8:], 20)
-    assert [(score.top[0][0], score.exact) for score in scores] == [(i, True) for i in ids[-8:]]
+    by_transformers = [-2.219, -1.876, -3.606, -2.214, -1.874, -3.574, -2.206, -1.872]
+    assert [score.logprob for score in scores] == pytest.approx(by_transformers, abs=0.02)
 
 
 def test_llama_cpp_applies_a_penalty_to_all_of_the_prompt(llama_server):
