@@ -109,6 +109,7 @@ def test_a_childs_environment_file_overrides_its_parents_variables(lane, workspa
         ("\r\n", "is empty"),
         ("A=1\nset B=2\n", "line 2: bash sets no variable with `set`"),
         ("export A= fused\n", "ends at the space"),
+        ("Torch_DIR=\nextraArgs=\nAUTH=Basic dXNlcjpxenZrd3g=\n", "line 3: a value ends at"),
         ("A=http://host/?a=1&b=2\n", "ends at the &"),
         ("A=“1”\n", "curly quotes"),
         ("A=1\xa0\n", "no-break"),

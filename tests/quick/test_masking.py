@@ -1,5 +1,6 @@
 """What is shown of a lane's values, what is withheld, and what stands in for it."""
 
+import base64
 import json
 import os
 import random
@@ -30,6 +31,7 @@ def shown(public=(), **lane):
     NCCL_BUFFSIZE=4194304 PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True MY_KERNEL=fast
     VLLM_HOST_IP=10.0.0.12 LD_PRELOAD=/usr/lib/libtcmalloc.so.4:/opt/intel/libiomp5.so
     MY_CACHE=/mnt/fast-ai/run_7 HF_TOKEN_PATH=~/.cache/token SHARE=0.95 RAY_ADDRESS=10.0.0.1:6379
+    WEIGHTS=/data2/Qwen/Qwen3 DRAFT=/lab/Qwen3-0.6B Torch_DIR=/lab/share/cmake
     """.split(),  # noqa: SIM905
 )
 def test_a_setting_is_shown(variable):
@@ -49,9 +51,17 @@ def test_the_labs_lanes_are_shown_whole(mode):
      "/k9/Jd83hFk2lsP0qmZ7rT4vXw1", "https://hooks.example/services/T0/B0/x", "!#%^&",
      "/usr/bin/sshpass -p qzvkw"],
 )  # fmt: skip
-@pytest.mark.parametrize("name", ["ANYTHING", "VLLM_ANYTHING", "DB_MODE", "HOOK_PATH"])
+@pytest.mark.parametrize("name", ["ANYTHING", "VLLM_ANYTHING", "DB_MODE", "HOOK_PATH", "Db_Host"])
 def test_any_other_value_is_withheld_under_any_name(name, value):
     assert shown(env={name: value}) == {"env": {name: "***"}}
+    assert unsealed(Masker().setting(["env", name], value)) == "***"
+
+
+@pytest.mark.parametrize("size", [12, 18, 30])
+def test_a_key_in_base64_that_begins_with_a_slash_is_not_taken_for_a_path(size):
+    rng = random.Random(size)
+    keys = ["/" + base64.b64encode(rng.randbytes(size)).decode()[1:] for _ in range(3000)]
+    assert [*filter(is_harmless, keys)] == []
 
 
 def test_a_random_lowercase_password_of_five_letters_is_all_but_never_a_known_word():

@@ -24,6 +24,7 @@ _SLIPS = {
     r"(?:export +)?\w+=[“”‘’]": "curly quotes should be straight ones",
     r"(?:export +)?\w+=[^\s'\"]*[\xa0\u200b\ufeff]": "it holds a no-break or invisible space",
 }
+_IN_WORDS = re.compile(r"\w*_\w*|[A-Z\d]+|(?:[A-Z]?[a-z]{2,}+)+\d*|\w{1,3}")
 _COMPLAINT = re.compile(r"^(.*?): (line \d+: .*)", re.MULTILINE)
 _BASH_SAYS = re.compile(
     r"line \d+|[A-Z]+(?:_[A-Z\d]+)+|command not found|No such file or directory|Permission denied|"
@@ -64,6 +65,14 @@ def sourced(path: Path, env: dict[str, str]) -> dict[str, str]:
             f"{shown(path)}: {name} ends in a carriage return; if it comes from a file with "
             "Windows line ends, list that file in env_files instead of sourcing it"
         )
+    # The end of a value in base64 reads as `name=` or `name==`, and names are never withheld.
+    for name in sorted(after.keys() - env.keys()):
+        if after[name] in ("", "=") and name in never_read and not _IN_WORDS.fullmatch(name):
+            number = text.count("\n", 0, text.find(name)) + 1
+            raise DefinitionError(
+                f"{shown(path)}, line {number}: a value ends at a space or a line break, and the "
+                "rest of it is taken for a variable; put it in quotes"
+            )
     kept = {name: env[name] for name in _SHELL_STATE if name in env}
     return {name: value for name, value in after.items() if name not in _SHELL_STATE} | kept
 

@@ -27,6 +27,11 @@ _PATH = re.compile(
     r"[\w./-]+\.(?:py|sh|json|toml|ya?ml|txt|jinja|gguf|safetensors|so[\d.]*)"
 )
 _RANDOM = re.compile(r"(?=[a-zA-Z]*\d)(?=[a-z\d]*[A-Z])(?=[A-Z\d]*[a-z])[A-Za-z\d]{20}")
+_BASE64 = re.compile(r"(?=.*[A-Z])/[A-Za-z\d+/]{11,}")
+_USUAL_ROOT = re.compile(
+    r"/(?:bin|data|dev|etc|home|lib|media|mnt|models?|opt|proc|raid|root|run|scratch|srv|sys|tmp|usr|"
+    r"var|work(?:space)?|Users|Volumes|Library|Applications)\d*/"
+)
 _TOO_SHORT_TO_GUARD = 3
 
 # These also name parts of a model (KEY_CACHE_DTYPE, eos_token), so only some endings count.
@@ -77,7 +82,7 @@ def is_harmless(value: str, name: str = "") -> bool:
         return True
     if _RANDOM.search(value):
         return False
-    is_paths = all(_PATH.fullmatch(p) or _is_wording(p) for p in value.split(":"))
+    is_paths = all(_is_path(p) or _is_wording(p) for p in value.split(":"))
     return is_paths or (_is_a_known_setting(name) and bool(_NAMES_AND_LISTS.fullmatch(value)))
 
 
@@ -86,6 +91,13 @@ def _is_number(value: str) -> bool:
     if long := re.fullmatch(r"([0-9]{6,15})(?:\.0)?", value):
         return int(long[1]) % 1000 == 0 or int(long[1]) % 1024 == 0
     return bool(_NUMBER.fullmatch(value) or _SMALL_NUMBERS.fullmatch(value))
+
+
+def _is_path(value: str) -> bool:
+    """One key in 64 that is written in base64 begins with a slash."""
+    return bool(
+        _PATH.fullmatch(value) and (_USUAL_ROOT.match(value) or not _BASE64.fullmatch(value))
+    )
 
 
 def _is_wording(value: str) -> bool:

@@ -53,7 +53,10 @@ class Masker:
         """A copy of a lane, a request or a fingerprint, as JSON, that is fit to store."""
         if isinstance(data, Mapping):
             is_free = is_free or name in FREE_FORM
-            return {key: self.data(value, key, is_free=is_free) for key, value in data.items()}
+            return {
+                key: self.data(value, self._name_in(name, key), is_free=is_free)
+                for key, value in data.items()
+            }
         if name == "command" and isinstance(data, list) and not is_free:
             return self.command(data)
         if isinstance(data, list):
@@ -71,7 +74,8 @@ class Masker:
 
     def setting(self, path: Sequence[str], value: Any) -> Any:
         """The value at `path` in a lane's tables."""
-        return self.data(value, path[-1], is_free=any(key in FREE_FORM for key in path))
+        name = self._name_in("".join(path[-2:-1]), path[-1])
+        return self.data(value, name, is_free=any(key in FREE_FORM for key in path))
 
     def command(self, words: list[str]) -> list[str]:
         """An engine's command, whose program is a path, and in which a flag names what follows."""
@@ -129,6 +133,10 @@ class Masker:
 
     def is_public(self, name: str) -> bool:
         return _spelling(name) in self._public
+
+    def _name_in(self, table: str, key: str) -> str:
+        """Only its capitals tell a variable from an engine's option, of which more is shown."""
+        return key.upper() if table in ("env", "environment") and not self.is_public(key) else key
 
     def _is_secret(self, name: str) -> bool:
         return sounds_secret(name) and not self.is_public(name)

@@ -52,19 +52,25 @@ class Planter:
     def variable(self):
         return (self.rng.choice(["my_", "vllm_", "ray_"]) + self.name()).upper()
 
+    def like_a_path(self):
+        self.planted.append("/k" + "/".join(self.name().title() for _ in range(3)))
+        return self.planted[-1]
+
     def url(self, host):
         return f"https://{host}/{self.word()}/v1?{self.name()}={self.word()}"
 
     def variables(self):
         values = [
             self.secret(),
+            self.like_a_path(),
             f"Authorization=Bearer {self.secret()}",
             json.dumps({self.name(): f"Bearer {self.secret()}"}),
             self.url(f"me:{self.word()}@{self.word()}.example"),
             self.url("127.0.0.1:4318"),
             f"{self.secret()}\n{self.secret()}",
         ]
-        return {self.variable(): value for value in values}
+        like_an_option = {f"{self.name().title()}_host": self.word()}
+        return {self.variable(): value for value in values} | like_an_option
 
     def table(self):
         return {self.name(): self.secret(), self.name(): {self.name(): [self.secret()]}}
@@ -209,6 +215,8 @@ SCRIPTS = [
     "set -u\nNAME=a${0}",
     "NAME={0}(",
     "export NAME=a 1{0}",
+    "export NAME=Basic a1{0}=",
+    "NAME=first\nA1b{0}==",
     "set -x\nNAME=$(echo {0})\necho $NAME\nexit 1",
 ]
 
