@@ -92,6 +92,7 @@ class ToyEngine:
         self.stage, self.does = stage, stage.quirks[lane.name]
         self.arithmetic = f"{lane.mode} {lane.options}"
         self.noise = stage.noise * lane.options.get("noisier", 1)
+        self.counts_prompt = lane.traits.penalizes_prompt
         self.unseeded = np.random.default_rng(len(stage.launches))
         can = Capabilities([*EVERY_GRAMMAR], True, True, False)
         own = self.does.get("model_sampling", {})
@@ -126,7 +127,7 @@ class ToyEngine:
         matcher = matcher_for(request.grammar).deep_copy() if is_masked else None
         while len(ids) < request.max_tokens and ids[-1:] != [END]:
             raw = self.logits((*prompt, *ids), self.stage.shape(1), does.get("decodes_noisier", 1))
-            own, seen = raw.copy(), list({*prompt, *ids})
+            own, seen = raw.copy(), list({*prompt * self.counts_prompt, *ids})
             own[seen] /= sampling.repetition_penalty ** np.sign(own[seen])
             if matcher:
                 own[~allowed_by(matcher)] = -np.inf

@@ -48,6 +48,8 @@ class EngineTraits(Definition):
     """An answer's text is all of its tokens, the special ones too."""
     sampler_order: list[SamplerStage] | None = None
     """The order in which it samples. If that is unknown, the audit allows for the usual ones."""
+    penalizes_prompt: bool = True
+    """Its repetition penalty applies to the prompt's tokens as well as to the output's."""
 
 
 T = TypeVar("T", bound=EngineTraits)

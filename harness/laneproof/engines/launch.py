@@ -109,6 +109,7 @@ SGLANG = EngineSpec(
     cache_variable="SGLANG_CACHE_DIR",
     variable_prefixes=["SGLANG_", "SGL_"],
     sampler_order=SGLANG_ORDER,
+    penalizes_prompt=False,
 )
 OPENAI = EngineSpec(
     launcher=ServerLauncher(OpenAiDialect),

@@ -2,6 +2,7 @@
 
 import math
 import re
+import secrets
 import uuid
 from collections.abc import Mapping
 from typing import Any
@@ -17,11 +18,19 @@ from laneproof.engines.protocol import Messages, Rendered, Request, prompt_text
 from laneproof.engines.server_engine import ServerCommand, option_flags
 from laneproof.engines.worker_engine import identify, lane_python, package_folder
 from laneproof.errors import DefinitionError, EngineError, TransientError
+from laneproof.grammar.gbnf import as_gbnf
 from laneproof.processes.log import Log
 from laneproof.records.attempt import Prompt
 from laneproof.worker.tokens import with_one_bos
 from laneproof.worker.vllm_settings import SCORING_CHUNK, TRIAL_TOKENS
-from laneproof.worker.wire import Capabilities, Completion, EngineInfo, ResolvedMode, TokenScore
+from laneproof.worker.wire import (
+    EVERY_GRAMMAR,
+    Capabilities,
+    Completion,
+    EngineInfo,
+    ResolvedMode,
+    TokenScore,
+)
 
 # The resolved settings worth recording. The others include ports, and a seed for each launch.
 _RECORDED = """dtype quantization device context_length page_size tp_size pp_size
@@ -30,7 +39,6 @@ _RECORDED = """dtype quantization device context_length page_size tp_size pp_siz
     enable_torch_compile enable_deterministic_inference speculative_algorithm
     speculative_num_draft_tokens""".split()  # noqa: SIM905
 _UNDER_VLLMS_NAMES = {"cache_dtype": "kv_cache_dtype", "max_num_seqs": "max_running_requests"}
-_GRAMMAR_FIELDS = {"regex": "regex", "json_schema": "json_schema"}
 _DECODE_PASSES = re.compile(
     rb'^sglang:cuda_graph_passes_total\{.*mode="decode_(cuda_graph|none)".*\} (\S+)$', re.MULTILINE
 )
@@ -89,7 +97,7 @@ class _Event(ServerJson):
 class SglangDialect(TokenizingDialect):
     def __init__(self, lane: Lane, endpoint: Endpoint) -> None:
         super().__init__(lane, endpoint)
-        self._streams = False
+        self._streams = self._is_deterministic = False
 
     def handshake(self) -> EngineInfo:
         told, model = self.ask(_ServerInfo, "/server_info"), self.ask(_ModelInfo, "/model_info")
@@ -101,11 +109,12 @@ class SglangDialect(TokenizingDialect):
         passes = {kind: count - before[kind] for kind, count in self._decode_passes().items()}
         arguments, phases = told.model_extra or {}, told.cuda_graph_config or {}
         settings = {name: arguments[name] for name in _RECORDED if name in arguments}
+        self._is_deterministic = bool(settings.get("enable_deterministic_inference"))
         settings |= {name: arguments.get(own) for name, own in _UNDER_VLLMS_NAMES.items()}
         settings |= {f"cuda_graph_config.{name}": phase.backend for name, phase in phases.items()}
         return EngineInfo(
             capabilities=Capabilities(
-                grammars=["regex", "json_schema"], token_ids=True, score=True, concurrent=True
+                grammars=[*EVERY_GRAMMAR], token_ids=True, score=True, concurrent=True
             ),
             model=model.model_path,
             asked_model=self.asked_instead_of(model.model_path),
@@ -170,7 +179,9 @@ class SglangDialect(TokenizingDialect):
         )
 
     def _body(self, request: Request) -> dict[str, Any]:
-        sampling = request.sampling
+        sampling, seed = request.sampling, request.sampling.seed
+        if seed is None and self._is_deterministic:  # or all such requests would get the seed 42
+            seed = secrets.randbits(63)
         # Every sampler is set, or the model's generation_config could stand in for it.
         params: dict[str, Any] = {
             "max_new_tokens": request.max_tokens,
@@ -181,7 +192,7 @@ class SglangDialect(TokenizingDialect):
             "repetition_penalty": sampling.repetition_penalty,
             "presence_penalty": 0,
             "frequency_penalty": 0,
-            "sampling_seed": sampling.seed,
+            "sampling_seed": seed,
             "stop": request.stop,
             "stop_token_ids": [] if request.ignore_eos else self.lane.stop_token_ids,
             "ignore_eos": request.ignore_eos,
@@ -189,8 +200,10 @@ class SglangDialect(TokenizingDialect):
             "skip_special_tokens": False,
             "spaces_between_special_tokens": False,
         }
-        if request.grammar:
-            params[_GRAMMAR_FIELDS[request.grammar.kind]] = request.grammar.text
+        if (grammar := request.grammar) and grammar.kind in ("regex", "json_schema"):
+            params[grammar.kind] = grammar.text
+        elif grammar:
+            params["ebnf"] = as_gbnf(grammar)
         body = {"input_ids": request.prompt.token_ids, "sampling_params": params}
         extra = {"return_logprob": True, "top_logprobs_num": 1} if request.logprobs else {}
         salt = {"cache_salt": uuid.uuid4().hex} if request.cold else {}

@@ -75,19 +75,23 @@ class Scorer:
         self._render = lru_cache(64)(engine.render)
         self._texts: dict[int, str] = {}
         self._done: set[str] = set()
+        self._penalizes_context = store.manifest().definitions.lane.traits.penalizes_prompt
 
     def score_run(self, run: StoredRun, skip: Container[str], *, runners_up: bool) -> None:
         if gives_logits(self._store.manifest()):
             raise DefinitionError("a reference must give log-probabilities; drop its logprobs_mode")
         self._refuse_another_tokenizer(run)
         grammars = {task.name: task.grammar for task in run.manifest().definitions.tasks}
+        counts_prompt = run.manifest().definitions.lane.traits.penalizes_prompt
         outputs = self._unscored(run, skip)
         for output, scores, spent_s in scored_in_batches(outputs, self._score, self._engine.info):
             attempt = output.attempt
             self._observer.doing(f"scoring output {len(self._done) + 1}")
             grammar = grammars.get(attempt.task) if attempt.grammar else None
             keeps_all = runners_up or not attempt.sampling.greedy
-            scored = self._scored(output, scores, spent_s, grammar, keeps_all)
+            factor = attempt.sampling.repetition_penalty if attempt.sampling.greedy else 1
+            penalty = Penalty(factor, output.prompt_ids if counts_prompt else ())
+            scored = self._scored(output, scores, spent_s, grammar, penalty, keeps_all)
             self._store.append_scores(scored)
             self._done.add(scored.key)
 
@@ -134,6 +138,7 @@ class Scorer:
         scores: list[TokenScore],
         spent_s: float,
         grammar: Grammar | None,
+        penalty: Penalty,
         keeps_all: bool,
     ) -> Scored:
         clock, attempt, ids = time.perf_counter(), output.attempt, output.token_ids
@@ -144,7 +149,7 @@ class Scorer:
         self._learn([*ids, *(i for top in kept for i, _ in top)])
         tokens = list(map(self._scored_token, ids, scores, kept))
         if grammar or is_penalized:
-            tokens = list(self._with_choices(attempt, output.prompt_ids, grammar, tokens))
+            tokens = list(self._with_choices(attempt, output.prompt_ids, grammar, penalty, tokens))
         return Scored(
             key=output_key(attempt),
             tokens=tokens
@@ -173,11 +178,11 @@ class Scorer:
         attempt: Attempt,
         prompt_ids: list[int],
         grammar: Grammar | None,
+        penalty: Penalty,
         tokens: list[ScoredToken],
     ) -> Iterator[ScoredToken]:
         """The tokens, with the reference's own choice wherever their scores leave a doubt."""
-        ids, is_greedy = attempt.token_ids or [], attempt.sampling.greedy
-        penalty = Penalty(attempt.sampling.repetition_penalty if is_greedy else 1, prompt_ids)
+        ids = attempt.token_ids or []
         least_reach = _SMALL_LOGIT * (1 - _LEEWAY / penalty.factor)
         repeats_left = _MOST_REPEATS_CHECKED
         each = choices(grammar, attempt, [token.text for token in tokens])
@@ -208,6 +213,8 @@ class Scorer:
         self, context: Rendered, own: int, token: ScoredToken, choice: Choice, penalty: Penalty
     ) -> ScoredToken:
         factor = penalty.kinder_to(own) if penalty.factor != 1 else 1
+        if factor != 1 and not self._penalizes_context:  # the output so far goes in as a prompt
+            return token.model_copy(update={"confirmed": False})
         chosen = self._choose(context, choice, Sampling(repetition_penalty=factor))
         if chosen is None or penalty.favours(own, chosen) or penalty.favours(chosen, own):
             return token.model_copy(update={"confirmed": False})

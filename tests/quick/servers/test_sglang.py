@@ -4,16 +4,25 @@ import os
 
 import pytest
 
+from laneproof.definitions.grammar import Grammar
 from laneproof.definitions.lane import Lane
 from laneproof.definitions.task import Sampling
 from laneproof.engines.sglang_server import sglang_command
 from laneproof.errors import DefinitionError, EngineError
 from laneproof.processes.log import Log
 from support.scripted_server import EOS, encode
+from support.toy import ToyStage
 
 
 def test_it_passes_all_of_preflight(bench):
     assert bench.attach("sglang").doctor().passed
+
+
+@pytest.mark.parametrize(("kind", "text"), [("gbnf", 'root ::= "ok"'), ("lark", 'start: "ok"')])
+def test_rules_are_sent_as_gbnf(bench, kind, text):
+    bench.attach("sglang").launch().generate(grammar=Grammar(name="g", kind=kind, text=text))
+    sent = bench.server.requests[-1]["sampling_params"]["ebnf"]
+    assert (sent.startswith("root ::= "), '::= "ok"' in sent) == (True, True)
 
 
 @pytest.mark.parametrize("streams", [True, False])
@@ -38,6 +47,24 @@ def test_every_sampler_is_set_and_a_cold_request_is_salted(bench):
         params[name] for name in ("top_k", "min_p", "repetition_penalty", "presence_penalty")
     ]
     assert (neutral, params["sampling_seed"], done.cached_tokens) == ([-1, 0, 1, 0], 3, 0)
+
+
+@pytest.mark.parametrize("is_deterministic", [False, True])
+def test_unseeded_requests_get_seeds_only_where_they_would_share_one(bench, is_deterministic):
+    bench.attach("sglang", info={"enable_deterministic_inference": is_deterministic}).launch()
+    for _ in range(2):
+        bench.generate(sampling=Sampling(temperature=0.7, seed=None))
+    seeds = {body["sampling_params"]["sampling_seed"] for body in bench.server.requests[-2:]}
+    assert len(seeds - {None}) == 2 * is_deterministic
+
+
+def test_as_a_reference_it_does_not_vouch_for_an_ignored_penalty(workspace, monkeypatch):
+    """Asked for one token, it takes the output so far for a prompt, which it does not penalize."""
+    stage = ToyStage(workspace, monkeypatch)
+    workspace.write("lanes/plain.toml", 'engine = "sglang"\nmodel = "org/model"\nmode = "eager"')
+    stage.quirks["fast"] = {"samples_as": lambda s: s.model_copy(update={"repetition_penalty": 1})}
+    found = stage.compare(stage.task("Write.", repetition_penalty=1.3), repeat=1)
+    assert "under the repetition penalty" in found.reasons[0].message
 
 
 def test_it_scores_only_the_output(bench):
