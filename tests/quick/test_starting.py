@@ -16,12 +16,14 @@ from laneproof.errors import EngineError, LaneproofError
 
 GB = 10**9
 PARTS = ["model-00001-of-00002.safetensors", "model-00002-of-00002.safetensors"]
+GGUFS = {"mmproj-F16.gguf": 1, "big-BF16.gguf": 9, "F16/big-F16.gguf": 8, "big.Q4_K_M.gguf": 2}
 TAKEN = "Free memory on device xpu:0 (3.1/31.9 GiB) on startup is less than desired"
 
 
 class Hub(BaseHTTPRequestHandler):
     def do_GET(self):
         sizes = {**dict.fromkeys(PARTS, 60 * GB), "pytorch_model.bin": 99 * GB}
+        sizes |= {name: size * GB for name, size in GGUFS.items()}
         files = [{"rfilename": name, "size": size} for name, size in sizes.items()]
         self.send_response(200 if "org/big" in self.path else 404)
         self.end_headers()
@@ -55,6 +57,11 @@ def notice(workspace):
         ({"cached": ["config.json", PARTS[0]]}, "download 60.0 GB"),
         ({"cached": PARTS, "options": {"revision": "other"}}, "download 120.0 GB"),
         ({"model": "org/unlisted"}, "did not tell"),
+        ({"engine": "llama-server"}, "download 2.0 GB"),
+        (
+            {"engine": "llama-server", "model": "org/big:f16", "cached": ["big-BF16.gguf"]},
+            " 8.0 GB",
+        ),
     ],
 )
 def test_weights_that_would_be_downloaded_are_announced(notice, given, said):
@@ -66,6 +73,8 @@ def test_weights_that_would_be_downloaded_are_announced(notice, given, said):
     [
         {"cached": PARTS},
         {"model": "/models/big"},
+        {"engine": "llama-server", "model": "org/big:F16", "cached": GGUFS},
+        {"engine": "llama-server", "model": "models/missing.gguf"},
         {"env": {"HF_HUB_OFFLINE": "1"}},
         {"engine": "vllm-server", "base_url": "http://127.0.0.1:1"},
     ],

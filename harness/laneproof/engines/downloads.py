@@ -2,36 +2,47 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from laneproof.definitions.lane import Lane
 
 _HUB_NAME = re.compile(r"(?:\w[\w.-]*/)?\w[\w.-]*")
 _HUB_DEADLINE_S = 5
-_FORMATS = (".safetensors", ".bin")  # engines take the first of these that a model has
+_FORMATS = [r"[^/]*\.safetensors", r"[^/]*\.bin"]
+_USUAL_QUANTIZATIONS = ["Q4_K_M", "Q8_0"]  # llama.cpp's, where the model's name has no :TAG
 _SWITCHED_ON = ("1", "on", "yes", "true")
 
 
 def download_notice(lane: Lane, env: Mapping[str, str]) -> str | None:
-    """For an engine written in Python, which keeps a model of the hub in the hub's cache."""
-    model = lane.model or ""
-    loads_it = any("{model}" in word for word in lane.command) or not (
-        lane.command or lane.base_url
-    )
-    is_of_the_hub = _HUB_NAME.fullmatch(model) and not Path(model).exists()
-    if not (loads_it and is_of_the_hub and "python" in lane.traits.lane_keys):
+    """For an engine that keeps a model of the hub in the hub's cache."""
+    is_ours = not (lane.command or lane.base_url)
+    if lane.traits.project == "llama.cpp":
+        model, _, quantization = (lane.model or "").partition(":")
+        loads_it = is_ours and "/" in model and not model.endswith(".gguf")
+        tags = [re.escape(quantization)] if quantization else _USUAL_QUANTIZATIONS
+        formats = [rf"(?i)(?!.*mmproj)(?:.*[-./])?{tag}(?:[.-].*)?\.gguf" for tag in tags]
+        folder, offline = env.get("LLAMA_CACHE"), ["LLAMA_OFFLINE", "LLAMA_ARG_OFFLINE"]
+    else:
+        is_named = any("{model}" in word for word in lane.command)
+        loads_it = (is_ours or is_named) and "python" in lane.traits.lane_keys
+        model, formats = lane.model or "", _FORMATS
+        folder, offline = str(lane.options.get("download_dir") or ""), ["HF_HUB_OFFLINE"]
+    is_offline = any(env.get(name, "").lower() in _SWITCHED_ON for name in offline)
+    if is_offline or not (loads_it and _HUB_NAME.fullmatch(model)) or Path(model).exists():
         return None
     revision = str(lane.options.get("revision") or "main")
-    cache = Path(str(lane.options.get("download_dir") or _hub_cache(env))).expanduser()
+    cache = Path(folder or _hub_cache(env)).expanduser()
     snapshot = _snapshot(cache / f"models--{model.replace('/', '--')}", revision)
-    if env.get("HF_HUB_OFFLINE", "").lower() in _SWITCHED_ON or _has_weights(snapshot):
+    cached = [str(file.relative_to(snapshot)) for file in snapshot.rglob("*") if file.exists()]
+    if _is_whole(_weights(cached, formats)):
         return None
-    size = _missing_bytes(model, revision, snapshot, env)
+    sizes = _file_sizes(model, revision, env)
+    size = sum(sizes[name] for name in _weights(sizes, formats) if name not in cached)
     amount = f"{size / 1e9:.1f} GB" if size else "them, of a size that the hub did not tell,"
     return (
         f"The weights of {model} are not in {cache}, so the engine will download {amount} "
-        f"within its {lane.deadlines.startup_s:g} s to start. If you have them, give their folder "
+        f"within its {lane.deadlines.startup_s:g} s to start. If you have them, give their path "
         "as the lane's model."
     )
 
@@ -47,17 +58,20 @@ def _snapshot(repository: Path, revision: str) -> Path:
     return repository / "snapshots" / (ref.read_text().strip() if ref.is_file() else revision)
 
 
-def _has_weights(snapshot: Path) -> bool:
-    """All of them: a download that was cut off leaves some parts, each named NAME-I-of-N."""
-    for suffix in _FORMATS:
-        if files := [file.name for file in snapshot.glob(f"*{suffix}") if file.exists()]:
-            counts = (re.search(r"-of-(\d+)\.", name) for name in files)
-            return len(files) >= max((int(count[1]) for count in counts if count), default=1)
-    return False
+def _weights(files: Collection[str], formats: Sequence[str]) -> list[str]:
+    """An engine takes the first of its formats that a model has."""
+    found = ([name for name in files if re.fullmatch(each, name)] for each in formats)
+    return next(filter(None, found), [])
 
 
-def _missing_bytes(model: str, revision: str, snapshot: Path, env: Mapping[str, str]) -> int:
-    """0 if the hub does not say."""
+def _is_whole(weights: list[str]) -> bool:
+    """A download that was cut off leaves some parts, each named NAME-I-of-N."""
+    counts = (re.search(r"-of-(\d+)\.", name) for name in weights)
+    return len(weights) >= max((int(count[1]) for count in counts if count), default=1)
+
+
+def _file_sizes(model: str, revision: str, env: Mapping[str, str]) -> dict[str, int]:
+    """Empty if the hub does not say."""
     from huggingface_hub import HfApi  # slow to import, and seldom needed
 
     try:
@@ -66,8 +80,5 @@ def _missing_bytes(model: str, revision: str, snapshot: Path, env: Mapping[str, 
             model, revision=revision, files_metadata=True, timeout=_HUB_DEADLINE_S
         )
     except Exception:  # of whichever HTTP library it uses; the engine will say what is wrong
-        return 0
-    sizes = {file.rfilename: file.size or 0 for file in told.siblings or ()}
-    formats = ([n for n in sizes if n.endswith(suffix) and "/" not in n] for suffix in _FORMATS)
-    weights = next(filter(None, formats), [])
-    return sum(sizes[name] for name in weights if not (snapshot / name).exists())
+        return {}
+    return {file.rfilename: file.size or 0 for file in told.siblings or ()}
