@@ -37,3 +37,16 @@ def test_a_report_shows_the_step_that_failed_and_a_screenshot(workspace, visit):
     assert workspace.laneproof("recheck", "run", "--json").json["changes"]["attempts"] == []
     workspace.env[SETTING] = "/no/such/chromium"
     assert workspace.laneproof("recheck", "run").status == 3
+
+
+def test_the_browsers_time_is_not_charged_to_the_lane(workspace):
+    slow = "<script>for (const end = Date.now() + 1000; Date.now() < end; );</script>"
+    workspace.script(text=PAGE + slow)
+
+    done = workspace.run("--repeat", 2, "--warmup-runs", 0, "--json", task="counter")
+
+    first, second = workspace.attempts()
+    assert second["started_at"] - first["ended_at"] >= 1
+    charged = first["elapsed_s"] + second["elapsed_s"]
+    rate = done.json["metrics"]["effective_wall_accepted_output_tok_s"]
+    assert rate == pytest.approx((first["generated_tokens"] + second["generated_tokens"]) / charged)

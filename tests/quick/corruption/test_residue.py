@@ -66,7 +66,7 @@ def test_a_fence_around_json_hides_nothing(codes):
         ("<tool_use>hours</tool_use>", "Put the name of the tool between <tool_use> tags."),
         ('{"name": "hours", "arguments": {}}', "Call one of these functions: hours, prices."),
         ('Like so:\n```\n<invoke name="hours">\n```', QUESTION),
-        ("Run it as: bake <parameter> <function>", QUESTION),
+        ("Run it as: bake <parameter> <function> <arguments to it>", QUESTION),
         ("finalScore is set once.", "What is finalScore?"),
         ("The roles are these.\nuser\nassistant\nsystem", QUESTION),
         ("Here is one way:\n\nUser: Are you open?\nAssistant: From six.", QUESTION),

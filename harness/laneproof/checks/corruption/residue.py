@@ -18,6 +18,7 @@ _TOOL_TAG = re.compile(
     re.VERBOSE,
 )
 _OPENING_TAG = re.compile(r"<[A-Za-z]")
+_PLACEHOLDER = re.compile(r"[\w ]{0,40}+>")
 _CUT_CALL = re.compile(rf"\s*+(?:/?{_CALL}>|```{_CALL}\n)")
 _BARE_CALL = re.compile(
     r"""functions\.[\w-]++:\d++\s*+\{                                # Kimi
@@ -87,7 +88,8 @@ def _is_xml(scan: Scan, tag: re.Match[str]) -> bool:
         return True
     first = _OPENING_TAG.search(scan.prose)
     is_inner = first and not _TOOL_TAG.match(scan.prose, first.start())
-    return bool(tag["common"] and (is_inner or tag["next"] == ">"))
+    is_placeholder = _PLACEHOLDER.match(scan.prose, tag.end("name"))
+    return bool(tag["common"] and (is_inner or is_placeholder))
 
 
 def role_name(scan: Scan) -> Iterator[Hit]:
