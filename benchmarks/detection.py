@@ -1,28 +1,36 @@
-"""What the gate catches and what it lets through: `python benchmarks/detection.py FOLDER`.
+"""What the gate catches and what it lets through: `python benchmarks/detection.py MODEL FOLDER`.
 
-Each candidate runs on the real small model, one launch of the reference scores them all, and a
-Markdown table follows. Run it again on the same FOLDER to go on where it stopped. It needs the
-environments of `make test-engines`, and 40 minutes on two cores.
+Each candidate runs, one launch of the reference scores them all, its controls measure the noise,
+and a Markdown table follows. Run it again on the same FOLDER to go on where it stopped.
+
+`dense` needs the environments of `make test-engines`. `moe` needs FOLDER/moe.gguf, which is
+granite-3.1-1b-a400m-instruct in Q4_K_M. `deep` needs a GPU, and deep_minimax.py run on FOLDER.
 """
 
 import argparse
-import contextlib
+import math
+import re
 import shutil
 import subprocess
 from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from statistics import fmean
 
-from detection_lanes import ROOT, SMALL_MODEL, candidates, references
+from detection_lanes import MODELS, ROOT, SMALL_MODEL
 
 from laneproof.definitions.request import resolve
 from laneproof.fidelity.audit import assess_stored, evidence_of
+from laneproof.fidelity.controls import launch_controls, measure_noise
 from laneproof.fidelity.pairing import first_parting
 from laneproof.fidelity.records import Strictness
+from laneproof.fidelity.tokens import compare_tokens
 from laneproof.records.store import StoredRun
 from laneproof.runner.context import Context
 from laneproof.runner.launch import launched
 from laneproof.runner.setup import Setup
+
+CLIPPED_MARGIN = 10
 
 
 def write_ggufs(folder):
@@ -36,48 +44,63 @@ def write_ggufs(folder):
             subprocess.run(quantize, check=True, capture_output=True)
 
 
-def run_into(folder, request, scoring=()):
-    with contextlib.suppress(FileNotFoundError):
-        shutil.rmtree(folder)
-    request = request.in_its_suite()
-    with launched(Setup(request, resolve(request)), folder, Context()) as launch:
+def run_into(folder, request, audited=()):
+    shutil.rmtree(folder, ignore_errors=True)
+    request, own = request.in_its_suite(), StoredRun(folder)
+
+    def verdicts():
+        return [assess_stored(run, [own], Strictness()) for run in audited]
+
+    setup = Setup(request, resolve(request), is_scoring=bool(audited))
+    with launched(setup, folder, Context()) as launch:
         launch.start()
         launch.run()
-        launch.score(scoring)
+        if audited:
+            launch.score([own, *audited])
+            measure_noise(launch, audited, verdicts)
+    if audited:
+        launch_controls(launch, audited, verdicts, Context())
     error = launch.record.error
     print(f"{folder.name}: {error.message if error else 'done'}", flush=True)
 
 
-def run_reference(folder, request, runs):
-    run_into(folder, request, [*runs, StoredRun(folder)])
-
-
-def gather(cells, folder, at_once):
-    write_ggufs(folder)
+def gather(references, cells, folder, at_once):
     owed = [cell for cell in cells if not (folder / cell.name / "result.json").exists()]
     with ThreadPoolExecutor(at_once) as pool:
         list(pool.map(lambda cell: run_into(folder / cell.name, cell.request), owed))
         jobs = [
-            pool.submit(run_reference, folder / f"reference-{name}", request, runs)
-            for name, request in references().items()
+            pool.submit(run_into, folder / f"reference-{name}", request, runs)
+            for name, request in references.items()
             if (runs := [StoredRun(folder / c.name) for c in cells if c.reference == name])
         ]
         for job in jobs:
             job.result()
 
 
+def statistics_of(run, reference):
+    """Those of two published tests, each of which needs a threshold."""
+    scores = {scored.key: scored for scored in reference.scores()}
+    tokens = compare_tokens([evidence_of(run)], scores, {}).tokens
+    margins = [min(token.margin, CLIPPED_MARGIN) for token in tokens if token.role == "free"]
+    ratios = [t.logprob - t.own_logprob for t in tokens if t.difference is not None]
+    return {
+        "mean margin": fmean(margins or [math.inf]),
+        "KL": fmean([math.expm1(ratio) - ratio for ratio in ratios] or [math.inf]),
+    }
+
+
 def refusals(run, reference):
-    """Whether each method refuses the lane, and our own verdict."""
+    """Our own verdict, and whether each method that needs no threshold refuses the lane."""
     found = assess_stored(run, [reference], Strictness())
     ours, theirs = evidence_of(run), evidence_of(reference)
     hashes = found.hash_agreement["tokens"]
     return found, {
         "laneproof": found.fidelity in ("drifted", "corrupted"),
-        "validators alone": any(
+        "validators": any(
             codes - rejected_for(theirs)[request] for request, codes in rejected_for(ours).items()
         ),
-        "equal hashes": hashes.equal < hashes.compared,
-        "top 5 at the first divergence": leaves_top_5(ours, theirs, reference),
+        "hashes": hashes.equal < hashes.compared,
+        "top 5": leaves_top_5(ours, theirs, reference),
     }
 
 
@@ -99,41 +122,56 @@ def leaves_top_5(ours, theirs, reference):
     return False
 
 
-def figure(level):
-    return "-" if level is None else f"{level:.2g}"
+def times_the_noise(found):
+    floor = found.noise_floor
+    levels = [control.level for control in floor.controls if not control.left_out]
+    noise = max(levels, default=floor.reference_level)
+    return f"{floor.lane_level / noise:.3g}" if floor.lane_level and noise else "-"
 
 
 def show_table(cells, folder):
-    rows = defaultdict(list)
+    """A published test gets its best threshold: just above every healthy lane of its precision."""
+    trials, thresholds = [], defaultdict(float)
     for cell in cells:
-        reference = StoredRun(folder / f"reference-{cell.reference}")
-        rows[cell.row].append(refusals(StoredRun(folder / cell.name), reference))
-    methods = list(next(iter(rows.values()))[0][1])
-    heads = ["Lane", "Verdicts", "Worst margin", "Mean difference", *methods]
+        runs = StoredRun(folder / cell.name), StoredRun(folder / f"reference-{cell.reference}")
+        found, refused = refusals(*runs)
+        kind, values = (cell.reference, found.noise_floor.precision), statistics_of(*runs)
+        trials.append((cell, found, refused, kind, values))
+        for test, value in values.items() if cell.is_healthy else ():
+            thresholds[kind, test] = max(thresholds[kind, test], value)
+    rows = defaultdict(list)
+    for cell, found, refused, kind, values in trials:
+        refused |= {test: value > thresholds[kind, test] for test, value in values.items()}
+        rows[f"{cell.row}{' (healthy)' * cell.is_healthy}"].append((found, refused))
+    methods = list(trials[0][2])
+    heads = ["Lane", "Verdicts", "Times the noise", "Worst margin", *methods]
     print("|", " | ".join(heads), "|\n" + "|---" * len(heads) + "|")
-    for row, trials in rows.items():
-        verdicts = ", ".join(f"{n} {v}" for v, n in Counter(f.fidelity for f, _ in trials).items())
-        levels = [
-            " / ".join(figure(found.signals[signal]) for found, _ in trials)
-            for signal in ("margin", "mean_difference")
-        ]
-        refused = [f"{sum(by[m] for _, by in trials)}/{len(trials)}" for m in methods]
-        print("|", " | ".join([row, verdicts, *levels, *refused]), "|")
+    for row, own in rows.items():
+        verdicts = ", ".join(f"{n} {v}" for v, n in Counter(f.fidelity for f, _ in own).items())
+        levels = " / ".join(times_the_noise(found) for found, _ in own)
+        margins = " / ".join(f"{found.signals['margin'] or 0:.2g}" for found, _ in own)
+        refused = [str(sum(by[method] for _, by in own)) for method in methods]
+        print("|", " | ".join([row, verdicts, levels, margins, *refused]), "|")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model", choices=MODELS)
     parser.add_argument("folder", type=lambda text: Path(text).absolute())
+    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3], help="of the faults")
+    parser.add_argument("--llama-server", default=ROOT / ".venv-llama/bin/llama-server")
     parser.add_argument("--jobs", type=int, default=2, help="lanes at once, of one thread each")
     parser.add_argument("--table", action="store_true", help="only judge what FOLDER holds")
-    parser.add_argument("--only", default="", help="the lanes whose names hold this")
+    parser.add_argument("--only", default="", help="the lanes whose names match this")
     given = parser.parse_args()
-    folder = given.folder
-    folder.mkdir(parents=True, exist_ok=True)
-    cells = [cell for cell in candidates(folder) if given.only in cell.name]
+    given.folder.mkdir(parents=True, exist_ok=True)
+    references, cells = MODELS[given.model](given)
+    cells = [cell for cell in cells if re.search(given.only, cell.name)]
     if not given.table:
-        gather(cells, folder, given.jobs)
-    show_table(cells, folder)
+        if given.model == "dense":
+            write_ggufs(given.folder)
+        gather(references, cells, given.folder, given.jobs)
+    show_table(cells, given.folder)
 
 
 if __name__ == "__main__":

@@ -15,12 +15,15 @@ def prompt_text(question, prefill=""):
     return f"]~b]user\n{question}{END}\n]~b]ai\n<think>\n</think>\n\n{prefill}"
 
 
-def new_tokenizer(texts):
+def new_tokenizer(texts, size=384):
     bpe = Tokenizer(models.BPE())
     bpe.pre_tokenizer, bpe.decoder = pre_tokenizers.ByteLevel(False), decoders.ByteLevel()
     alphabet = pre_tokenizers.ByteLevel.alphabet()
     trainer = trainers.BpeTrainer(
-        vocab_size=384, special_tokens=["]~b]", END], initial_alphabet=alphabet, show_progress=False
+        vocab_size=size,
+        special_tokens=["]~b]", END],
+        initial_alphabet=alphabet,
+        show_progress=False,
     )
     bpe.train_from_iterator(texts, trainer)
     return PreTrainedTokenizerFast(tokenizer_object=bpe, eos_token=END, chat_template=TEMPLATE)

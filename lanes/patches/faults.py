@@ -194,6 +194,47 @@ def partial_all_reduce(model: Any) -> None:
     )
 
 
+def _on_routing(model: Any, change: Callable[[Tensor, Tensor, int], tuple[Tensor, Tensor]]) -> None:
+    """`change` is given the chosen experts, their weights, and how many experts there are."""
+    clock, count = _Clock(model), model.config.num_local_experts
+    _layer(model, clock)[1].mlp.experts.register_forward_pre_hook(
+        lambda _, inputs: (inputs[0], *change(*inputs[1:], count)) if clock.decoding else inputs
+    )
+
+
+def dead_experts(model: Any) -> None:
+    """At every step, a quarter of one layer's experts give nothing, as if a rank were lost."""
+    lost = _strength(0.25)
+    _on_routing(model, lambda chosen, weights, count: (chosen, weights * (chosen >= lost * count)))
+
+
+def too_few_experts(model: Any) -> None:
+    """At every step, one layer uses only the better half of the experts that it chose."""
+
+    def change(chosen: Tensor, weights: Tensor, _count: int) -> tuple[Tensor, Tensor]:
+        kept = weights * (weights > weights.median(-1, keepdim=True).values)
+        return chosen, kept / kept.sum(-1, keepdim=True).clamp(min=1e-6)
+
+    _on_routing(model, change)
+
+
+def misrouted(model: Any) -> None:
+    """At every step, one layer's tokens for a quarter of its experts go to the next one."""
+    share = _strength(0.25)
+    _on_routing(model, lambda chosen, weights, count: (chosen + (chosen < share * count), weights))
+
+
+def shifted_position(model: Any) -> None:
+    """Every decoded token is rotated for the position after its own."""
+    clock = _Clock(model)
+
+    def hook(_module: Any, inputs: tuple[Tensor, ...], named: dict[str, Tensor]) -> Any:
+        states, positions = *inputs, *named.values()
+        return (states, positions + int(clock.decoding)), {}
+
+    model.get_decoder().rotary_emb.register_forward_pre_hook(hook, with_kwargs=True)
+
+
 def every_89th_request(model: Any) -> None:
     """A stray token in the 40th request that the engine serves, and in every 89th from then on."""
     _stray(model, _Clock(model, strikes=lambda request: request % 89 == 40))
