@@ -48,8 +48,8 @@ def run_into(folder, request, audited=()):
     shutil.rmtree(folder, ignore_errors=True)
     request, own = request.in_its_suite(), StoredRun(folder)
 
-    def verdicts():
-        return [assess_stored(run, [own], Strictness()) for run in audited]
+    def verdict(run):
+        return assess_stored(run, [own], Strictness())
 
     setup = Setup(request, resolve(request), is_scoring=bool(audited))
     with launched(setup, folder, Context()) as launch:
@@ -57,9 +57,10 @@ def run_into(folder, request, audited=()):
         launch.run()
         if audited:
             launch.score([own, *audited])
-            measure_noise(launch, audited, verdicts)
+            for run in audited:  # as compare would
+                measure_noise(launch, [run], lambda run=run: [verdict(run)])
     if audited:
-        launch_controls(launch, audited, verdicts, Context())
+        launch_controls(launch, audited, lambda: [*map(verdict, audited)], Context())
     error = launch.record.error
     print(f"{folder.name}: {error.message if error else 'done'}", flush=True)
 

@@ -41,10 +41,9 @@ def changed(base, tasks=None, **flags):
     return base.with_changes({"lane_flags": flags} | ({"tasks": tasks} if tasks else {}))
 
 
-def planted(base, fault, seed, said="", tasks=None, strength=None, **more):
-    env = {"FAULT_SEED": str(seed)} | ({"FAULT_STRENGTH": str(strength)} if strength else {})
-    row = f"{fault}{f' at {strength}' if strength else ''}{said}"
-    return Cell(row, changed(base, tasks, patch=f"faults:{fault}", env=env), seed=seed, **more)
+def planted(base, fault, seed, said="", tasks=None, **more):
+    lane = changed(base, tasks, patch=f"faults:{fault}", env={"FAULT_SEED": str(seed)})
+    return Cell(f"{fault}{said}", lane, seed=seed, **more)
 
 
 def llama(given, gguf, tasks, **options):
@@ -109,7 +108,6 @@ def deep(given):
     plain = request(flags, [str(given.folder / "code.toml")])
     kernel, uncompiled = {"attn_implementation": "eager"}, {"TORCHDYNAMO_DISABLE": "1"}
     healthy = {
-        "relaunch": plain,
         "another attention kernel": changed(plain, options=kernel),
         "graph": changed(plain, mode="graph", env=uncompiled),
         "graph, another kernel": changed(plain, mode="graph", env=uncompiled, options=kernel),
@@ -117,13 +115,8 @@ def deep(given):
     }
     cells = [Cell(row, lane, is_healthy=True) for row, lane in healthy.items()]
     cells += (planted(plain, "weak_mlp", seed) for seed in given.seeds)
-    for seed in given.seeds[:2]:
-        cells += (planted(plain, fault, seed) for fault in OF_EXPERTS)
-    seed = given.seeds[0]
-    cells += (
-        planted(plain, fault, seed) for fault in ("shifted_position", "stale_input", "scaled_kv")
-    )
-    cells.append(planted(plain, "weak_mlp", seed, strength=0.1))
+    others = [*OF_EXPERTS, "shifted_position", "stale_input", "scaled_kv"]
+    cells += (planted(plain, fault, given.seeds[0]) for fault in others)
     return {"plain": plain}, cells
 
 

@@ -198,7 +198,7 @@ def _on_routing(model: Any, change: Callable[[Tensor, Tensor, int], tuple[Tensor
     """`change` is given the chosen experts, their weights, and how many experts there are."""
     clock, count = _Clock(model), model.config.num_local_experts
     _layer(model, clock)[1].mlp.experts.register_forward_pre_hook(
-        lambda _, inputs: (inputs[0], *change(*inputs[1:], count)) if clock.decoding else inputs
+        lambda _, given: (given[0], *change(given[1], given[2], count)) if clock.decoding else given
     )
 
 

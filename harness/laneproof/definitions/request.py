@@ -19,7 +19,7 @@ RetryPolicy = Literal["same", "reseed", "cold"]
 
 DEFAULT_REPEATS = 30
 DEFAULT_TRANSPORT_RETRIES = 3
-LOGPROB_CASES = 8
+LOGPROB_CASES = 32
 _RETRY_STRIDE = 1_000_003  # keeps a retry's seed away from those of other repeats
 
 

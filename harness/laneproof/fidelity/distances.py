@@ -4,6 +4,7 @@ A distance is the change in a token's log-odds, in nats. Unlike that in its log-
 much the same whether or not the model is sure, so it carries over from one text to another.
 """
 
+import itertools
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -22,8 +23,9 @@ NEGLIGIBLE = 0.02
 """No single token counts for this or less."""
 
 _SUREST = math.log(0.99)
+_UNSURE_ENOUGH, _MOST = 0.2, 0.7
 # What is assumed before anything is seen, and how many observations that is worth.
-_SPREAD_BETWEEN_REQUESTS, _PRIOR_REQUESTS = 0.2, 4
+_SPREAD_BETWEEN_REQUESTS, _PRIOR_REQUESTS, _WIDEST_SPREAD = 0.2, 4, 1.5
 _TAIL_INDEX, _PRIOR_PEAKS = 3, 10
 _PEAKS_SHARE, _FAR_PAST_THE_WORST = 0.05, 5
 
@@ -63,16 +65,28 @@ class Distances:
     @cached_property
     def level(self) -> float:
         """The usual distance. As a mean of square roots, it hardly feels a few large ones."""
-        return float(np.average(self._roots, weights=self.weights) ** 2) if self else RESOLUTION
+        return float(np.average(self._roots, weights=self._shares) ** 2) if self else RESOLUTION
 
     @cached_property
     def usual_error(self) -> float:
         """The standard error of the level's logarithm, for a healthy sample of this size."""
         if not self:
             return 0.0
-        shares = self.weights / self.weights.sum()
+        shares = self._shares
         by_request = np.array([*self._by_request(shares).values()])
         return math.sqrt(shares @ shares + _SPREAD_BETWEEN_REQUESTS**2 * by_request @ by_request)
+
+    def beside(self, other: "Distances") -> "Distances":
+        """Only the requests that `other` has too, if they are most of it. Some texts are noisier
+        than others, and that then cancels."""
+        if not (shared := self._influences.keys() & other._influences.keys()):
+            return self
+        covered = other._shares[[request in shared for request in other.requests]].sum()
+        if covered < _MOST:
+            return self
+        kept = [request in shared for request in self.requests]
+        requests = list(itertools.compress(self.requests, kept))
+        return Distances(requests, self.sizes[kept], self.weights[kept])
 
     def changed_share(self) -> float:
         """Of the tokens that can show it, those that moved at all."""
@@ -87,29 +101,44 @@ class Distances:
     def mean_difference(self) -> float:
         return float((self.weights * self.sizes)[self.weights > 0].mean()) if self else 0.0
 
+    def usual_error_beside(self, other: "Distances") -> float:
+        """That of the ratio of their levels."""
+        is_paired = other._influences.keys() <= self._influences.keys()
+        return (
+            max(self.usual_error, other.usual_error)
+            if is_paired
+            else math.hypot(self.usual_error, other.usual_error)
+        )
+
     def least_ratio(self, other: "Distances", chance: float) -> float:
         """A bound on this level over the other, that is too high with this `chance`.
 
-        Requests are the units, and those that both have are paired.
+        Requests are the units. A fault is often uneven, so their spread counts only as far as a
+        healthy lane's could go.
         """
-        ours, theirs = self._influences(), other._influences()
-        count = max(len(ours), 1)
+        ours, theirs = self._influences, other._influences
+        count, assumed = max(len(ours), 1), self.usual_error_beside(other)
         seen = sum((ours.get(key, 0) - theirs.get(key, 0)) ** 2 for key in ours | theirs)
-        assumed = self.usual_error**2 + other.usual_error**2
         freedom = count - 1 + _PRIOR_REQUESTS
-        error = math.sqrt((seen * count + assumed * _PRIOR_REQUESTS) / freedom)
+        error = math.sqrt((seen * count + assumed**2 * _PRIOR_REQUESTS) / freedom)
+        error = min(error, _WIDEST_SPREAD * assumed)
         return self.level / other.level * math.exp(error * float(stdtrit(freedom, chance)))
+
+    @cached_property
+    def _shares(self) -> Array:
+        weights = np.minimum(self.weights, _UNSURE_ENOUGH)
+        return weights / float(weights.sum())
 
     @cached_property
     def _roots(self) -> Array:
         return np.sqrt(np.maximum(self.sizes, RESOLUTION))
 
+    @cached_property
     def _influences(self) -> dict[str, float]:
         """How far each request moves the level's logarithm."""
         if not self:
             return {}
-        pulls = self.weights * (self._roots / math.sqrt(self.level) - 1)
-        return self._by_request(2 * pulls / self.weights.sum())
+        return self._by_request(2 * self._shares * (self._roots / math.sqrt(self.level) - 1))
 
     def _by_request(self, values: Array) -> dict[str, float]:
         sums: dict[str, float] = {}

@@ -11,27 +11,33 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from laneproof.fidelity.distances import NEGLIGIBLE, RESOLUTION, Tail, least_mean
+from laneproof.fidelity.distances import NEGLIGIBLE, RESOLUTION, Distances, Tail, least_mean
 from laneproof.fidelity.noise import GROSS_LEVEL, TOLERANCE, Noise
 from laneproof.fidelity.records import Power, Signal
 from laneproof.fidelity.sampling import ODDS, noise_of, sampler_faults
-from laneproof.fidelity.signals import GROSS_MARGIN, SIGNALS, Measured
+from laneproof.fidelity.signals import GROSS_MARGIN, Measured
 from laneproof.fidelity.tokens import TokenComparison
 from laneproof.printable import plural
 from laneproof.records.result import Note
 
-FALSE_REFUSALS = 0.01
-_LOOKS, _TESTS = 3, 4
-"""A campaign weighs its evidence after its screening, its main run and its race."""
-_REFUSE = (FALSE_REFUSALS - 1 / ODDS) / _LOOKS / _TESTS
+_REFUSE: dict[Signal, float] = {
+    "margin": 0.0008,
+    "mean_margin": 0.0004,
+    "difference": 0.0008,
+    "mean_difference": 0.005,
+}
+"""How often each test may refuse a healthy lane, at one look. With the sampler's, 1% in all."""
+_LOOKS: dict[Signal, int] = {"margin": 3, "mean_margin": 3}
+"""A campaign has new margins after its screening, its main run and its race."""
 _DOUBT, _DOUBT_A_MEAN = 0.01, 0.16
 
 _SELF_GAP = 0.01
 _ONE_EXPERT_NATS = 1.0  # a tie between two experts can move one token so far, even in float32
-_PAST_THE_WORST = 2.5
+_PAST_THE_WORST: dict[Signal, float] = {"margin": 1.2, "difference": 2.5}
 _UNKNOWN_SAMPLER_NOISE = 0.5
-_VOCABULARY, _UNCUT_NATS = 32_000, 25
-_NINE_IN_TEN = 1.28
+_STRAY_NATS, _UNCUT_NATS = (15, 30), 25
+"""How far below the best token a stray one is taken to lie, and a sampled one can."""
+_NINE_IN_TEN = 1.65  # standard errors, with room for a spread that is wider than usual
 
 # A lane that overturns many near ties has a long tail of margins too, which is drift and no spike.
 _BROAD_SHARE, _BROAD_COUNT, _NEAR_TIE_NATS = 0.1, 8, 1.5
@@ -67,10 +73,10 @@ class Examination:
         return [self._said("self_gap")] if is_beyond else []
 
     def drift(self) -> list[Note]:
-        return [self._said(signal) for signal in SIGNALS[:-1] if self._is_refused(signal)]
+        return [self._said(signal) for signal in _REFUSE if self._is_refused(signal)]
 
     def doubts(self) -> list[Note]:
-        doubted = (signal for signal in SIGNALS[:-1] if self._is_doubted(signal))
+        doubted = (signal for signal in _REFUSE if self._is_doubted(signal))
         return [*map(self._said, doubted), *self._sampler_faults(is_sure=False)]
 
     def needs_the_noise(self) -> bool:
@@ -81,7 +87,7 @@ class Examination:
     @cached_property
     def limits(self) -> dict[Signal, float]:
         """What passes."""
-        ours, theirs = self.lane.distances, self.noise.usual
+        ours, theirs = self.lane.distances, self._usual
         is_noisier = ours.level > theirs.level
         mean = self.lane.level("mean_difference") if is_noisier else theirs.mean_difference()
         usual = (mean or 0) / self._ratio if is_noisier else max(mean or 0, theirs.level / 4)
@@ -96,14 +102,14 @@ class Examination:
 
     @property
     def passing_level(self) -> float:
-        return self.noise.usual.level * self._passing_ratio
+        return self._usual.level * self._passing_ratio
 
     def power(self) -> Power:
-        tests = [s for s in SIGNALS[:-1] if self.lane.values[s]]
+        risks = [_REFUSE[s] * _LOOKS.get(s, 1) for s in _REFUSE if self.lane.values[s]]
         of_the_sampler = 1 / ODDS if self.lane.comparisons.sampled else 0
         is_known = bool(self.lane.distances) and "mean_difference" not in self.given
         return Power(
-            false_refusal=None if self.given else len(tests) * _LOOKS * _REFUSE + of_the_sampler,
+            false_refusal=None if self.given else sum(risks) + of_the_sampler,
             stray_token=statistics.fmean([*map(self._catches_a_stray, self.lane.judged)] or [0]),
             smallest_shift=self._passing_ratio * math.exp(_NINE_IN_TEN * self._error)
             if is_known
@@ -111,28 +117,30 @@ class Examination:
         )
 
     def _catches_a_stray(self, token: TokenComparison) -> float:
-        """At the least, for only so many tokens can be within the limit of the likeliest."""
-        best, reach = (token.logprob or 0) + token.margin, self.limits["margin"]
+        reach, (nearest, furthest) = self.limits["margin"], _STRAY_NATS
         if draw := token.draw:
             sampling = token.output.attempt.sampling
             is_cut = sampling.top_k > 0 or sampling.top_p < 1 or sampling.min_p > 0
             drawable = draw.top[0] - draw.top[-1] if is_cut else _UNCUT_NATS * sampling.temperature
-            best, reach = draw.top[0], 2 * reach + drawable
-        best = math.exp(min(max(best, -10), 0))
-        return max(1 - (1 + (1 - best) / best * math.exp(min(reach, 50))) / _VOCABULARY, 0)
+            reach = 2 * reach + drawable
+        return min(max((furthest - reach) / (furthest - nearest), 0), 1)
+
+    @cached_property
+    def _usual(self) -> Distances:
+        return self.noise.usual.beside(self.lane.distances)
 
     @property
     def _ratio(self) -> float:
-        return self.lane.distances.level / self.noise.usual.level
+        return self.lane.distances.level / self._usual.level
 
     @property
     def _error(self) -> float:
-        return math.hypot(self.lane.distances.usual_error, self.noise.usual.usual_error)
+        return self.lane.distances.usual_error_beside(self._usual)
 
     @property
     def _passing_ratio(self) -> float:
         """A lane's own spread is no part of it, or an uneven fault would excuse itself."""
-        return TOLERANCE * math.exp(self._error)
+        return self.noise.tolerance * math.exp(self._error)
 
     def _is_doubted(self, signal: Signal) -> bool:
         if signal in self.given:
@@ -151,9 +159,11 @@ class Examination:
         ours, is_controlled = self.lane.distances, self.noise.is_controlled
         if signal == "mean_margin":
             limit = self.limits[signal] if is_controlled else GROSS_LEVEL
-            return least_mean(self._free_margins, _REFUSE) > limit
+            return least_mean(self._free_margins, _REFUSE["mean_margin"]) > limit
         if signal == "mean_difference":
-            is_sure = bool(ours) and ours.least_ratio(self.noise.usual, _REFUSE) > TOLERANCE
+            is_sure = (
+                bool(ours) and ours.least_ratio(self._usual, _REFUSE[signal]) > self.noise.tolerance
+            )
             is_gross = ours.level / math.exp(ours.usual_error) > GROSS_LEVEL
             return is_sure and (is_controlled or is_gross) and self._is_doubted(signal)
         return is_controlled and bool(self._convicting(self._worsts(signal), signal))
@@ -166,7 +176,7 @@ class Examination:
         found = (tail.surprise(worsts, self._exposure(signal)) for tail in tails)
         surprise, deciding = max(found)
         is_enough = bool(deciding[1:]) or max(deciding, default=0) > _ONE_EXPERT_NATS
-        return deciding if surprise < _REFUSE and is_enough else []
+        return deciding if surprise < _REFUSE[signal] and is_enough else []
 
     @cached_property
     def spike_bar(self) -> float | None:
@@ -176,7 +186,7 @@ class Examination:
             return max(least, limit)
         least = least if self.noise.is_controlled else max(least, GROSS_MARGIN)
         worsts = [worst for worst in self._worsts("margin") if worst > least]
-        is_garbage = least_mean(self._free_margins, _REFUSE) > GROSS_LEVEL
+        is_garbage = least_mean(self._free_margins, _REFUSE["mean_margin"]) > GROSS_LEVEL
         deciding = self._convicting(worsts, "margin") or worsts * is_garbage
         if not deciding or (deciding[0] <= limit and self._has_drifted and not is_garbage):
             return None
@@ -212,7 +222,7 @@ class Examination:
         if self._has_drifted:
             return []
         comparisons = self.lane.comparisons
-        noise = noise_of(comparisons.differences(), self.noise.usual.level * TOLERANCE)
+        noise = noise_of(comparisons.differences(), self._usual.level * TOLERANCE)
         if is_sure and not (self.noise.is_controlled or self.lane.distances):
             noise = max(noise, _UNKNOWN_SAMPLER_NOISE)
         if noise not in self._bets:
@@ -226,7 +236,7 @@ class Examination:
     def _spike_limit(self, signal: Signal) -> float:
         """However heavy the tail may be, nothing passes that is far past the worst yet seen."""
         tail, tokens = self.noise.tail, self._exposure(signal)
-        seen = _PAST_THE_WORST * tail.worst * max(tokens / tail.tokens, 1) ** (1 / 3)
+        seen = _PAST_THE_WORST[signal] * tail.worst * max(tokens / tail.tokens, 1) ** (1 / 3)
         return max(min(tail.limit(tokens, _DOUBT / 2), seen), NEGLIGIBLE)
 
     def _exposure(self, signal: Signal) -> float:

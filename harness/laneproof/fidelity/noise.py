@@ -13,11 +13,11 @@ from laneproof.records.scores import ControlScores, Scores
 from laneproof.worker.wire import Precision
 
 TOLERANCE = 1.3
-"""Harmless changes differ among themselves by about so much."""
+"""A harmless change may be so many times noisier than the usual one."""
 GROSS_LEVEL = 1.0
 """No healthy model is known to differ from itself by so many nats, token after token."""
 
-_AGREEMENT = 2
+_AGREEMENT, _LEAST_TOLERANCE = 2, 1.15
 _FAR_DOWN = -5.0  # further down, rounding moves a log-probability more than it does a chosen one's
 _FEWEST_TOKENS = 8
 
@@ -51,6 +51,8 @@ class Noise:
     """Between what the reference writes and how it scores that."""
     usual: Distances
     """The noisiest sample that can be trusted."""
+    tolerance: float
+    """A healthy lane may be so many times noisier than that."""
     tail: Tail
     is_controlled: bool
     """Controls show how noisy a healthy lane may be. Without them, it may be noisier than this."""
@@ -78,6 +80,7 @@ class Noise:
         samples = [m.distances for m in valid]
         loudest = max((sample.level for sample in samples), default=own.level)
         trusted = [*samples, own] if own and own.level <= _AGREEMENT * loudest else samples
+        middle = statistics.geometric_mean([sample.level for sample in samples] or [loudest])
         lifts = defaultdict(list)
         for line in (line for m in valid for line in lines[m.control.identity]):
             lifts[line.of].append(_lifts(line, scores))
@@ -85,6 +88,7 @@ class Noise:
             precision=precision,
             own=own,
             usual=max(trusted, key=lambda s: s.level / (1 + 2 * s.usual_error), default=own),
+            tolerance=max(TOLERANCE * middle / loudest, _LEAST_TOLERANCE),
             tail=Tail.of(*samples or [own], scale=TOLERANCE),
             is_controlled=bool(covering) and not is_disputed,
             is_corroborated=sum(s.level * _AGREEMENT >= loudest for s in trusted) > 1,

@@ -104,7 +104,7 @@ class Power(Record):
     false_refusal: float | None
     """The most often that a healthy lane is refused. Unknown under limits of the user's."""
     stray_token: float
-    """The least often that one random token, at a judged step, would not have passed."""
+    """How often one token that lies 15 to 30 nats below the best would not have passed."""
     smallest_shift: float | None
     """A broad shift of so many times the noise would not have passed, nine times in ten."""
     bit_identical: bool = False

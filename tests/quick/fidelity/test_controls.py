@@ -3,6 +3,7 @@
 import pytest
 
 import laneproof
+from laneproof.definitions.task import Sampling
 from laneproof.errors import DefinitionError
 from support.evidence import Run, judged, requests
 from support.played import codes, status
@@ -78,7 +79,8 @@ def test_more_evidence_gives_more_power():
     few, many = (judged(requests(n, settings=BFLOAT16, difference=0.016)).power for n in (1, 40))
     assert 1.3 < many.smallest_shift < few.smallest_shift
     assert (many.false_refusal <= 0.01, many.stray_token > 0.99) == (True, True)
-    loud = judged(requests(settings=BFLOAT16, difference=0.2), controls={"a": 0.8, "b": 0.8})
+    sampled = requests(settings=BFLOAT16, sampling=Sampling(temperature=1), difference=0.016)
+    loud = judged(sampled)
     assert loud.power.stray_token < many.stray_token
 
 

@@ -119,7 +119,7 @@ def _noise(found: Fidelity) -> Iterator[Fact]:
 def _power(found: Fidelity) -> Iterator[Fact]:
     if not ((power := found.power) and found.signals["margin"] is not None):
         return
-    said = [f"one stray token is caught {math.floor(100 * power.stray_token)}% of the time or more"]
+    said = [f"one stray token is caught {math.floor(100 * power.stray_token)}% of the time"]
     if power.bit_identical:
         said.append("the lanes' log-probabilities are the same to the bit")
     elif power.smallest_shift:
