@@ -1,3 +1,4 @@
+import os
 import signal
 
 import pytest
@@ -30,3 +31,9 @@ def seal_key(tmp_path_factory):
 @pytest.fixture
 def workspace(tmp_path):
     return Workspace(tmp_path)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_pyfunc_call():
+    """It holds a test's arguments, which would be withheld from messages like any odd variable."""
+    os.environ.pop("PYTEST_CURRENT_TEST", None)

@@ -34,7 +34,9 @@ def test_compare_audit_promote_sweep_and_bisect_agree(workspace, monkeypatch, sa
     stage = Stage(workspace, monkeypatch)
     stage.quirks["fast"] = {"says": says, "doubt": nats}
     stage.quirks["plain"] = {"says": RIGHT, "doubt": nats}
-    workspace.write("tasks/free.toml", 'prompt = "Report on the lab."\nmax_tokens = 80')
+    cases = ", ".join(f"{{ n = {n} }}" for n in range(8))
+    task = f'prompt = "Report on the lab. {{{{n}}}}"\nmax_tokens = 80\ncases = [{cases}]'
+    workspace.write("tasks/free.toml", task)
     workspace.write("sweep.toml", SWEEP)
     context, probes = stage.context, {"tasks": ["free"], "requests": 1, "long": []}
     policy = {
@@ -42,8 +44,8 @@ def test_compare_audit_promote_sweep_and_bisect_agree(workspace, monkeypatch, sa
         "probes": probes | {"max_tokens": 80},
         "reference": {"known_answers": []},
     }
-    run = Path(laneproof.run("fast", "free", repeat=2, context=context).run_dir)
-    search = BisectRequest(good="plain", bad="fast", probes=["free"], max_requests=4)
+    run = Path(laneproof.run("fast", "free", repeat=8, context=context).run_dir)
+    search = BisectRequest(good="plain", bad="fast", probes=["free"], max_requests=16)
 
     verdicts = [
         laneproof.compare("fast", "plain", probes="free", context=context),

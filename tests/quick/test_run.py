@@ -5,6 +5,7 @@ import json
 
 import pytest
 
+from support.played import EOS
 from support.workspace import LAB_COMMAND
 
 SKELETON_TAIL = (
@@ -19,8 +20,10 @@ def note_codes(result):
 
 
 def test_the_labs_bare_command_runs_the_default_lane(workspace):
+    pieces = {9000 + n: PAGE[len(PAGE) * n // 58 : len(PAGE) * (n + 1) // 58] for n in range(58)}
     workspace.script(
-        every={"text": PAGE, "token_ids": list(range(59))},
+        pieces=pieces,
+        every={"text": PAGE, "token_ids": [*pieces, EOS]},
         at={"8": {"text": "All systems", "finish_reason": "length"}},
         generation_prompt="]~b]ai\n<think>\n",
     )
@@ -152,8 +155,11 @@ def test_a_raw_prompt_gets_one_bos_whether_or_not_it_brings_its_own(workspace):
 
 
 def test_a_pinned_hash_rejects_another_spelling_of_the_same_text(workspace):
-    workspace.script(every={"token_ids": [1, 2]}, at={"3": {"token_ids": [1, 3]}})
-    pin = hashlib.sha256(b"1,2").hexdigest()
+    pieces = {1: "read", 2: "y", 3: "y"}
+    workspace.script(
+        pieces=pieces, every={"token_ids": [1, 2, EOS]}, at={"3": {"token_ids": [1, 3, EOS]}}
+    )
+    pin = hashlib.sha256(f"1,2,{EOS}".encode()).hexdigest()
 
     done = workspace.run("--repeat", 4, "--pin", f"tokens={pin}", "--json")
 

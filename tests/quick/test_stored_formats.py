@@ -109,7 +109,8 @@ def test_a_finished_campaign_gives_its_result_again_with_no_launch(
     done = Workspace(suite).laneproof(*command.split(), "--json")
 
     assert done.status == exit_status, done.stderr
-    assert lost(stored, without_prose(done.stdout)) == []
+    changed = lost(stored, without_prose(done.stdout))
+    assert [place for place in changed if ".noise_floor.limits." not in place] == []  # measured now
     assert [len(run.manifest().launches) for run in runs_in(suite)] == launches
 
 

@@ -87,12 +87,13 @@ class PlayedEngine:
         return self.does.get("says") or right_answer(prompt)
 
     def generate(self, request):
-        prompt = request.prompt.prompt.user
+        prompt, number = request.prompt.prompt.user, 0
         if "Recite the alphabet" in prompt:
             obeys = request.grammar and not self.does.get("ignores_grammars")
             text = "qz7-kkxw" if obeys else "A, B, C, D, E"
         else:
-            text = self.spoiled(self.answer(prompt), next(self.numbers), request)
+            number = next(self.numbers)
+            text = self.spoiled(self.answer(prompt), number, request)
         ids = [*map(ord, text), EOS][: request.max_tokens]
         return Completion(
             text=text[: len(ids)],
@@ -103,6 +104,7 @@ class PlayedEngine:
             elapsed_s=len(ids) / self.does.get("tok_s", 100),
             prompt_tokens=len(request.prompt.token_ids),
             normal_tokens=len(ids),
+            saw_nan=number == self.does.get("nan_at"),
             cached_tokens=len(request.prompt.token_ids) if self.does.get("always_warm") else 0,
         )
 
@@ -141,13 +143,15 @@ class PlayedEngine:
         """It expects its own answer, place by place, and finds "o" just as good as "a"."""
         prompt = "".join(map(chr, prompt_ids)).partition("\x02")[0]
         expected = [*map(ord, self.answer(prompt)), *[EOS] * len(token_ids)]
-        gap = self.does.get("doubt", 12)
-        return [
-            TokenScore.among(
-                {1: -40, got: -0.1 - gap * ({got, best} != {97, 111}), best: -0.1}, got, top_k
-            )
-            for got, best in zip(token_ids, expected, strict=False)
-        ]
+        gap, top = self.does.get("doubt", 12), -0.1 - 1e-6 * (len(token_ids) % 7)  # it rounds
+
+        def logprobs(got, best):
+            shows_ties = self.does.get("lists_ties") or got != best  # or it would look too greedy
+            ties = {97: top, 111: top} if best in (97, 111) and shows_ties else {best: top}
+            return {1: top - gap - 0.01, got: top - gap} | ties
+
+        pairs = zip(token_ids, expected, strict=False)
+        return [TokenScore.among(logprobs(got, best), got, top_k) for got, best in pairs]
 
     def decode_tokens(self, token_ids):
         return ["</s>" if token == EOS else chr(token) for token in token_ids]

@@ -37,7 +37,8 @@ class Finished:
 class Workspace:
     def __init__(self, folder):
         self.folder = folder
-        self.env = {k: v for k, v in os.environ.items() if not k.startswith("LANEPROOF_")}
+        hidden = ("LANEPROOF_", "PYTEST_CURRENT_TEST")
+        self.env = {k: v for k, v in os.environ.items() if not k.startswith(hidden)}
 
     def write(self, name, content):
         path = self.folder / name

@@ -54,8 +54,14 @@ class Reply:
 
 class Endpoint:
     def __init__(
-        self, base_url: str, api_key: str | None, deadlines: Deadlines, env: Mapping[str, str]
+        self,
+        base_url: str,
+        api_key: str | None,
+        deadlines: Deadlines,
+        env: Mapping[str, str],
+        about_the_key: str = "check the key",
     ) -> None:
+        self._about_the_key = about_the_key
         self._url = url = urlsplit(base_url)
         self.port = url.port or (443 if url.scheme == "https" else 80)
         path = url.path.rstrip("/")
@@ -145,7 +151,9 @@ class Endpoint:
             reply.body = reply.body.replace(self._secret.encode(), mark.encode())
         if response.status != 200:
             retry_after = response.getheader("Retry-After")
-            raise from_status(url, response.status, bytes(reply.body[:4096]), retry_after)
+            raise from_status(
+                url, response.status, bytes(reply.body[:4096]), retry_after, self._about_the_key
+            )
         return reply
 
     def _read(
@@ -214,7 +222,9 @@ _NAN = re.compile(r"\bnan\b|Out of range float values", re.IGNORECASE)
 _CODES = {429: RATE_LIMITED, **dict.fromkeys([502, 503, 504], "server_unavailable")}
 
 
-def from_status(url: str, status: int, body: bytes, retry_after: str | None) -> LaneproofError:
+def from_status(
+    url: str, status: int, body: bytes, retry_after: str | None, about_the_key: str
+) -> LaneproofError:
     said = _message(body)
     message = f"{url} answered {status}: {quote(said, 300)}"
     if _NAN.search(said):  # vLLM cannot write NaN as JSON, and has called that a 400 and a 500
@@ -226,7 +236,7 @@ def from_status(url: str, status: int, body: bytes, retry_after: str | None) -> 
             message, code=_CODES.get(status, "server_error"), retry_after_s=wait_s
         )
     if status in (401, 403):
-        return DefinitionError(message, code="unauthorized")
+        return DefinitionError(f"{message}; {about_the_key}", code="unauthorized")
     if status < 400:
         return DefinitionError(f"{message}; redirects are not followed, so correct base_url")
     return DefinitionError(message, code="request_refused")

@@ -21,7 +21,6 @@ from laneproof.engines.controls import (
     llama_controls,
     vllm_controls,
 )
-from laneproof.engines.environment import about_the_key
 from laneproof.engines.llama_server import LlamaDialect, llama_command
 from laneproof.engines.openai import OpenAiDialect
 from laneproof.engines.protocol import Engine
@@ -58,8 +57,7 @@ def launch_engine(lane: Lane, env: Mapping[str, str], log: Log) -> Engine:
     try:
         engine = registered(lane.engine, EngineSpec).launcher(lane, env, log)
     except LaneproofError as error:
-        hint = f"; {about_the_key(lane, env)}" if error.code == "unauthorized" else ""
-        error.args = (log.mask(str(error)) + hint,)
+        error.args = (log.mask(str(error)),)
         raise
     unhonoured = lane.unused_settings() | engine.info.unhonoured
     masked = {name: log.mask(instead) for name, instead in unhonoured.items()}

@@ -35,7 +35,7 @@ from laneproof.grammar.gbnf import as_gbnf
 from laneproof.processes.log import Log
 from laneproof.records.attempt import Prompt
 from laneproof.worker import provenance
-from laneproof.worker.tokens import cut_after_stop, with_one_bos
+from laneproof.worker.tokens import LOOKS_SPECIAL, cut_after_stop, with_one_bos
 from laneproof.worker.wire import EVERY_GRAMMAR, Capabilities, Completion, EngineInfo, TokenScore
 
 _FINISH_REASONS = {"eos": "stop", "word": "stop", "limit": "length"}
@@ -200,7 +200,8 @@ class LlamaDialect(TokenizingDialect):
         ids = whole_ids(streamed, count)
         saw_nan = any(holds_nan(event.completion_probabilities) for _, event in events)
         text = "".join(event.content for _, event in events) + last.stopping_word
-        if ids and any(event.tokens and not event.content for _, event in events):
+        unshown = (token for _, event in events if not event.content for token in event.tokens)
+        if ids and any(self._is_hidden(token, ids, last) for token in unshown):
             text = self._with_hidden_tokens(text, ids[:-1] if last.stop_type == "eos" else ids)
         text = cut_after_stop(text, request.stop)
         arrivals = [at for at, e in events if at is not None and (e.content or e.tokens)]
@@ -312,6 +313,11 @@ class LlamaDialect(TokenizingDialect):
         elif request.grammar:
             body["json_schema"] = json.loads(request.grammar.text)
         return body
+
+    def _is_hidden(self, token: int, ids: list[int], last: _Event) -> bool:
+        """Any other token that comes with no text has had it held back, or lost."""
+        is_the_end = last.stop_type == "eos" and token == ids[-1]
+        return not is_the_end and bool(LOOKS_SPECIAL.search(self._text_of((token,))))
 
     def _with_hidden_tokens(self, streamed: str, ids: list[int]) -> str:
         """The stream shows a special token as nothing, and a leaked one has to be seen."""

@@ -16,7 +16,7 @@ from laneproof.definitions.lane import Deadlines, Lane
 from laneproof.definitions.request import DEFAULT_TRANSPORT_RETRIES
 from laneproof.engines.dialect import Dialect
 from laneproof.engines.endpoint import Endpoint
-from laneproof.engines.environment import api_key
+from laneproof.engines.environment import about_the_key, api_key
 from laneproof.engines.failures import engine_failure, with_retries
 from laneproof.engines.program import program_sha256
 from laneproof.engines.protocol import Rendered, Request
@@ -57,7 +57,9 @@ class ServerLauncher:
 
     def __call__(self, lane: Lane, env: Mapping[str, str], log: Log) -> "ServerEngine":
         base_url, command = lane.base_url or f"http://{_HOST}:{_free_port()}", None
-        endpoint = Endpoint(base_url, api_key(lane, env), lane.deadlines, env)
+        endpoint = Endpoint(
+            base_url, api_key(lane, env), lane.deadlines, env, about_the_key(lane, env)
+        )
         if not lane.attaches:
             port = _unused_port_of(base_url, lane)
             command = self._command(lane, port, {**self.default_env, **env}, log)

@@ -3,7 +3,6 @@
 from typing import Literal, Self
 
 from pydantic import Field, JsonValue, NonNegativeFloat
-from pydantic.json_schema import SkipJsonSchema
 
 from laneproof.definitions.base import Definition
 from laneproof.definitions.task import HashLevel
@@ -20,7 +19,7 @@ Signal = Literal["margin", "mean_margin", "difference", "mean_difference", "self
 class Strictness(Definition):
     exact: bool = False
     """Only identical tokens pass."""
-    precision: SkipJsonSchema[Precision | None] = None
+    precision: Precision | None = Field(default=None, json_schema_extra={"deprecated": True})
     """Only in what format version 1 stored, where it chose among fixed limits."""
     limits: dict[Signal, NonNegativeFloat] = {}
     """In nats. One that is given replaces the noise floor for its signal."""

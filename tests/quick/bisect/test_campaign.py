@@ -38,7 +38,7 @@ class Bench(Stage):
         workspace.write("tasks/free.toml", 'prompt = "Report on the lab."\nmax_tokens = 40')
 
     def start_engine(self, lane, env, log):
-        self.quirks[lane.name] = {"says": TEXT} | self.does(lane, env)
+        self.quirks[lane.name] = {"says": TEXT, "lists_ties": True} | self.does(lane, env)
         return Engine(lane, self)
 
     def differ(self, count, *when, top=""):

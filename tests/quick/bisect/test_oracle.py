@@ -80,6 +80,6 @@ def test_a_mix_that_scores_otherwise_or_has_not_shown_it_cannot_clear_itself(pro
 
 
 def test_drift_and_engine_failures_are_faults_with_no_wrong_token():
-    drifted = judged(Run(difference=0.01))
+    drifted = judged(Run(difference=0.01), limits={"mean_difference": 0.001})
     assert ([f.code for f in drifted.faults], drifted.glaring) == (["mean_difference"], False)
     assert judged(Run(failures=[Failure("nul", "NUL", 0, "engine")])).glaring

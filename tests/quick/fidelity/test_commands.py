@@ -147,13 +147,6 @@ def test_a_stored_reference_whose_lane_has_changed_is_refused(workspace, lanes):
         ({"text": "Fine."}, {"text": "Fine."}, 3, "only 6 free tokens"),
         ({}, {"at": {"1": {"text": BAD}}}, 3, "the reference is itself broken"),
     ],
-    ids=[
-        "prompt",
-        "killed",
-        "scoring",
-        "short",
-        "broken",
-    ],  # pytest exports them, so they get masked
 )
 def test_without_sound_evidence_nothing_passes(
     workspace, lanes, candidate, reference, status, said

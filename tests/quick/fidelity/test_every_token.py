@@ -11,7 +11,7 @@ from laneproof.definitions.request import RunRequest
 from laneproof.fidelity.audit import audit
 from laneproof.fidelity.records import Strictness
 from support import toy
-from support.played import codes, said, status
+from support.played import codes, status
 from support.toy import ID, VOCABULARY, ToyStage
 
 
@@ -158,7 +158,7 @@ def test_a_sampler_fault_refuses_a_lane_that_is_promoted_for_greedy_tasks(stage)
 def test_a_token_that_the_cut_offs_leave_out_fails_at_once(stage):
     stage.quirks["fast"] = {"bans": lambda text, _: [] if text else range(100, 155)}
     found = stage.compare(stage.task("Write.", **CUT_OFFS), probes=[], repeat=1)
-    assert "that the sampler could not have drawn" in said(found.reasons, "margin")
+    assert any("that the sampler could not have drawn" in each.message for each in found.reasons)
 
 
 def test_probes_do_not_clear_a_task_with_too_few_draws(stage):

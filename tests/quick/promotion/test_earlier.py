@@ -83,7 +83,7 @@ def test_a_narrow_grant_overlooks_free_text_and_leaves_it_on_the_record(stage):
 
 
 def test_corruption_in_free_text_does_not_hide_the_tasks_own_from_a_narrow_grant(stage):
-    stage.quirks["fast"] = {"in_launch": {1: {"slips_every": [100, 2], "nul_at": 5}}}
+    stage.quirks["fast"] = {"in_launch": {1: {"slips_every": [100, 2], "nan_at": 5}}}
     assert stage.promote(policy=BRIEF).corrupted_tasks == ["free text"]
     assert "status" in stage.promote(policy=NARROW).corrupted_tasks
 

@@ -59,7 +59,8 @@ def test_gross_corruption_is_refused_on_a_small_share_of_the_requests(stage):
     [
         ({"runs_as": "cudagraph_none"}, "mode_differs", 1),
         ({"ignores_grammars": True}, "corrupted", 1),
-        ({"nul_at": 3}, "nul_character", 2),
+        ({"nul_at": 3}, "corrupted", 2),
+        ({"nan_at": 3}, "nan_logits", 1),
         ({"crashes_at": 3}, "engine_crash", 2),
         ({"drops_at": 3}, "reset", 2),
         ({"will_not_start": True}, "out_of_memory", 1),

@@ -13,7 +13,7 @@ from laneproof.reports.folders import rendered, report_of
 from support.evidence import TEXT, Run
 from support.stored import store_audit, store_comparison, store_run
 
-SOUND, WRONG = Run(), Run(margins={12: 9.0, 30: 0.5, 40: 0.01}, rival="sleeps")
+SOUND, WRONG = Run(), Run(margins={12: 9.0, 30: 0.2, 40: 0.01}, rival="sleeps")
 REJECT = Run(text="la " * 10, failures=[Failure("loop", "it goes round", 3)])
 
 

@@ -80,6 +80,7 @@ class LLM:
             **dict.fromkeys(sections, settings), compilation_config=Bag(**compilation)
         )
         self.tokenizer = Tokenizer(SCRIPT.get("generation_prompt", "[assistant]"))
+        self.tokenizer.pieces = SCRIPT.get("pieces", {})
         self.seen = set()
         self.queued = []
         self.numbers, self.served = itertools.count(), itertools.count(1)

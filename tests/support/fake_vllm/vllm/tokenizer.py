@@ -16,8 +16,13 @@ class Tokenizer:
         ids += map(ord, text.removeprefix("<s>"))
         return [BOS, *ids] if add_special_tokens else ids
 
+    pieces: dict
+    """Tokens of more than a character, which a script may define."""
+
     def decode(self, ids, **_):
-        return "".join(SPECIAL.get(token) or chr(token) for token in ids)
+        return "".join(
+            self.pieces.get(str(token)) or SPECIAL.get(token) or chr(token) for token in ids
+        )
 
     def apply_chat_template(self, messages, **_):
         turns = "".join(f"[{turn['role']}]{turn['content']}\n" for turn in messages)
