@@ -16,7 +16,8 @@ import numpy as np
 from laneproof.definitions.engine_registry import VLLM_ORDER
 from laneproof.definitions.request import RunRequest, resolve
 from laneproof.definitions.task import Sampling
-from laneproof.fidelity.noise import FLOORS, precision_of
+from laneproof.fidelity.distances import Distances, Tail
+from laneproof.fidelity.noise import TOLERANCE
 from laneproof.fidelity.sampling import (
     Draw,
     SampledOutput,
@@ -91,14 +92,17 @@ def main():
         file.write_text(recording)
     answers = json.loads(file.read_text())
     manifests = [StoredRun(given.folder / name).manifest() for name in "01"]
-    precision, order = precision_of(manifests), manifests[0].definitions.lane.traits.sampler_order
+    order = manifests[0].definitions.lane.traits.sampler_order
 
     most = manifests[1].last_started().engine.capabilities.top_logprobs
     order, depth = (VLLM_ORDER, TOP_K) if given.as_vllm else (order, depth_for(ASKED, most))
-    limits, asked = FLOORS[precision], Sampler(ASKED, tuple(order))
+    asked = Sampler(ASKED, tuple(order))
     steps = (step for answer in answers for step in answer)
-    pairs = [(own[0][1], abs(own[0][1] - dict(theirs)[own[0][0]])) for own, theirs in steps]
-    noise = noise_of(pairs, limits["mean_difference"])
+    pairs = [(dict(theirs)[own[0][0]], own[0][1]) for own, theirs in steps]
+    apart = Distances.of(("", theirs, own, 0) for theirs, own in pairs)
+    noise = noise_of([(own, abs(own - theirs)) for theirs, own in pairs], TOLERANCE * apart.level)
+    tokens = np.mean([len(answer) for answer in answers]) * given.requests
+    limit = Tail.of(apart, scale=TOLERANCE).limit(tokens / 2, 0.001)
 
     @cache
     def seen_by_the_audit(answer, step, place):
@@ -124,10 +128,9 @@ def main():
                 SampledOutput("probes", 0, seed, seed, Sampler(seeded, asked.order), draws)
             )
         codes = [note.code for note in sampler_faults(outputs, noise)]
-        return codes + ["margin"] * (worst > limits["margin"]), worst
+        return codes + ["margin"] * (worst > limit), worst
 
-    tokens = np.mean([len(answer) for answer in answers]) * given.requests
-    print(f"{tokens:.0f} sampled tokens a campaign; {precision}, noise {noise:.2g} nats\n")
+    print(f"{tokens:.0f} sampled tokens a campaign; noise {noise:.2g} nats\n")
     print("| Sampler | Refused | Mostly as | Worst margin |\n|---|---|---|---|")
     for number, (name, (changes, greedy_share, count)) in enumerate(SAMPLERS.items()):
         count = round(count * given.share)

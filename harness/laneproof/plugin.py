@@ -2,6 +2,7 @@
 
 from laneproof.definitions.grammar import Grammar
 from laneproof.definitions.lane import Lane
+from laneproof.engines.controls import Control
 from laneproof.engines.dialect import Dialect
 from laneproof.engines.events import ServerJson
 from laneproof.engines.launch import EngineSpec
@@ -16,6 +17,7 @@ from laneproof.worker.wire import Capabilities, Completion, EngineInfo, TokenSco
 __all__ = [
     "Capabilities",
     "Completion",
+    "Control",
     "DefinitionError",
     "Dialect",
     "Engine",

@@ -14,6 +14,8 @@ from laneproof.worker.wire import Precision, TokenScore
 
 _PADDING_TOKENS = 150
 _SMALL_CHUNK = 48
+# Rounding errors. A block of q8_0 has steps of 1/127 of its largest value.
+_BF16_TO_F16, _Q8_TO_BF16 = 8, 3
 
 
 @dataclass(frozen=True)
@@ -26,7 +28,9 @@ class Control:
     is_shape: bool = False
     """It changes only the shape of a pass, which an engine may largely ignore."""
     rounds: bool = False
-    """It rounds as coarsely as the lane under test."""
+    """It stands for the coarser precision of the lane under test."""
+    scale: float = 1
+    """If it does so in another format: how many times more the lane's format rounds."""
 
 
 Controls = Callable[[Lane, Engine, Precision | None], Iterator[Control]]
@@ -55,12 +59,19 @@ def embedded_controls(_lane: Lane, engine: Engine, coarser: Precision | None) ->
 
 def vllm_controls(lane: Lane, engine: Engine, coarser: Precision | None) -> Iterator[Control]:
     yield from in_a_longer_pass(lane, engine, coarser)
+    if coarser in ("float16", "bfloat16"):
+        other, scale = (
+            ("float16", _BF16_TO_F16) if coarser == "bfloat16" else ("bfloat16", 1 / _BF16_TO_F16)
+        )
+        yield Control(f"{other}, scaled to {coarser}", {"dtype": other}, rounds=True, scale=scale)
+    if coarser:
+        return
     if isinstance(compilation := lane.options.get("compilation_config", {}), dict):
         given = compilation.get("custom_ops", ["all" if engine.info.mode == "eager" else "none"])
-        other = "all" if given == ["none"] else "none"
+        kernels = "all" if given == ["none"] else "none"
         yield Control(
-            f"{other.replace('none', 'no')} custom kernels",
-            {"compilation_config": {**compilation, "custom_ops": [other]}},
+            f"{kernels.replace('none', 'no')} custom kernels",
+            {"compilation_config": {**compilation, "custom_ops": [kernels]}},
         )
     chunks: dict[str, JsonValue] = {"max_num_batched_tokens": _SMALL_CHUNK, "max_num_seqs": 1}
     yield Control("small chunks", {**chunks, "enable_chunked_prefill": True}, is_shape=True)
@@ -69,8 +80,12 @@ def vllm_controls(lane: Lane, engine: Engine, coarser: Precision | None) -> Iter
 def llama_controls(lane: Lane, _engine: Engine, coarser: Precision | None) -> Iterator[Control]:
     """No request will do, for llama.cpp gives nearly the same sums in any batch."""
     if coarser:
-        yield Control("keys in q8_0", {"cache_type_k": "q8_0"})
-        yield Control("KV cache in bf16", {"cache_type_k": "bf16", "cache_type_v": "bf16"})
+        keys: dict[str, JsonValue] = {"cache_type_k": "q8_0"}
+        both: dict[str, JsonValue] = {"cache_type_k": "bf16", "cache_type_v": "bf16"}
+        scale = {"8bit": _Q8_TO_BF16, "bfloat16": 1}.get(coarser, 1 / _BF16_TO_F16)
+        yield Control(f"KV cache in bf16, for {coarser}", both, rounds=True, scale=scale)
+        yield Control(f"keys in q8_0, for {coarser}", keys, rounds=True, scale=scale / _Q8_TO_BF16)
+        return
     yield Control("KV cache in f32", {"cache_type_k": "f32", "cache_type_v": "f32"})
     other = "on" if lane.options.get("flash_attn") == "off" else "off"
     yield Control(f"flash attention {other}", {"flash_attn": other})

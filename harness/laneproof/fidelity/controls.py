@@ -162,16 +162,22 @@ def _score_in_place(reference: ActiveLaunch, sample: list[Attempt], precision: P
             reference.observer.say(f"No control by {control.name}: {error}")
 
 
-def _lanes(reference: ActiveLaunch, precision: Precision) -> Iterator[tuple[Control, Lane]]:
+def _lanes(
+    reference: ActiveLaunch, precision: Precision
+) -> Iterator[tuple[Control, Lane, Precision]]:
     """The user's, and then the engine's own, unless a command or an address fixes the server."""
     lane, request = reference.setup.definitions.lane, reference.setup.request
     flags = request.lane_flags.model_copy(update={"base_url": None})
     for file in lane.controls:
         named = load_lane(Suite.at(request.suite), file, flags)
-        yield Control(named.name), named
+        yield Control(named.name), named, precision
     for control in () if lane.base_url or lane.command else _known(reference, precision):
         if not control.score:
-            yield control, lane.model_copy(update={"options": lane.options | control.options})
+            yield (
+                control,
+                lane.model_copy(update={"options": lane.options | control.options}),
+                precision,
+            )
 
 
 def _is_under_test(control: Control, found: Fidelity) -> bool:
@@ -182,7 +188,12 @@ def _is_under_test(control: Control, found: Fidelity) -> bool:
 
 
 def _launch(
-    control: Control, lane: Lane, reference: ActiveLaunch, sample: list[Attempt], context: Context
+    control: Control,
+    lane: Lane,
+    precision: Precision,
+    reference: ActiveLaunch,
+    sample: list[Attempt],
+    context: Context,
 ) -> None:
     tasks = reference.setup.definitions.tasks
     plan = Plan(warmup_runs=0, repeats_of={task.name: 0 for task in tasks})
@@ -198,8 +209,11 @@ def _launch(
             ControlScores,
             name=control.name,
             changes={name: to for name, (to, _) in apart.items() if name not in CACHE_SETTINGS},
-            precision=precision_of(launch.manifest, reference.manifest),
+            precision=precision
+            if control.rounds
+            else precision_of(launch.manifest, reference.manifest),
             is_shape=control.is_shape,
+            scale=control.scale,
         )
         with closing(RunStore.reopen(reference.store.folder)) as store:
             launch.scorer.as_a_control(sample, line, store)

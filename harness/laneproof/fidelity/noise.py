@@ -3,7 +3,7 @@
 import statistics
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from laneproof.fidelity.distances import RESOLUTION, Distances, Tail, log_odds
@@ -116,12 +116,13 @@ def _pairs(line: ControlScores, scores: Scores) -> Iterator[tuple[float | None, 
 
 
 def _distances(lines: list[ControlScores], scores: Scores) -> Distances:
-    return Distances.of(
+    found = Distances.of(
         (line.of, theirs, ours, 0)
         for line in lines
         for theirs, ours in _pairs(line, scores)
         if theirs is not None and ours is not None and theirs > _FAR_DOWN
     )
+    return replace(found, sizes=found.sizes * lines[0].scale)
 
 
 def _lifts(line: ControlScores, scores: Scores) -> list[float]:

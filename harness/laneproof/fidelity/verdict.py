@@ -93,7 +93,7 @@ def decide(
         verdict = "drifted"
         wants_controls = not any(reason.code in given for reason in reasons)
     elif doubts := ours.doubts():
-        reasons = [*unfinished, *(_in_doubt(note, noise) for note in doubts)]
+        reasons = [*unfinished, _in_doubt(doubts, noise)]
     else:
         wants_controls = ours.needs_the_noise() and not (noise.is_corroborated or given)
         wants_controls &= noise.usual.level > _SLIGHT_NATS or not noise.controls
@@ -119,16 +119,17 @@ def decide(
     return Ruling(verdict, reasons, floor, power)
 
 
-def _in_doubt(note: Note, noise: Noise) -> Note:
+def _in_doubt(doubts: list[Note], noise: Noise) -> Note:
+    found = "; ".join(note.message for note in doubts)
     if noise.is_controlled:
-        said = "that is too much to pass and too little to refuse; ask more, as with --repeat"
-        return Note(code="in_doubt", message=f"{note.message}: {said}")
+        said = "That is too much to pass and too little to refuse: try more tasks or cases"
+        return Note(code="in_doubt", message=f"{found}. {said}")
     said = (
-        f"no control shows how noisy a healthy lane is in {noise.precision}. Use a reference of "
-        "that precision which laneproof can launch, or name one harmless variant of it with "
+        f"No control shows how noisy a healthy lane is in {noise.precision}: use a reference of "
+        "that precision which laneproof can launch, or name a harmless variant of it with "
         "--control LANE"
     )
-    return Note(code="no_control", message=f"{note.message}, and {said}")
+    return Note(code="no_control", message=f"{found}. {said}")
 
 
 def _gaps(comparisons: Comparisons, strictness: Strictness) -> Iterator[Note]:

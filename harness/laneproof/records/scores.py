@@ -57,6 +57,8 @@ class ControlScores(Record):
     """The parts of the reference's fingerprint that it changes, and to what."""
     precision: Precision
     is_shape: bool
+    scale: float = 1
+    """Its distances count so many times, where it stands for another precision than its own."""
     of: str
     """The output's key."""
     logprobs: list[float | None]
