@@ -79,6 +79,14 @@ def distribution(top, sampling, order):
     return np.exp(logits) / np.exp(logits).sum()
 
 
+def noisier(top, nats, rng):
+    """With a heavy tail, as where one step's experts change and all its logits move."""
+    logits = np.array([logprob for _, logprob in top])
+    moved = logits + rng.normal(0, nats / np.sqrt(rng.chisquare(3)), len(top))
+    moved += np.logaddexp.reduce(logits) - np.logaddexp.reduce(moved)
+    return [(top[place][0], moved[place]) for place in np.argsort(-moved)]
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("lanes", nargs=2)
@@ -86,11 +94,15 @@ def main():
     parser.add_argument("--requests", type=int, default=Probes().requests)
     parser.add_argument("--share", type=float, default=1, help="of the campaigns, for a quick look")
     parser.add_argument("--as-vllm", action="store_true", help="its order, and its top 20")
+    parser.add_argument("--noise", type=float, help="RMS nats to add to the reference's logits")
     given = parser.parse_args()
     if not (file := given.folder / "recording.json").exists():
         recording = json.dumps(record(given.lanes, given.folder))
         file.write_text(recording)
     answers = json.loads(file.read_text())
+    if given.noise:
+        rng = np.random.default_rng(0)
+        answers = [[(own, noisier(top, given.noise, rng)) for own, top in a] for a in answers]
     manifests = [StoredRun(given.folder / name).manifest() for name in "01"]
     order = manifests[0].definitions.lane.traits.sampler_order
 

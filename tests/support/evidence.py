@@ -110,15 +110,16 @@ class Run:
         return Evidence.of("run", manifest, [self.attempt()])
 
 
-def control(name, level, runs, precision, changes=None, *, is_shape=False):
+def control(name, level, runs, precision, changes=None, *, spike=0):
     """A control's lines: each log-probability of `runs` moved by about `level` nats of log-odds."""
     rng, lines = random.Random(name), {}
     for key, scored in (item for run in runs for item in run.scores().items()):
         odds = (log_odds(token.logprob) + rng.gauss(0, 1.5 * level) for token in scored.tokens)
         moved = [-math.log1p(math.exp(-each)) for each in odds]
         moved = moved if level else [token.logprob for token in scored.tokens]
+        moved[3] -= spike
         fields = {"name": name, "changes": changes or {}, "precision": precision, "of": key}
-        line = ControlScores(**fields, is_shape=is_shape, logprobs=moved)
+        line = ControlScores(**fields, is_shape=False, logprobs=moved)
         lines[f"{key}/{name}"] = Scored(key=f"{key}/{name}", tokens=[], elapsed_s=0, control=line)
     return lines
 

@@ -8,11 +8,11 @@ import math
 import statistics
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from laneproof.fidelity.distances import NEGLIGIBLE, RESOLUTION, Distances, Tail, least_mean
-from laneproof.fidelity.noise import GROSS_LEVEL, TOLERANCE, Noise
+from laneproof.fidelity.noise import GROSS_LEVEL, STRAY_NATS, TOLERANCE, Noise
 from laneproof.fidelity.records import Power, Signal
 from laneproof.fidelity.sampling import ODDS, noise_of, sampler_faults
 from laneproof.fidelity.signals import GROSS_MARGIN, Measured
@@ -35,13 +35,13 @@ _SELF_GAP = 0.01
 _ONE_EXPERT_NATS = 1.0  # a tie between two experts can move one token so far, even in float32
 _PAST_THE_WORST: dict[Signal, float] = {"margin": 1.2, "difference": 2.5}
 _UNKNOWN_SAMPLER_NOISE = 0.5
-_STRAY_NATS, _UNCUT_NATS = (15, 30), 25
+_STRAYS, _UNCUT_NATS = (STRAY_NATS, 2 * STRAY_NATS), 25
 """How far below the best token a stray one is taken to lie, and a sampled one can."""
 _NINE_IN_TEN = 1.65  # standard errors, with room for a spread that is wider than usual
 
 # A lane that overturns many near ties has a long tail of margins too, which is drift and no spike.
 _BROAD_SHARE, _BROAD_COUNT, _NEAR_TIE_NATS = 0.1, 8, 1.5
-_TAIL_TO_MEDIAN, _TAIL_TO_MEAN_DIFFERENCE, _NEVER_DRIFT_NATS = 25, 40, 15
+_TAIL_TO_MEDIAN, _TAIL_TO_MEAN_DIFFERENCE = 25, 40
 
 _MEANINGS: dict[Signal, str] = {
     "margin": "the worst margin is",
@@ -66,6 +66,10 @@ class Examination:
     def corruption(self) -> list[Note]:
         """Tokens that stand out even from the lane's own drift, and faults of its sampler."""
         return [*self._sampler_faults(is_sure=True), *self._spikes()]
+
+    def without_controls(self) -> "Examination":
+        """By which only a gross fault is refused."""
+        return replace(self, noise=replace(self.noise, is_controlled=False))
 
     def self_gap(self) -> list[Note]:
         """It takes no reference to see this."""
@@ -117,7 +121,7 @@ class Examination:
         )
 
     def _catches_a_stray(self, token: TokenComparison) -> float:
-        reach, (nearest, furthest) = self.limits["margin"], _STRAY_NATS
+        reach, (nearest, furthest) = self.limits["margin"], _STRAYS
         if draw := token.draw:
             sampling = token.output.attempt.sampling
             is_cut = sampling.top_k > 0 or sampling.top_p < 1 or sampling.min_p > 0
@@ -215,7 +219,7 @@ class Examination:
             bar = _TAIL_TO_MEDIAN * usual
         if self.is_quantized and self._is_refused("mean_difference"):
             bar = max(bar, _TAIL_TO_MEAN_DIFFERENCE * (self.lane.level("mean_difference") or 0))
-        return min(bar, _NEVER_DRIFT_NATS)
+        return min(bar, STRAY_NATS)
 
     def _sampler_faults(self, *, is_sure: bool) -> list[Note]:
         """A lane that has drifted would look like a faulty sampler."""

@@ -16,7 +16,10 @@ TOLERANCE = 1.3
 """A harmless change may be so many times noisier than the usual one."""
 GROSS_LEVEL = 1.0
 """No healthy model is known to differ from itself by so many nats, token after token."""
+STRAY_NATS = 15
+"""A token so far off is no drift, and no part of a control's noise."""
 
+_SPIKY, _SPIKE_NATS = 5, 1
 _AGREEMENT, _LEAST_TOLERANCE = 2, 1.15
 _FAR_DOWN = -5.0  # further down, rounding moves a log-probability more than it does a chosen one's
 _FEWEST_TOKENS = 8
@@ -34,12 +37,16 @@ class _Measured:
     def level(self) -> float:
         return self.distances.level
 
+    @property
+    def worst(self) -> float:
+        return float(self.distances.sizes.max(initial=0))
+
     def summary(self) -> ControlNoise:
         return ControlNoise(
             name=self.control.name,
             tokens=len(self.distances.sizes),
             level=self.level,
-            worst=float(self.distances.sizes.max(initial=0)),
+            worst=self.worst,
             left_out=self.left_out,
         )
 
@@ -76,6 +83,7 @@ class Noise:
             if not measured.left_out and measured.control.precision != precision:
                 measured.left_out = f"it does not round as coarsely as {precision}"
         is_disputed = _leave_out_the_loudest([m for m in every if not m.left_out], own)
+        _leave_out_the_spiky([m for m in every if not m.left_out])
         valid = [m for m in every if not m.left_out]
         samples = [m.distances for m in valid]
         loudest = max((sample.level for sample in samples), default=own.level)
@@ -149,9 +157,16 @@ def _objection(
         return "it did not change the arithmetic"
     if control.is_shape and own.level > _AGREEMENT * measured.level:
         return "it changed the arithmetic less than the reference's own decoding does"
-    if measured.level > GROSS_LEVEL:
+    if measured.level > GROSS_LEVEL or measured.worst > STRAY_NATS:
         return "it is too far from the reference for both to be healthy"
     return None
+
+
+def _leave_out_the_spiky(valid: list[_Measured]) -> None:
+    """A control with a rare fault has the usual level, and would excuse the same in a lane."""
+    valid = sorted(valid, key=lambda measured: measured.worst)
+    if valid[1:] and (last := valid[-1]).worst > max(_SPIKY * valid[-2].worst, _SPIKE_NATS):
+        last.left_out = f"it moves a token by {last.worst:.2g} nats, far more than the others do"
 
 
 def _leave_out_the_loudest(valid: list[_Measured], own: Distances) -> bool:

@@ -4,7 +4,7 @@ import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Self
 
 from laneproof.fidelity.evidence import AuditedOutput, Evidence
@@ -77,15 +77,14 @@ def decide(
     theirs = Examination(reference.measured, noise, {})
     plain = candidate.defects + ours.self_gap()
     unfit = reference.defects + theirs.self_gap()
-    broken = unfit + ([] if given else theirs.corruption() or theirs.drift())
-    broken += replace(theirs, noise=replace(noise, is_controlled=False)).corruption() * bool(given)
+    theirs = theirs.without_controls() if given else theirs  # the user has said what noise is
+    broken = unfit + (theirs.corruption() or theirs.drift())
     corruption = [] if broken else ours.corruption()
     verdict: Verdict = "inconclusive"
     wants_controls = not unfit
     if plain or corruption:
         verdict, reasons = "corrupted", plain + corruption
-        gross = replace(ours, noise=replace(noise, is_controlled=False))
-        wants_controls = not (plain or gross.corruption() or "margin" in given)
+        wants_controls = not (plain or ours.without_controls().corruption() or "margin" in given)
     elif broken:
         said = "the reference is itself broken"
         reasons = [Note(code="reference_broken", message=f"{said}: {n.message}") for n in broken]

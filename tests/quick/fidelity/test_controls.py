@@ -41,6 +41,13 @@ def test_a_control_that_cannot_be_trusted_excuses_nothing(loud, said):
     assert said in left_out(found)["loud"]
 
 
+@pytest.mark.parametrize("spike", [6, 9999])
+def test_a_control_with_spikes_of_its_own_excuses_none(spike):
+    lane = requests(settings=BFLOAT16, difference=None, margins={9: 5})
+    found = judged(lane, controls={"a": HEALTHY, "spiky": (HEALTHY, {"spike": spike})})
+    assert (found.fidelity, [*left_out(found)]) == ("corrupted", ["spiky"])
+
+
 def test_two_controls_that_disagree_neither_clear_nor_convict():
     found = judged(requests(settings=BFLOAT16, difference=TWICE), controls={"a": 0.02, "b": 0.2})
     assert (found.fidelity, found.noise_floor.wants_controls) == ("inconclusive", True)
@@ -62,9 +69,9 @@ def test_one_token_convicts_only_where_no_healthy_lane_could_give_it():
 
 def test_spikes_that_each_could_be_noise_convict_together_but_not_within_one_request():
     noisy, (first, *rest) = {"a": 0.5, "b": 0.5}, requests(settings=BFLOAT16, difference=None)
-    first.margins = dict.fromkeys(range(12), 6)
+    first.margins = dict.fromkeys(range(12), 4.5)
     assert judged([first, *rest], controls=noisy).fidelity == "faithful"
-    every = requests(settings=BFLOAT16, difference=None, margins={9: 6})
+    every = requests(settings=BFLOAT16, difference=None, margins={9: 4.5})
     assert judged(every, controls=noisy).fidelity == "corrupted"
 
 
@@ -123,7 +130,7 @@ def test_an_engine_that_ignores_a_passs_shape_is_launched_again_until_two_contro
 
 
 def test_a_subtle_fault_is_refused_only_once_every_control_has_been_heard(stage):
-    stage.quirks["fast"] = {"decodes_noisier": 4}
+    stage.quirks["fast"] = {"decodes_noisier": 3}
     found = compare(stage)
     assert (found.fidelity, len(stage.launches)) == ("drifted", 4)
 
@@ -149,12 +156,15 @@ def test_a_running_reference_has_only_the_controls_that_requests_or_its_user_giv
     assert stage.launches[2:] == ["fast", "plain", "variant"]
 
 
-def test_a_promotion_keeps_its_controls_scores_and_verifies(stage):
+def test_a_promotion_keeps_its_controls_scores_and_verifies(stage, monkeypatch):
     stage.shape = lambda _: 0
     policy = {"repeat": 4, "probes": {"requests": 16, "long": [], "sampled": []}}
     done = stage.promote(tasks=stage.task("Say: All is well."), policy=policy)
     assert (done.decision, done.fidelity.noise_floor.controlled) == ("promoted", True)
     assert status(verifying=True).passed
+
+    monkeypatch.setattr("laneproof.fidelity.noise._by_control", lambda _: {})  # as version 1 has
+    assert codes(status(verifying=True).problems) == ["unconfirmed"]
 
 
 def test_precision_is_refused_with_the_way_on(stage):

@@ -50,7 +50,7 @@ def test_the_worst_token_is_shown_with_what_was_expected():
 
 
 def test_one_near_tie_in_a_short_output_does_not_make_a_mean():
-    assert judged(Run(TEXT[:40], {5: 0.3}, settings=BFLOAT16)).fidelity == "faithful"
+    assert judged(Run(TEXT[:40], {5: 0.2}, settings=BFLOAT16)).fidelity == "faithful"
 
 
 def test_exact_refuses_what_is_only_faithful():
@@ -94,7 +94,7 @@ def test_the_precision_that_controls_need_is_that_of_the_coarser_lane(
     ("own_margin", "margin", "verdict"),
     [
         (0, 1.4, "inconclusive"),
-        (0.6, 1.4, "faithful"),
+        (0.6, 0.7, "faithful"),
         (0.6, 25, "corrupted"),
         (9, 4, "inconclusive"),
     ],
