@@ -10,6 +10,8 @@ LANE_CHANGED = "lane_changed"
 """The code for a launch that is no longer the lane which its campaign began with."""
 GPU_BUSY = "gpu_busy"
 """The code for a launch that lacked memory which the lane before it had not given back."""
+NO_TRAFFIC = "no_traffic"
+"""The code for a traffic file that is not there, as a private one need not be in a clone."""
 RATE_LIMITED = "rate_limited"
 """The code for a request that a server turned away, which says nothing of its lane."""
 

@@ -260,6 +260,7 @@ def llama_events(answer, step):
     stop_type = "word" if answer.stop else {"stop": "eos", "length": "limit"}[answer.finish_reason]
     last = {
         "content": "",
+        "tokens": [],
         "stop": True,
         "stop_type": stop_type,
         "stopping_word": answer.stop or "",

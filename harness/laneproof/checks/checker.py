@@ -5,10 +5,13 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 
+from laneproof.checks.calls import call_failures, value_of
 from laneproof.checks.corruption import corruption
-from laneproof.checks.validator import Output, Validator, describe
+from laneproof.checks.validator import Call, Output, Validator, describe
 from laneproof.checks.web.html import outline
+from laneproof.definitions.conversation import Table, content_of, reasoning_of
 from laneproof.definitions.filling import filled, values_of
+from laneproof.definitions.grammar import Grammar
 from laneproof.definitions.task import END_OF_THINKING, HASH_LEVELS, Case, HashLevel, Pin, Task
 from laneproof.errors import CheckError
 from laneproof.grammar.backends import enforced, grammar_start
@@ -48,12 +51,17 @@ class Checker:
         announce: Callable[[str], None] = lambda _: None,
     ) -> Validation:
         case = self._cases[sample.case] if sample.case is not None else None
-        if self._ran_out(sample):
+        grammar = self._task.asking(case).grammar
+        if not sample.parsed and _ran_out(sample, grammar):
             sample = sample.model_copy(update={"finish_reason": "length"})
-        output = self._output(sample, case, special_tokens)
+        answer = _as_parsed(sample)
+        grammar = grammar if answer.grammar else None
+        output = self._output(answer, grammar, case, special_tokens)
         checks: list[tuple[str, Check]] = [
             ("the corruption checks", partial(corruption, settings=self._task.checks)),
-            ("the grammar check", partial(self._generation_failures, sample)),
+            ("the generation checks", partial(_generation_failures, sample)),
+            ("the grammar check", partial(self._grammar_failures, answer, grammar)),
+            ("the checks of tool calls", lambda _: call_failures(sample)),
             *self._bound(case, sample.marker),
         ]
         failures: list[Failure] = []
@@ -69,7 +77,7 @@ class Checker:
         hashes: dict[HashLevel, str | None] = {
             "tokens": None if sample.token_ids is None else sha256_tokens(sample.token_ids),
             "text": sha256_text(output.text),
-            "parsed": _parsed_sha256(output),
+            "parsed": _parsed_sha256(output, sample),
         }
         pins = [
             pin
@@ -84,18 +92,6 @@ class Checker:
             screenshot=output.visits.screenshot,
         )
 
-    def _ran_out(self, sample: Sample) -> bool:
-        """Whether an answer spent its budget and broke off, though the engine says it stopped."""
-        count = sample.counted_tokens or 0
-        is_spent = sample.finish_reason == "stop" and count >= (sample.max_tokens or math.inf)
-        if not is_spent or sample.met_a_stop_string:
-            return False
-        if sample.grammar and self._task.grammar:
-            wrong = mismatch(self._task.grammar, sample.text)
-            return wrong is not None and wrong.unfinished
-        has_end_token = sample.normal_tokens is not None and sample.normal_tokens < count
-        return not has_end_token and bool(_MID_SENTENCE.search(sample.text[-200:]))
-
     def _bound(self, case: Case | None, marker: str | None) -> list[tuple[str, Check]]:
         place = self._task.place(case)
         values = values_of(self._task, case, marker)
@@ -104,22 +100,31 @@ class Checker:
             for validator, use in zip(self._validators, self._task.validators, strict=True)
         ]
 
-    def _output(self, sample: Sample, case: Case | None, special_tokens: frozenset[str]) -> Output:
+    def _output(
+        self,
+        sample: Sample,
+        grammar: Grammar | None,
+        case: Case | None,
+        special_tokens: frozenset[str],
+    ) -> Output:
         prompt = sample.prompt
         reasoning, prefill, text = sample.reasoning, prompt.prefill, prompt.prefill + sample.text
         # A prefill begins the answer at once, whatever block it stands in. So may a grammar.
-        grammar = self._task.grammar if sample.grammar else None
         start = grammar_start(grammar, sample) if grammar else None
         may_think = start != 0 and sample.may_think
         end = END_OF_THINKING.search(text) if may_think else None
         if end:
             reasoning, text = text[: end.start()], text[start or end.end() :]
+        calls = sample.parsed.tool_calls if sample.parsed else []
+        answer = case.request.answer if case and case.request else None
         return Output(
             text=text,
-            format=self._task.format,
+            format="json" if prompt.conversation and grammar else self._task.format,
             prefill=prefill,
-            prompt="\n\n".join(filter(None, [prompt.system, prompt.user])),
+            prompt=prompt.text(),
             reasoning=reasoning,
+            tool_calls=[Call(call.name, call.arguments, call.id) for call in calls],
+            recorded=_recorded(answer) if answer else None,
             thinking_open=may_think and sample.thinking_open and not end,
             finish_reason=sample.finish_reason,
             case=case.values if case else {},
@@ -127,23 +132,15 @@ class Checker:
             special_tokens=special_tokens,
         )
 
-    def _generation_failures(self, sample: Sample, output: Output) -> Iterator[Failure]:
-        """NaN logits, wrong counts, an unknown finish and a broken grammar. None can be off."""
-        end, cut_off = len(output.text), sample.finish_reason == "length"
-        if sample.saw_nan:
-            yield Failure("nan_logits", "the engine computed NaN", 0, "engine")
-        if sample.text_differs:
-            yield Failure("text_differs", "the text is not what its tokens spell", 0, "engine")
-        elif said := _miscount(sample):
-            yield Failure(MISCOUNT, said)
-        if sample.finish_reason not in ("stop", "length"):
-            reason = quote(sample.finish_reason) if sample.finish_reason else "no stated reason"
-            yield Failure("unknown_finish", f"generation ended for {reason}", end)
-        if not (sample.grammar and self._task.grammar):
+    def _grammar_failures(
+        self, sample: Sample, grammar: Grammar | None, output: Output
+    ) -> Iterator[Failure]:
+        if grammar is None:
             return
+        end, cut_off = len(output.text), sample.finish_reason == "length"
         if cut_off and "truncated" in self._task.checks.off:
             yield Failure("truncated", "the token budget ran out inside a grammar", end)
-        grammar, start = self._task.grammar, grammar_start(self._task.grammar, sample)
+        start = grammar_start(grammar, sample)
         if start is None:
             yield Failure("unclosed_thinking", "the answer and its grammar never began", end)
             return
@@ -162,11 +159,64 @@ class Checker:
                 )
 
 
+def _as_parsed(sample: Sample) -> Sample:
+    """What a client would take for the answer, where a server has parsed it."""
+    if (parsed := sample.parsed) is None:
+        return sample
+    is_apart = bool(parsed.reasoning or parsed.tool_calls)
+    prompt = sample.prompt.model_copy(update={"keep_thinking": not is_apart})
+    is_unclosed = not parsed.tool_calls and not END_OF_THINKING.search(sample.text)
+    answer = {
+        "prompt": prompt,
+        "text": parsed.content,
+        "reasoning": parsed.reasoning,
+        "thinking_open": sample.thinking_open
+        and (is_unclosed or bool(END_OF_THINKING.search(parsed.content))),
+        "grammar": None if parsed.tool_calls else sample.grammar,
+    }
+    return sample.model_copy(update=answer)
+
+
+def _recorded(turn: Table) -> Output:
+    functions = (call["function"] for call in turn.get("tool_calls") or ())
+    calls = [Call(own["name"], own["arguments"]) for own in functions]
+    return Output(content_of(turn), reasoning=reasoning_of(turn), tool_calls=calls)
+
+
+def _ran_out(sample: Sample, grammar: Grammar | None) -> bool:
+    """Whether an answer spent its budget and broke off, though the engine says it stopped."""
+    count = sample.counted_tokens or 0
+    is_spent = sample.finish_reason == "stop" and count >= (sample.max_tokens or math.inf)
+    if not is_spent or sample.met_a_stop_string:
+        return False
+    if sample.grammar and grammar:
+        wrong = mismatch(grammar, sample.text)
+        return wrong is not None and wrong.unfinished
+    has_end_token = sample.normal_tokens is not None and sample.normal_tokens < count
+    return not has_end_token and bool(_MID_SENTENCE.search(sample.text[-200:]))
+
+
+def _generation_failures(sample: Sample, output: Output) -> Iterator[Failure]:
+    """NaN logits, wrong counts and an unknown finish. None can be off."""
+    end = len(output.text)
+    if sample.saw_nan:
+        yield Failure("nan_logits", "the engine computed NaN", 0, "engine")
+    if sample.text_differs:
+        yield Failure("text_differs", "the text is not what its tokens spell", 0, "engine")
+    elif said := _miscount(sample):
+        yield Failure(MISCOUNT, said)
+    if sample.finish_reason not in ("stop", "length"):
+        reason = quote(sample.finish_reason) if sample.finish_reason else "no stated reason"
+        yield Failure("unknown_finish", f"generation ended for {reason}", end)
+
+
 def _miscount(sample: Sample) -> str | None:
     count, written = sample.counted_tokens, sample.text + sample.reasoning
     if sample.streamed_ids is not None:
         return f"the engine reported {count} tokens, and sent the ids of {sample.streamed_ids}"
     if count is None or sample.met_a_stop_string:  # a server may run on past one
+        return None
+    if not sample.is_raw:  # and its markup is not shown
         return None
     # A token is at least a byte. Only a grammar makes a model spell in pieces that small.
     most = len(written.encode(errors="replace"))
@@ -176,12 +226,16 @@ def _miscount(sample: Sample) -> str | None:
         and not (sample.grammar or sample.reasoning)
     ):
         most = min(most, sample.normal_tokens * 5 // 4)
-    if count > most + _UNSHOWN_TOKENS or (written and not count):
+    unshown = _UNSHOWN_TOKENS * (2 if sample.reasoning else 1)  # its tags are not shown either
+    if count > most + unshown or (written and not count):
         return f"the engine counted {count} tokens in {plural(len(written), 'character')}"
     return None
 
 
-def _parsed_sha256(output: Output) -> str | None:
+def _parsed_sha256(output: Output, sample: Sample) -> str | None:
+    if sample.parsed and sample.prompt.conversation and sample.prompt.conversation.tools:
+        calls = [[call.name, value_of(call)] for call in sample.parsed.tool_calls]
+        return sha256_json([output.text.strip(), calls])  # ids are new each time
     if output.format == "text":
         return None
     try:

@@ -50,7 +50,8 @@ class CheckerProcess:
         self._call("special_tokens", list(tokens), _LOADING_DEADLINE_S)
 
     def check(self, sample: Sample) -> Validation:
-        deadline_s = self._deadlines[sample.task] + int(len(sample.text) * _EXTRA_S_PER_CHARACTER)
+        length = len(sample.text) + len(sample.prompt.text())
+        deadline_s = self._deadlines[sample.task] + int(length * _EXTRA_S_PER_CHARACTER)
         payload = sample.model_dump(include=set(Sample.model_fields))
         reply = self._call("check", payload, deadline_s)
         if "error" in reply:

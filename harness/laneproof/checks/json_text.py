@@ -41,6 +41,18 @@ def position_of(text: str, path: Sequence[str | int]) -> int:
     return position
 
 
+def strings_in(text: str) -> Iterator[tuple[str, str]]:
+    """Each key and string with its path, or else the whole of a text that is not JSON."""
+    try:
+        parse_strict(text)
+    except Rejection:
+        yield "$", text
+        return
+    for path, token, _ in _walk(text):
+        if token[0].startswith('"'):
+            yield shown_path(path), _string(token[0])
+
+
 def shown_path(path: Sequence[str | int]) -> str:
     return "$" + "".join(
         f".{step}" if str(step).isidentifier() else f"[{json.dumps(step, ensure_ascii=False)}]"

@@ -6,7 +6,7 @@ import linecache
 import re
 import sys
 import types
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar, get_type_hints
@@ -33,6 +33,21 @@ _OWN_IMPORT = re.compile(r"(?m)^from laneproof\b[\w.]* import (?:[\w, ]+|\([\w,\
 
 
 @dataclass(frozen=True)
+class Call:
+    """A tool call, as the server parsed it."""
+
+    name: str
+    text: str
+    """Its arguments, as they came."""
+    id: str = ""
+
+    @cached_property
+    def arguments(self) -> Any:
+        """Strictly parsed. Where they cannot be, the output is rejected for that."""
+        return parse_strict(self.text)
+
+
+@dataclass(frozen=True)
 class Output:
     """One output, as checks and validators see it."""
 
@@ -42,8 +57,11 @@ class Output:
     prefill: str = ""
     """How much of `text` the model did not write."""
     prompt: str = ""
-    """The system prompt and the user's, as sent."""
+    """The system prompt and the user's, as sent, or all the text of a conversation."""
     reasoning: str = ""
+    tool_calls: Sequence[Call] = ()
+    recorded: "Output | None" = None
+    """The answer that a traffic file has for this request, with its text and its calls."""
     thinking_open: bool = False
     """The prompt left a thinking block open, and the model never closed it."""
     finish_reason: str | None = "stop"

@@ -22,6 +22,7 @@ _CAMPAIGN = options.together(
     click.option("--reference", metavar="LANE", help="The lane that you trust."),
     REFERENCE_MODE,
     options.tasks,
+    options.traffic,
     options.sampling,
     click.option("--policy", metavar="FILE", help="What the lane must show."),
     click.option(

@@ -48,6 +48,7 @@ _WHAT_TO_ASK = options.together(
     ),
     options.load,
     options.prompts,
+    options.traffic,
     options.sampling,
 )
 _SHARED = options.together(

@@ -94,6 +94,9 @@ def recheck(run_dir: str, tasks: tuple[str, ...], suite: str | None, as_json: bo
     return conclude(result, recheck_report(result), as_json)
 
 
+_WITHOUT_TEXT = click.option(
+    "--without-text", is_flag=True, help="Leave out all prompts and outputs, as of private traffic."
+)
 _REPORT_EXAMPLES = """\b
 Examples:
   laneproof report runs/20261225T120000Z-minimax-b70-graph-1f09c2
@@ -104,8 +107,10 @@ Examples:
 @click.command(epilog=_REPORT_EXAMPLES, short_help="Write a page to share, from stored records.")
 @click.argument("folder", type=Path)
 @click.option("--out", type=Path, metavar="FILE", help="The page.  [default: FOLDER/report.html]")
-@options.together(options.its_ledger, options.as_json)
-def report(folder: Path, out: Path | None, ledger: Path | None, as_json: bool) -> Exit:
+@options.together(_WITHOUT_TEXT, options.its_ledger, options.as_json)
+def report(
+    without_text: bool, folder: Path, out: Path | None, ledger: Path | None, as_json: bool
+) -> Exit:
     """Write a page about the run, audit, comparison, promotion, sweep or bisection in FOLDER.
 
     It needs no engine. The exit status is 0 once the page is written, whatever its verdict.
@@ -114,7 +119,10 @@ def report(folder: Path, out: Path | None, ledger: Path | None, as_json: bool) -
     from laneproof.reports.document import Report, shell_path
     from laneproof.reports.folders import REPORT, report_of, save
 
-    found, page = report_of(folder, ledger), (out or folder / REPORT).absolute()
+    found, page = (
+        report_of(folder, ledger, without_text=without_text),
+        (out or folder / REPORT).absolute(),
+    )
     save(found, "html", page)
     document = {
         "format_version": FORMAT_VERSION,
@@ -154,9 +162,14 @@ _BY_SUFFIX = {".md": "markdown", ".markdown": "markdown", ".xml": "junit", ".csv
 )
 @click.option("--out", type=Path, metavar="FILE", help="[default: standard output]")
 @click.option("--task", metavar="TASK", help="For localmaxxing: whose speed.  [default: the first]")
-@options.its_ledger
+@options.together(_WITHOUT_TEXT, options.its_ledger)
 def export(
-    folder: Path, format_: str | None, out: Path | None, task: str | None, ledger: Path | None
+    without_text: bool,
+    folder: Path,
+    format_: str | None,
+    out: Path | None,
+    task: str | None,
+    ledger: Path | None,
 ) -> Exit:
     """Export the run, audit, comparison, promotion, sweep or bisection in FOLDER.
 
@@ -172,7 +185,7 @@ def export(
         return _write_payload(folder, None if out == Path("-") else out, task, ledger)
     if task:
         raise click.UsageError("--task is for --format localmaxxing")
-    report = report_of(folder, ledger)
+    report = report_of(folder, ledger, without_text=without_text)
     if out and out != Path("-"):
         save(report, format_, out)
     else:  # as bytes, for the XML says that it is UTF-8 whatever the locale

@@ -103,6 +103,29 @@ prompts = together(
         type=click.Choice(["chat", "raw"]),
     ),
 )
+traffic = together(
+    click.option(
+        "--reasoning",
+        "--keep-thinking-prefix",
+        f"task_flags{_STEP}keep_thinking",
+        is_flag=True,
+        default=None,
+        help="Let the model reason first, where its template opens a thinking block.",
+    ),
+    setting(
+        "--sample",
+        "task_flags.sample",
+        "The most requests to take from a traffic file.  [default: 400]",
+        type=COUNT,
+    ),
+    click.option(
+        "--publish-traffic",
+        f"task_flags{_STEP}private",
+        flag_value=False,
+        default=None,
+        help="Let a ledger commit the traffic's prompts and outputs.",
+    ),
+)
 run_dir = click.option(
     "--run-dir", type=Path, metavar="DIR", help="For the evidence.  [default: runs/<id>]"
 )

@@ -75,18 +75,13 @@ _WHAT_TO_RUN = options.together(
 )
 _PROMPT = options.together(
     options.prompts,
+    options.traffic,
     setting("--system-prompt", "task_flags.system_prompt", "Replaces the task's own."),
     setting(
         "--assistant-prefill",
         "task_flags.prefill",
         "A prefill's name or file, or none.",
         metavar="NAME",
-    ),
-    setting(
-        "--keep-thinking-prefix",
-        "task_flags.keep_thinking",
-        "Leave open a thinking block that the template opened.",
-        is_flag=True,
     ),
     setting("--grammar", "task_flags.grammar", "Replaces the task's own.", metavar="GRAMMAR"),
     click.option("--no-grammar", is_flag=True, help="Generate without the task's grammar."),

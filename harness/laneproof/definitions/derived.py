@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from laneproof.definitions.filling import MARKER, PADDING, filled_text, values_of
 from laneproof.definitions.task import Case, CheckSettings, Task
+from laneproof.errors import DefinitionError
 from laneproof.markers import marker_for
 
 _SEPARATOR = "@"
@@ -40,11 +41,18 @@ def folded(name: str, tasks: Sequence[Task], max_tokens: int) -> Task:
     turns = itertools.zip_longest(*([_as_case(t, case) for case in t.every_case()] for t in tasks))
     cases = [case for turn in turns for case in turn if case]
     return Task(
-        name=name, prompt="{{request}}", max_tokens=max_tokens, checks=_TO_THE_BUDGET, cases=cases
+        name=name,
+        prompt="{{request}}",
+        max_tokens=max_tokens,
+        keep_thinking=all(task.keep_thinking for task in tasks),
+        checks=_TO_THE_BUDGET,
+        cases=cases,
     )
 
 
 def _as_case(task: Task, case: Case | None) -> Case:
+    if task.conversations():
+        raise DefinitionError(f"{task.place()}: a probe is a plain prompt, not a conversation")
     name = f"{task.name}/{case.id}" if case else task.name
     values = values_of(task, case, marker_for(name, 0)) | {PADDING: ""}
     return Case(id=name, values={"request": filled_text(task.prompt, values, task.place(case))})

@@ -32,7 +32,12 @@ def slots_in(template: object, form: re.Pattern[str] = _SLOT) -> Iterator[Slot]:
 
 
 def prompt_slots(task: Task) -> list[Slot]:
-    return list(slots_in([task.system_prompt, task.prompt]))
+    return list(slots_in(_prompts(task)))
+
+
+def _prompts(task: Task) -> list[object]:
+    turns = task.conversation.messages if task.conversation else []
+    return [task.system_prompt, task.prompt, *(turn.get("content") for turn in turns)]
 
 
 def argument_slots(task: Task) -> list[Slot]:
@@ -59,7 +64,7 @@ def slot_problems(task: Task, has_cases: bool) -> Iterator[str]:
             yield f"validators: {slot[0]} can only stand in a prompt"
         elif slot[1] == MARKER and not uses(task, MARKER):
             yield f"validators: {slot[0]} is not in the prompt, so the model would never see it"
-    templates = [task.system_prompt, task.prompt, *(use.arguments for use in task.validators)]
+    templates = [*_prompts(task), *(use.arguments for use in task.validators)]
     for braces in slots_in(templates if has_cases else [], _BRACES):
         if not _SLOT.fullmatch(braces[0]):
             yield (
@@ -69,7 +74,7 @@ def slot_problems(task: Task, has_cases: bool) -> Iterator[str]:
     for slot in slots_in(task.prefill):
         if has_cases or slot[1] in RESERVED:
             yield f"prefill: {slot[0]} would not be filled in; move it to the prompt"
-    if has_cases and all(slot[1] in RESERVED for slot in in_prompts):
+    if has_cases and not task.traffic and all(slot[1] in RESERVED for slot in in_prompts):
         yield "prompt: it is the same for every case; write {{name}} where a case's value goes"
 
 

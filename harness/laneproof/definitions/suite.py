@@ -19,6 +19,7 @@ from laneproof.definitions.base import Definition, Source, parse
 from laneproof.definitions.files import beside, near_miss, read_text, read_toml, shown
 from laneproof.definitions.grammar import MODEL_REFERENCE, SUFFIXES
 from laneproof.definitions.task import Format, ValidatorUse
+from laneproof.definitions.traffic import SUFFIXES as TRAFFIC_SUFFIXES
 from laneproof.errors import DefinitionError, suggestion
 
 FileKind = Literal["task", "lane", "grammar", "prefill", "validator", "patch"]
@@ -82,7 +83,8 @@ class Suite:
             return path
         suite = self.seen_from(within) if within else self
         names = suite.names(kind)
-        if "/" not in reference and not reference.lower().endswith(_PLACES[kind][1]):
+        suffixes = _PLACES[kind][1] + (TRAFFIC_SUFFIXES if kind == "task" else ())
+        if "/" not in reference and not reference.lower().endswith(suffixes):
             if reference not in names:
                 hint = suggestion(reference.lower(), names)
                 raise DefinitionError(f'{place}unknown {kind} "{reference}"{hint}')
@@ -94,7 +96,7 @@ class Suite:
                         "write the whole file name"
                     )
             return first
-        if os.path.exists(path):
+        if os.path.exists(path) or (kind == "task" and path.suffix.lower() in TRAFFIC_SUFFIXES):
             return path
         if named := [file for file in suite.files(kind) if file.name == reference]:
             return named[0]

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from pydantic import Field, JsonValue, NonNegativeInt, PositiveInt, field_validator
 
 from laneproof.definitions.base import Definition, Sha256, Source
+from laneproof.definitions.conversation import ChatRequest, Conversation, Traffic
 from laneproof.definitions.grammar import Grammar
 from laneproof.errors import suggestion
 from laneproof.printable import quote
@@ -15,6 +16,13 @@ _NAME = r"(?:\w{1,16}:)?think(?:ing)?|reasoning|thought"
 THINKING_TAG = re.compile(rf"</?(?:{_NAME})>|\[/?THINK\]|◁/?think▷")
 LEFT_OPEN = re.compile(rf"(?:<({_NAME})>|\[THINK\])\s*\Z")
 END_OF_THINKING = re.compile(rf"(?:</(?:{_NAME})>|\[/THINK\])\s*")
+
+
+def closing_of(prompt: str) -> str | None:
+    """The tag that would close a thinking block which `prompt` leaves open."""
+    opened = LEFT_OPEN.search(prompt)
+    return opened and (f"</{opened[1]}>" if opened[1] else "[/THINK]")
+
 
 CODES = """
     empty_output truncated doubled_prefill unclosed_thinking stray_thinking_tag
@@ -167,6 +175,7 @@ class Pin(Definition):
 class Case(Definition):
     id: str
     values: dict[str, JsonValue]
+    request: ChatRequest | None = Field(default=None, exclude_if=lambda request: request is None)
 
 
 class ValidatorUse(Definition):
@@ -181,7 +190,8 @@ class TaskSettings(Definition):
     description: str = ""
     tags: list[str] = []
     format: Format = "text"
-    prompt: str = Field(min_length=1)
+    prompt: str = ""
+    """Beside a conversation, what a campaign puts before its first turn."""
     system_prompt: str | None = None
     prompt_format: PromptFormat = "chat"
     keep_thinking: bool = False
@@ -197,6 +207,8 @@ class TaskSettings(Definition):
     check_deadline_s: float = Field(default=10.0, gt=0, le=3600)
     pins: list[Pin] = []
     waivers: list[Waiver] = []
+    private: bool = False
+    """Its prompts and outputs stay out of what a ledger commits. Traffic is, unless it says not."""
 
 
 class Task(TaskSettings):
@@ -205,12 +217,43 @@ class Task(TaskSettings):
     grammar: Grammar | None = None
     validators: list[ValidatorUse] = []
     cases: list[Case] = []
+    conversation: Conversation | None = None
+    traffic: Traffic | None = None
     fixed_shape: bool = False
     """Exactly `pad_to_tokens` in and `max_tokens` out, for speed only. No task file can set it."""
 
     def place(self, case: Case | None = None) -> str:
         """For messages. The folder is left out: a stored task means the same on any machine."""
-        return f"{self.name}.toml" + (f", case {case.id}" if case else "")
+        file = self.traffic.file if self.traffic else f"{self.name}.toml"
+        return file + (f", case {case.id}" if case else "")
+
+    def conversations(self) -> list[Conversation]:
+        own = [case.request.conversation for case in self.cases if case.request]
+        return [self.conversation] if self.conversation else own
+
+    @property
+    def has_tools(self) -> bool:
+        return any(conversation.tools for conversation in self.conversations())
+
+    @property
+    def is_sampled(self) -> bool:
+        own = (self.asking(case) for case in self.every_case())
+        return any(task.model_sampling or not task.sampling.greedy for task in own)
+
+    def asking(self, case: Case | None) -> "Task":
+        """With a request's own settings, and the grammar of a `response_format`."""
+        request = case.request if case else None
+        if request is None:
+            grammar = self.conversation and self.conversation.grammar
+            return self.model_copy(update={"grammar": grammar}) if grammar else self
+        own = {
+            "grammar": request.conversation.grammar,
+            "sampling": self.sampling.model_copy(update=request.sampling),
+            "model_sampling": self.model_sampling and "temperature" not in request.sampling,
+            "max_tokens": min(self.max_tokens, request.max_tokens or self.max_tokens),
+            "stop": [*self.stop, *request.stop],
+        }
+        return self.model_copy(update=own)
 
     def every_case(self) -> list[Case | None]:
         """A task without cases has one, None."""

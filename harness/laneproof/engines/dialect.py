@@ -1,15 +1,17 @@
 """A dialect: how one kind of server is asked to render, generate and score."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any, TypeVar
 
 from laneproof.definitions.lane import Lane
 from laneproof.definitions.lane_file import merged
+from laneproof.engines.chat import Chat
 from laneproof.engines.endpoint import Endpoint, Reply
 from laneproof.engines.events import E, ServerJson, parse
-from laneproof.engines.protocol import Rendered, Request
+from laneproof.engines.protocol import Rendered, Request, chat_fields
 from laneproof.errors import DefinitionError, EngineError, suggestion
 from laneproof.records.attempt import Prompt
 from laneproof.worker.tokens import spells
@@ -78,9 +80,10 @@ class Dialect(ABC):
             request.answered()
         return reply
 
-    def template_fields(self) -> dict[str, Any]:
-        """The lane's extra fields that concern the chat template and not the generation."""
-        return {k: v for k, v in self.lane.extra_body.items() if k.startswith("chat_template")}
+    def template_fields(self, prompt: Prompt | None = None) -> dict[str, Any]:
+        """What of a chat request concerns the template: the prompt's, and the lane's extras."""
+        extra = {k: v for k, v in self.lane.extra_body.items() if k.startswith("chat_template")}
+        return merged(chat_fields(prompt), extra) if prompt else extra
 
     def listed_models(self) -> list[ListedModel]:
         return self.ask(_Models, "/v1/models").data
@@ -134,6 +137,18 @@ class TokenizingDialect(Dialect):
         plain, begun = self._encode("a"), self._encode("a", special=True)
         self._bos = begun[:1] if begun[:1] != plain[:1] else []
         self._letter = plain[-1] if plain else 0
+
+    def _converse(self, chat: Chat, fields: dict[str, Any], request: Request) -> Completion:
+        """`fields` are the server's own, for the model, the budget and the sampling."""
+        done = replace(chat, decode=self._text_of_all).ask(
+            lambda body: self.complete("/v1/chat/completions", body, request),
+            chat_fields(request.prompt.prompt) | fields,
+            request,
+        )
+        return replace(done, normal_tokens=self._retokenized_length(done.text))
+
+    def _text_of_all(self, ids: Sequence[int]) -> str:
+        return self._text_of(tuple(ids))
 
     def _retokenized_length(self, text: str) -> int | None:
         return or_none(lambda: self._length_of(text))

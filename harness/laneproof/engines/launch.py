@@ -39,6 +39,8 @@ class EngineSpec(EngineTraits):
     """Given a lane, its environment and the launch's log, returns the engine once it is ready."""
     controls: Controls | None = None
     """The harmless changes by which the noise of a reference is measured."""
+    tool_parser: str | None = None
+    """What it must be started with to parse tool calls. None if it never does."""
 
     @model_validator(mode="before")
     @classmethod
@@ -51,6 +53,10 @@ class EngineSpec(EngineTraits):
             "exact_text": server.dialect.exact_text,
             **given,
         }
+
+
+def tool_parser_of(lane: Lane) -> str | None:
+    return registered(lane.engine, EngineSpec).tool_parser
 
 
 def launch_engine(lane: Lane, env: Mapping[str, str], log: Log) -> Engine:
@@ -89,6 +95,7 @@ VLLM_SERVER = EngineSpec(
     lane_keys=["python"],
     cache_variable="VLLM_CACHE_ROOT",
     api_key_env="VLLM_API_KEY",
+    tool_parser="--enable-auto-tool-choice and the model's --tool-call-parser",
     sampler_order=VLLM_ORDER,
 )
 LLAMA_SERVER = EngineSpec(
@@ -98,6 +105,7 @@ LLAMA_SERVER = EngineSpec(
     lane_keys=["program"],
     api_key_env="LLAMA_API_KEY",
     compiles=False,
+    tool_parser="--jinja and a chat template that has tools (--chat-template-file)",
     sampler_order=LLAMA_CPP_ORDER,
 )
 SGLANG = EngineSpec(
@@ -106,6 +114,7 @@ SGLANG = EngineSpec(
     lane_keys=["python"],
     cache_variable="SGLANG_CACHE_DIR",
     variable_prefixes=["SGLANG_", "SGL_"],
+    tool_parser="the model's --tool-call-parser",
     sampler_order=SGLANG_ORDER,
     penalizes_prompt=False,
 )
@@ -114,4 +123,5 @@ OPENAI = EngineSpec(
     lane_keys=["regex_field"],
     api_key_env="OPENAI_API_KEY",
     api_key_host="api.openai.com",
+    tool_parser="a parser for the model's tool calls, such as --tool-call-parser or --jinja",
 )

@@ -5,6 +5,8 @@ import math
 import os
 import shutil
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
 from itertools import takewhile
 from pathlib import Path, PurePath
 from typing import Any
@@ -12,6 +14,8 @@ from typing import Any
 from pydantic import NonNegativeInt, TypeAdapter, ValidationError
 
 from laneproof.definitions.lane import BaseUrl, Deadlines, Lane
+from laneproof.engines.answers import Answer, read_answer
+from laneproof.engines.chat import Chat
 from laneproof.engines.dialect import Tokenized, TokenizingDialect, or_none
 from laneproof.engines.endpoint import Endpoint, Reply, cut_short, malformed
 from laneproof.engines.events import (
@@ -24,7 +28,7 @@ from laneproof.engines.events import (
 )
 from laneproof.engines.optional_fields import NO_OTHER_PENALTIES
 from laneproof.engines.program import with_libraries
-from laneproof.engines.protocol import Messages, Rendered, Request, prompt_text
+from laneproof.engines.protocol import Rendered, Request, messages, prompt_text
 from laneproof.engines.server_engine import (
     ServerCommand,
     as_word,
@@ -50,6 +54,8 @@ _NEUTRAL = {
     "xtc_probability": 0,
 }
 _GREEDY = {**_NEUTRAL, "temperature": 0, "top_k": 1, "repeat_penalty": 1, "cache_prompt": True}
+# Its chat stream has no ids, and takes `logprobs` with tools only under this name.
+_CHAT = Chat(whole={"verbose": True}, streamed={"n_probs": 1}, streams_ids=False)
 _UNSEEDED = -1
 _DEEP_TOP_K = 2048
 _LONGEST_CHARACTER = 4
@@ -186,11 +192,15 @@ class LlamaDialect(TokenizingDialect):
         return round(8 * weights.size / weights.n_params, 1)
 
     def render(self, prompt: Prompt) -> Rendered:
-        text, thinking_open = prompt_text(prompt, self._template)
+        text, thinking_open = prompt_text(prompt, lambda _: self._template(prompt))
         # In both formats: llama.cpp takes the BOS out of a template and leaves it to the tokenizer.
         return Rendered(prompt, text, with_one_bos(self._bos, self._encode(text)), thinking_open)
 
     def generate(self, request: Request) -> Completion:
+        if request.parses:
+            fields = self._body(replace(request, grammar=None))
+            del fields["prompt"]
+            return self._converse(self._chat, fields, request)
         reply = self.complete("/completion", self._body(request), request)
         events = read_events(reply, _Event).timed
         if not (events and events[-1][1].stop):
@@ -225,6 +235,24 @@ class LlamaDialect(TokenizingDialect):
             saw_nan=saw_nan,
             logprobs=_own_logprobs(reply, ids) if request.logprobs and not saw_nan else None,
         )
+
+    @cached_property
+    def _chat(self) -> Chat:
+        """Older builds give a chat's ids only among log-probabilities, which cost some speed."""
+        trial = {"messages": messages(self.test_prompt), "max_tokens": 1, "return_tokens": True}
+        reply = self.endpoint.send("/v1/chat/completions", trial | _CHAT.whole)
+        if read_answer(reply).completion.token_ids:
+            return _CHAT
+        return replace(_CHAT, whole=_CHAT.streamed, ids_in=self._ids_shown)
+
+    def _ids_shown(self, answer: Answer) -> list[int] | None:
+        """A token that ends inside a character is left out, and its text goes to the next."""
+        count, ids = answer.completion.generated_tokens, list[int]()
+        for token, text in answer.shown:
+            is_whole = len(answer.shown) == count or text.isascii()
+            encoded = [] if is_whole else self._encode(text)
+            ids += encoded if encoded[-1:] == [token] else [] if token is None else [token]
+        return whole_ids(ids, count)
 
     def _ids(self, events: list[_Event]) -> list[int]:
         """The stream leaves out a token that ends inside a character, but does count it."""
@@ -325,9 +353,8 @@ class LlamaDialect(TokenizingDialect):
         rest = iter(decoded)
         return decoded if all(char in rest for char in streamed) else streamed
 
-    def _template(self, messages: Messages) -> str:
-        body = {"messages": messages, **self.template_fields()}
-        return self.ask(_Templated, "/apply-template", body).prompt
+    def _template(self, prompt: Prompt) -> str:
+        return self.ask(_Templated, "/apply-template", self.template_fields(prompt)).prompt
 
     def _encode(self, text: str, special: bool = False) -> list[int]:
         return self.ask(Tokenized, "/tokenize", {"content": text, "add_special": special}).tokens

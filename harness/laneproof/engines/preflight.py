@@ -4,16 +4,20 @@ Servers answer 200 while ignoring half a request. No proof here needs the model 
 """
 
 import json
+import math
 import re
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 
+from laneproof.definitions.conversation import Conversation
 from laneproof.definitions.grammar import Grammar
 from laneproof.definitions.lane import Lane
-from laneproof.definitions.task import PromptFormat
+from laneproof.definitions.task import END_OF_THINKING, THINKING_TAG, PromptFormat
 from laneproof.engines.failures import with_retries
-from laneproof.engines.protocol import Engine, Request
-from laneproof.errors import DefinitionError
+from laneproof.engines.launch import tool_parser_of
+from laneproof.engines.protocol import Engine, Rendered, Request
+from laneproof.errors import DefinitionError, TransientError
+from laneproof.grammar.calls import OPENING, written_calls
 from laneproof.grammar.gbnf import as_gbnf
 from laneproof.printable import quote
 from laneproof.records.attempt import Problem, Prompt
@@ -42,6 +46,17 @@ _GRAMMARS: dict[GrammarKind, tuple[str, str]] = {
     "lark": ('start: "qz7-" TAIL\nTAIL: "k" "k" "xw"\n', "qz7-kkxw"),
 }
 _UNLIKELY_BY_CHANCE = 4
+_THINKING_BUDGET = 1024
+_CALL_IT = "What is the weather in Oslo? Call the tool to find out."
+_TOOL = {
+    "name": "qz7_get_weather",
+    "description": "Get the weather in a city.",
+    "parameters": {
+        "type": "object",
+        "properties": {"city": {"type": "string", "enum": ["Oslo"]}},
+        "required": ["city"],
+    },
+}
 
 
 @dataclass(frozen=True)
@@ -51,6 +66,7 @@ class Needs:
     grammars: Collection[GrammarKind]
     prefill: bool
     format: PromptFormat
+    tools: bool = False
 
 
 def preflight(lane: Lane, engine: Engine, needs: Needs, mask: Callable[[str], str]) -> Preflight:
@@ -64,6 +80,8 @@ def preflight(lane: Lane, engine: Engine, needs: Needs, mask: Callable[[str], st
     }
     if needs.prefill:
         outcomes["prefill"] = _prefill(probe, plain)
+    if needs.tools:
+        outcomes["tools"] = _tools(probe, lane)
     return Preflight(
         findings=[Finding(check=c, status=s, detail=mask(d)) for c, (s, d) in outcomes.items()],
         echoes_prefill=probe.echoes,
@@ -80,10 +98,16 @@ class _Probe:
 
     def ask(self, max_tokens: int, prefill: str = "", grammar: Grammar | None = None) -> Completion:
         prompt = self.engine.render(self.prompt(prefill))
-        request = Request(prompt, max_tokens, grammar=grammar, echoed=bool(self.echoes))
+        return self.send(Request(prompt, max_tokens, grammar=grammar, echoed=bool(self.echoes)))
+
+    def send(self, request: Request) -> Completion:
         return with_retries(
             lambda: self.engine.generate(request), lambda e: self.faults.append(Problem.of(e))
         )
+
+    def room_to_think(self, prompt: Rendered) -> int:
+        room = (self.engine.info.context_length or math.inf) - len(prompt.token_ids or ()) - 1
+        return int(max(min(_THINKING_BUDGET, room), 1))
 
     def prompt(self, prefill: str) -> Prompt:
         return Prompt(user=_QUESTION, prefill=prefill, format=self.format)
@@ -125,9 +149,11 @@ def _grammar(probe: _Probe, kind: GrammarKind, plain: Completion) -> _Outcome:
     try:
         probe.engine.compile_grammar(grammar)
         done = probe.ask(_GRAMMAR_BUDGET, grammar=grammar)
+        if done.finish_reason == "length" and (done.reasoning or THINKING_TAG.match(done.text)):
+            done = probe.ask(_THINKING_BUDGET, grammar=grammar)  # it comes after the reasoning
     except DefinitionError as refusal:
         return "failed", f"the engine takes no such grammar: {refusal}"
-    answer, reasoning = ("".join(part.split()) for part in (done.text, done.reasoning))
+    answer, reasoning = ("".join(part.split()) for part in (_answer_of(done), done.reasoning))
     cut_off = done.finish_reason == "length" and only_answer.startswith(answer)
     if answer == only_answer or (cut_off and len(answer) >= _UNLIKELY_BY_CHANCE):
         if plain.prompt_tokens and (done.prompt_tokens or 0) > plain.prompt_tokens:
@@ -144,6 +170,41 @@ def _grammar(probe: _Probe, kind: GrammarKind, plain: Completion) -> _Outcome:
         "failed",
         f"{GRAMMAR_IGNORED}: it allows only {only_answer}, yet got {quote(done.text)}",
     )
+
+
+def _answer_of(done: Completion) -> str:
+    """Some parsers leave the reasoning in the content, between its tags."""
+    if not THINKING_TAG.match(done.text):
+        return done.text
+    end = END_OF_THINKING.search(done.text)
+    return done.text[end.end() :] if end else ""
+
+
+def _tools(probe: _Probe, lane: Lane) -> _Outcome:
+    """First as traffic asks, since a server without a parser may still manage a forced call."""
+    remedy = f"start it with {tool_parser_of(lane)}"
+    for choice in ("auto", "required"):
+        turns = [{"role": "user", "content": _CALL_IT}]
+        conversation = Conversation(messages=turns, tools=[_TOOL], tool_choice=choice)
+        try:
+            prompt = probe.engine.render(
+                Prompt(user="", conversation=conversation, keep_thinking=True)
+            )
+            done = probe.send(Request(prompt, probe.room_to_think(prompt), parses=True))
+        except (DefinitionError, TransientError) as refusal:
+            if refusal.code not in ("request_refused", "server_error"):
+                raise
+            return "failed", f"the server takes no tools; {remedy}. It said: {refusal}"
+        if done.parsed and any(call.name == "qz7_get_weather" for call in done.parsed.tool_calls):
+            unread = "" if done.is_raw else "; the raw text is unknown, so a loss would not show"
+            return "proven", f'a call came back parsed, with tool_choice "{choice}"{unread}'
+        if prompt.text is not None and "qz7" not in prompt.text:
+            return "failed", f"the tools never reach the prompt; {remedy}"
+        if any(call.is_whole and OPENING.search(done.text) for call in written_calls(done.text)):
+            return "failed", f"a call came back as text, {quote(done.text)}; {remedy}"
+    if done.finish_reason == "length":
+        return "unknown", f"the budget ran out before any call, in {quote(done.text)}"
+    return "failed", f"a call was required, and it gave {quote(done.text)}; {remedy}"
 
 
 def refuse_if_ignored(engine: Engine, grammar: Grammar, format: PromptFormat) -> None:

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Any, Protocol
 
 from laneproof.definitions.grammar import Grammar
-from laneproof.definitions.task import LEFT_OPEN, Sampling
+from laneproof.definitions.task import Sampling, closing_of
 from laneproof.records.attempt import Prompt
 from laneproof.worker.wire import Completion, EngineInfo, TokenScore
 
@@ -39,6 +39,10 @@ class Request:
     """Use the whole budget, whatever end token comes."""
     echoed: bool = False
     """Preflight found that this engine repeats the prefill, which is then not part of the text."""
+    parses: bool = False
+    """Send the prompt's conversation through the server's own template and parsers, if it can."""
+    both_ways: bool = False
+    """Then ask it both streamed and not."""
 
 
 class Engine(Protocol):
@@ -69,12 +73,20 @@ class Engine(Protocol):
         """Returns when every process that the launch started has gone."""
 
 
-Messages = list[dict[str, str]]
+Messages = list[dict[str, Any]]
 
 
 def messages(prompt: Prompt) -> Messages:
+    if prompt.conversation:
+        return prompt.conversation.aliased_messages()
     system = [{"role": "system", "content": prompt.system}] if prompt.system else []
     return [*system, {"role": "user", "content": prompt.user}]
+
+
+def chat_fields(prompt: Prompt) -> dict[str, Any]:
+    """All of a chat request that may reach the template."""
+    own = prompt.conversation.body() if prompt.conversation else {}
+    return own | {"messages": messages(prompt)}
 
 
 def prompt_text(prompt: Prompt, template: Callable[[Messages], str]) -> tuple[str, bool]:
@@ -84,10 +96,9 @@ def prompt_text(prompt: Prompt, template: Callable[[Messages], str]) -> tuple[st
     """
     if prompt.format == "raw":
         text = f"{prompt.system}\n\n{prompt.user}" if prompt.system else prompt.user
-        return text + prompt.prefill, bool(LEFT_OPEN.search(text))
+        return text + prompt.prefill, bool(closing_of(text))
     text = template(messages(prompt))
-    opened = LEFT_OPEN.search(text)
-    if opened and not prompt.keep_thinking:
-        closing = f"</{opened[1]}>" if opened[1] else "[/THINK]"
+    closing = closing_of(text)
+    if closing and not prompt.keep_thinking:
         return f"{text}{closing}\n\n{prompt.prefill}", False
-    return text + prompt.prefill, bool(opened)
+    return text + prompt.prefill, bool(closing)

@@ -159,7 +159,9 @@ class ServerEngine:
     def generate(self, request: Request) -> Completion:
         with self._diagnosing("generating"):
             done = self._dialect.generate(request)
-            if self._endpoint.shows_key(done.reasoning + done.text):
+            if self._endpoint.shows_key(
+                f"{done.reasoning}{done.text} {done.parsed} {done.reparsed}"
+            ):
                 # Kept, it would leak; masked, it would be judged as something that it was not.
                 raise EngineError("the answer holds the API key", code="key_in_output")
             return done

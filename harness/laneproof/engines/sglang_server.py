@@ -5,16 +5,18 @@ import re
 import secrets
 import uuid
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from pydantic import ConfigDict
 
 from laneproof.definitions.lane import Lane
+from laneproof.engines.answers import SGLANG_NAN
+from laneproof.engines.chat import Chat
 from laneproof.engines.dialect import Tokenized, TokenizingDialect, or_none
 from laneproof.engines.endpoint import Endpoint, cut_short, malformed
 from laneproof.engines.events import Count, ServerJson, first_token_s, read_events, whole_ids
-from laneproof.engines.openai import SGLANG_NAN
-from laneproof.engines.protocol import Messages, Rendered, Request, prompt_text
+from laneproof.engines.protocol import Rendered, Request, prompt_text
 from laneproof.engines.server_engine import ServerCommand, option_flags
 from laneproof.engines.worker_engine import identify, lane_python, package_folder
 from laneproof.errors import DefinitionError, EngineError, TransientError
@@ -39,6 +41,10 @@ _RECORDED = """dtype quantization device context_length page_size tp_size pp_siz
     enable_torch_compile enable_deterministic_inference speculative_algorithm
     speculative_num_draft_tokens""".split()  # noqa: SIM905
 _UNDER_VLLMS_NAMES = {"cache_dtype": "kv_cache_dtype", "max_num_seqs": "max_running_requests"}
+# It refuses to stream a chat's ids.
+_CHAT = Chat(whole={"return_token_ids": True}, streamed={"logprobs": True}, streams_ids=False)
+_IN_A_CHAT = {"max_new_tokens": "max_tokens", "sampling_seed": "seed"}
+_NOT_IN_A_CHAT = {"no_stop_trim", "skip_special_tokens", "spaces_between_special_tokens"}
 _DECODE_PASSES = re.compile(
     rb'^sglang:cuda_graph_passes_total\{.*mode="decode_(cuda_graph|none)".*\} (\S+)$', re.MULTILINE
 )
@@ -137,11 +143,13 @@ class SglangDialect(TokenizingDialect):
         return info.settings.get("grammar_backend")
 
     def render(self, prompt: Prompt) -> Rendered:
-        text, thinking_open = prompt_text(prompt, self._template)
+        text, thinking_open = prompt_text(prompt, lambda _: self._template(prompt))
         ids = with_one_bos(self._bos if prompt.format == "raw" else [], self._encode(text))
         return Rendered(prompt, text, ids, thinking_open)
 
     def generate(self, request: Request) -> Completion:
+        if request.parses:
+            return self._converse(_CHAT, self._chat_fields(request), request)
         reply = self.complete("/generate", self._body(request), request)
         timed = read_events(reply, _Event).timed
         events = [event for _, event in timed]
@@ -209,6 +217,11 @@ class SglangDialect(TokenizingDialect):
         salt = {"cache_salt": uuid.uuid4().hex} if request.cold else {}
         return {**body, "stream": self._streams, **extra, **salt}
 
+    def _chat_fields(self, request: Request) -> dict[str, Any]:
+        body = self._body(replace(request, grammar=None))
+        params = body["sampling_params"] | {key: body[key] for key in body.keys() & {"cache_salt"}}
+        return {_IN_A_CHAT.get(k, k): v for k, v in params.items() if k not in _NOT_IN_A_CHAT}
+
     def score(self, prompt_ids: list[int], token_ids: list[int], top_k: int) -> list[TokenScore]:
         ids = prompt_ids + token_ids
         body = {
@@ -229,8 +242,8 @@ class SglangDialect(TokenizingDialect):
             for entry, top in zip(own[1:], tops[1:], strict=True)
         ]
 
-    def _template(self, messages: Messages) -> str:
-        body = {"messages": messages, **self.template_fields()}
+    def _template(self, prompt: Prompt) -> str:
+        body = self.template_fields(prompt)
         return self._decode(tuple(self.ask(Tokenized, "/tokenize", body).tokens))
 
     def _encode(self, text: str, special: bool = False) -> list[int]:

@@ -12,12 +12,13 @@ from types import SimpleNamespace
 from typing import Any
 
 from laneproof.definitions.lane import Lane
+from laneproof.engines.answers import own_logprobs, read_answer
+from laneproof.engines.chat import STREAMING, Chat
 from laneproof.engines.dialect import Tokenized, TokenizingDialect, or_none
 from laneproof.engines.endpoint import Endpoint, Reply, malformed
 from laneproof.engines.events import ServerJson, parse
-from laneproof.engines.openai import STREAMING, own_logprobs, read_answer
 from laneproof.engines.optional_fields import NO_OTHER_PENALTIES
-from laneproof.engines.protocol import Messages, Rendered, Request, prompt_text
+from laneproof.engines.protocol import Rendered, Request, prompt_text
 from laneproof.engines.server_engine import ServerCommand, option_flags
 from laneproof.engines.worker_engine import (
     identify,
@@ -46,6 +47,7 @@ _CUDAGRAPH_MODES = {
     "[2, 0]": "FULL_DECODE_ONLY",
     "[2, 1]": "FULL_AND_PIECEWISE",
 }
+_CHAT = Chat(whole={"return_token_ids": True}, streamed={"return_token_ids": True})
 _DRAFT_COUNTERS = re.compile(
     rb"^vllm:spec_decode_num_(draft|accepted)_tokens_total(?:\{.*\})? (\S+)$", re.MULTILINE
 )
@@ -139,19 +141,32 @@ class VllmDialect(TokenizingDialect):
         return self.ask(_Ranks, "/collective_rpc", {"method": "laneproof_rank_report"}).results
 
     def render(self, prompt: Prompt) -> Rendered:
-        text, thinking_open = prompt_text(prompt, self._template)
+        text, thinking_open = prompt_text(prompt, lambda _: self._template(prompt))
         ids = with_one_bos(self._bos if prompt.format == "raw" else [], self._encode(text))
         return Rendered(prompt, text, ids, thinking_open)
 
     def generate(self, request: Request) -> Completion:
         body: dict[str, Any] = {
             "model": self._model,
-            "prompt": request.prompt.token_ids,
             "max_tokens": request.max_tokens,
             **dict(request.sampling),
             **NO_OTHER_PENALTIES,
             "stop": request.stop,
             "stop_token_ids": self.lane.stop_token_ids,
+        }
+        if request.cold:
+            body["cache_salt"] = uuid.uuid4().hex
+        done = (
+            self._converse(_CHAT, body, request)
+            if request.parses
+            else self._continue(body, request)
+        )
+        drafted, accepted = self._new_drafts()
+        return replace(done, draft_tokens=drafted, accepted_draft_tokens=accepted)
+
+    def _continue(self, body: dict[str, Any], request: Request) -> Completion:
+        body |= {
+            "prompt": request.prompt.token_ids,
             "include_stop_str_in_output": bool(request.stop),
             "skip_special_tokens": False,
             "spaces_between_special_tokens": False,
@@ -161,8 +176,6 @@ class VllmDialect(TokenizingDialect):
         if grammar := request.grammar:
             field = VLLM_GRAMMAR_FIELDS[grammar.kind]
             body["structured_outputs"] = {field: grammar.text}
-        if request.cold:
-            body["cache_salt"] = uuid.uuid4().hex
         if request.logprobs:
             body["logprobs"] = 1
         if request.ignore_eos:
@@ -173,14 +186,11 @@ class VllmDialect(TokenizingDialect):
         text = done.text
         if request.stop and done.finish_reason == "stop" and answer.stop_string is None:
             text = self._without_end_token(text, done.token_ids)
-        drafted, accepted = self._new_drafts()
         return replace(
             done,
             text=text,
             text_differs=self._differs(text, done.token_ids, request),
             normal_tokens=self._retokenized_length(text),
-            draft_tokens=drafted,
-            accepted_draft_tokens=accepted,
             logprobs=own_logprobs(reply, done) if request.logprobs else None,
         )
 
@@ -212,10 +222,12 @@ class VllmDialect(TokenizingDialect):
         backend = info.settings.get("structured_outputs_config.backend")
         return None if backend == "auto" else backend
 
-    def _template(self, messages: Messages) -> str:
-        body = {"model": self._model, "messages": messages, "add_generation_prompt": True}
-        rendered = self.ask(Tokenized, "/tokenize", body | self.template_fields())
-        return self._decode(tuple(rendered.tokens))
+    def _template(self, prompt: Prompt) -> str:
+        body = {"model": self._model, "add_generation_prompt": True, **self.template_fields(prompt)}
+        if effort := body.get("reasoning_effort"):  # which only the chat endpoint hands on
+            own = {"reasoning_effort": effort, "enable_thinking": effort != "none"}
+            body["chat_template_kwargs"] = own | body.get("chat_template_kwargs", {})
+        return self._decode(tuple(self.ask(Tokenized, "/tokenize", body).tokens))
 
     def _encode(self, text: str, special: bool = False) -> list[int]:
         body = {"model": self._model, "prompt": text, "add_special_tokens": special}

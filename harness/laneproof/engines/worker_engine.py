@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from laneproof import worker
+from laneproof.definitions.conversation import for_a_template
 from laneproof.definitions.grammar import Grammar
 from laneproof.definitions.lane import Lane
 from laneproof.engines.failures import engine_failure
@@ -94,7 +95,10 @@ class WorkerEngine:
         def ask(op: str, **payload: object) -> Any:
             return self._call(op, payload, "attempt_s", "rendering a prompt")
 
-        text, thinking_open = prompt_text(prompt, lambda turns: ask("template", messages=turns))
+        more = prompt.conversation.template_arguments() if prompt.conversation else {}
+        text, thinking_open = prompt_text(
+            prompt, lambda turns: ask("template", messages=[*map(for_a_template, turns)], **more)
+        )
         # A chat template writes its own BOS, or means there to be none.
         token_ids = ask("encode", text=text, bos=prompt.format == "raw")
         return Rendered(prompt, text, token_ids, thinking_open)

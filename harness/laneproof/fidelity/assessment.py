@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from laneproof.fidelity import pairing
+from laneproof.fidelity import pairing, pass_rates
 from laneproof.fidelity.evidence import AuditedOutput, Evidence
 from laneproof.fidelity.noise import Noise
 from laneproof.fidelity.precision import precision_of
@@ -54,6 +54,9 @@ def assess(
         bits=pairing.bit_agreement(candidate, beside) if beside else None,
     )
     verdict, reasons = ruling.verdict, ruling.reasons
+    undelivered, about_delivery = pass_rates.beside(candidate, beside)
+    if undelivered and verdict in ("identical", "faithful"):
+        verdict, reasons = "drifted", undelivered
     if verdict == "faithful" and strictness.exact:
         reasons = [
             Note(code="not_exact", message="the tokens differ, and --exact asks for the same")
@@ -66,7 +69,7 @@ def assess(
         fidelity=verdict,
         passed=passed,
         reasons=reasons,
-        notes=list(_notes(candidate, beside, ours.comparisons, passed)),
+        notes=[*about_delivery, *_notes(candidate, beside, ours.comparisons, passed)],
         interrupted=verdict == "inconclusive" and any(e.ending == "interrupted" for e in launches),
         error=next((launch.error for launch in reversed(launches) if launch.error), None),
         candidate=_side(candidate),

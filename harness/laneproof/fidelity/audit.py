@@ -1,7 +1,7 @@
 """Auditing a stored run. An audit is itself a short run of the reference, with scores beside it."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from laneproof.definitions.files import shown
@@ -82,16 +82,20 @@ def saved(fidelity: Fidelity, folder: Path) -> Fidelity:
 
 
 def reference_setup(
-    request: RunRequest, lane: Lane, runs: Sequence[StoredRun], questions: Sequence[Task] = ()
+    request: RunRequest,
+    lane: Lane,
+    runs: Sequence[StoredRun],
+    questions: Sequence[Task] = (),
+    counts: Mapping[str, int] | None = None,
 ) -> Setup:
     """The runs' own prompts, without their validators: code that came with a run is never run.
 
-    The reference first answers each case of the `questions` once.
+    The reference first answers each case of the `questions` once, or as its `counts` say.
     """
     bare: dict[str, object] = {"validators": [], "pins": [], "grammar": None}
     stored = (task for run in runs for task in run.manifest().definitions.tasks)
     tasks = {task.name: task.model_copy(update=bare) for task in stored}
     repeats = dict.fromkeys(tasks, 0) | {task.name: len(task.every_case()) for task in questions}
-    plan = Plan(warmup_runs=0, repeats_of=repeats)
+    plan = Plan(warmup_runs=0, repeats_of={**repeats, **(counts or {})})
     definitions = Definitions(lane=lane, tasks=[*tasks.values(), *questions], plan=plan)
     return Setup(request, definitions, is_scoring=True)

@@ -14,6 +14,7 @@ from laneproof.errors import DefinitionError
 from laneproof.fidelity.audit import FIDELITY, assess_stored, audit, saved
 from laneproof.fidelity.controls import launch_controls, measure_noise
 from laneproof.fidelity.records import Fidelity, Strictness
+from laneproof.records import disk
 from laneproof.records.scores import output_key
 from laneproof.records.store import MANIFEST, StoredRun, new_run_id
 from laneproof.runner.context import Context
@@ -51,6 +52,8 @@ def compare(
     if any((folder / name).exists() for name in (CANDIDATE, REFERENCE, FIDELITY)):
         raise DefinitionError(f"{shown(folder)}: already holds a comparison; choose another folder")
     context.observer.say(f"Comparison folder: {shown(folder)}")
+    if any(task.private for task in ours.definitions.tasks):
+        disk.ignore(folder)
     run, references = StoredRun(folder / CANDIDATE), list[StoredRun]()
 
     def verdicts() -> list[Fidelity]:
@@ -116,5 +119,4 @@ def with_probes(request: RunRequest, probes: Sequence[str] | None) -> RunRequest
 
 def _least_repeats(task: Task) -> int:
     """Each repeat of a sampled task is new evidence, and a short answer gives little."""
-    is_sampled = task.model_sampling or not task.sampling.greedy
-    return _LEAST_SAMPLED_REPEATS if is_sampled else _LEAST_REPEATS
+    return _LEAST_SAMPLED_REPEATS if task.is_sampled else _LEAST_REPEATS

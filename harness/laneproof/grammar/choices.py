@@ -5,6 +5,7 @@ and needs no tokenizer. In JSON it works on the content: white space is set asid
 may have only such white space as the output itself shows the back end to allow.
 """
 
+import bisect
 import json
 import re
 from collections.abc import Iterator, Sequence
@@ -15,7 +16,9 @@ from typing import Any
 from llguidance import LLMatcher, LLParserLimits, LLTokenizer, grammar_from
 
 from laneproof.definitions.grammar import Grammar
+from laneproof.definitions.task import END_OF_THINKING
 from laneproof.grammar.backends import grammar_start, readings
+from laneproof.grammar.call_masks import Stretch, stretches
 from laneproof.grammar.match import subschemas
 from laneproof.records.attempt import Sample
 from laneproof.worker.tokens import LOOKS_SPECIAL
@@ -53,20 +56,99 @@ def choices(
     grammar: Grammar | None, sample: Sample, tokens: Sequence[str]
 ) -> Iterator[Choice | None]:
     """One for each of the output's `tokens`. None where the grammar cannot be followed."""
+    conversation = sample.prompt.conversation
+    if sample.reasoning or not sample.is_raw:
+        sample = _as_its_tokens(sample, tokens)
+    if conversation and sample.parsed:
+        yield from _of_a_chat(sample, [*stretches(sample, conversation)], tokens)
+        return
+    if conversation and sample.grammar:
+        grammar = conversation.grammar
     start = grammar_start(grammar, sample) if grammar else None
     if grammar is None or start is None:
         yield from (Choice() for _ in tokens)
         return
-    text = (_JsonText if grammar.kind == "json_schema" else _Text)(sample.text[start:], grammar)
-    matcher, consumed = text.matcher(sample.grammar.backend if sample.grammar else None), 0
+    backend = sample.grammar.backend if sample.grammar else None
+    walk = _Walk(grammar, sample.text[start:], start, backend)
     for span in _spans(sample.text, tokens):
-        if span.at < start:
-            yield Choice()
+        yield Choice() if span.at < start else walk.at(span)
+
+
+def _as_its_tokens(sample: Sample, tokens: Sequence[str]) -> Sample:
+    """Where a server has taken the text apart."""
+    has_end_token = sample.finish_reason == "stop" and not sample.met_a_stop_string
+    text = "".join(tokens[:-1] if has_end_token else tokens)
+    thought = {"thinking_open": True} if sample.reasoning and END_OF_THINKING.search(text) else {}
+    return sample.model_copy(update={"text": text, **thought})
+
+
+class _Walk:
+    """Through a stretch of text under a grammar, from one token to a later one."""
+
+    def __init__(self, grammar: Grammar, text: str, start: int, backend: str | None) -> None:
+        self._text = (_JsonText if grammar.kind == "json_schema" else _Text)(text, grammar)
+        self._matcher, self._consumed = self._text.matcher(backend), 0
+        self._start, self._length = start, len(text)
+
+    def at(self, span: "_Span") -> "_GrammarChoice | None":
+        text, matcher = self._text, self._matcher
+        at, end = span.at - self._start, min(span.end - self._start, self._length)
+        matcher.consume_tokens([*_utf8(text.content[self._consumed : text.offsets[at]])])
+        self._consumed = text.offsets[at]
+        return None if matcher.is_error() else _GrammarChoice(matcher, text, at, end, span.inside)
+
+
+def _of_a_chat(
+    sample: Sample, parts: list[Stretch], tokens: Sequence[str]
+) -> Iterator[Choice | None]:
+    text, starts = sample.text, [part.start for part in parts] + [len(sample.text)]
+    walks: dict[int, list[_Walk]] = {}
+    for span in _spans(text, tokens):
+        number = bisect.bisect_right(starts, span.at, hi=len(parts)) - 1
+        (start, rule, quotes), end = parts[number], starts[number + 1]
+        # To end a stretch of words is one more thing that could be chosen there.
+        if rule == "markup" and span.at == start < len(text) and parts[number - 1].rule == "words":
+            rule = "words"
+        if isinstance(rule, str):
+            yield _UNDER[rule]
             continue
-        at, end = span.at - start, span.end - start
-        matcher.consume_tokens([*_utf8(text.content[consumed : text.offsets[at]])])
-        consumed = text.offsets[at]
-        yield None if matcher.is_error() else _GrammarChoice(matcher, text, at, end, span.inside)
+        if number not in walks:  # in either order of keys that a back end may keep
+            value, at = quotes[:1] + text[start:end] + quotes[1:], start - bool(quotes)
+            walks[number] = [_Walk(rule, value, at, own) for own in (None, "gbnf")]
+        each = [choice for walk in walks[number] if (choice := walk.at(span))]
+        yield _Enclosed(each, text[end:]) if each[1:] else None
+
+
+class _Words(Choice):
+    may_end, constrained = False, True
+
+    def allows(self, token: str) -> bool:
+        return not LOOKS_SPECIAL.fullmatch(token)
+
+
+class _Markup(Choice):
+    forced = True
+
+
+_UNDER = {"free": Choice(), "words": _Words(), "markup": _Markup(), "unknown": None}
+
+
+class _Enclosed(Choice):
+    """Within a value, which a token may close and run on from into what `follows`."""
+
+    may_end, constrained = False, True
+
+    def __init__(self, readings: "list[_GrammarChoice]", follows: str) -> None:
+        self._readings, self._follows = readings, follows
+        self.forced = any(reading.forced for reading in readings)
+
+    def allows(self, token: str) -> bool | None:
+        heads = [token[:n] for n in range(len(token)) if self._follows.startswith(token[n:])]
+        each = [any(map(own.ends_with, heads)) or own.allows(token) for own in self._readings]
+        return False if False in each else None if None in each else True
+
+    def pattern(self, refuted: Sequence[str]) -> str | None:
+        return self._readings[0].pattern(refuted)
 
 
 def can_begin(grammar: Grammar, text: str) -> bool | None:
@@ -135,6 +217,13 @@ class _GrammarChoice(Choice):
         if self._is_doubtful or (broken and not self._takes_any_character(whole)):
             return None if not broken or self._takes_past_ascii(whole) else False
         return True
+
+    def ends_with(self, token: str) -> bool:
+        for content in self._text.contents(token, self._at) if token else [""]:
+            matcher = self._matcher.deep_copy()
+            if not self._inside and matcher.consume_tokens([*_utf8(content)]):
+                return matcher.is_accepting()
+        return False
 
     def pattern(self, refuted: Sequence[str]) -> str | None:
         return None if self._inside else self._continuations("", refuted)

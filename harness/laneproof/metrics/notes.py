@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from laneproof.definitions.request import Definitions
 from laneproof.definitions.task import Task
+from laneproof.definitions.traffic import about_traffic
 from laneproof.metrics.patterns import patterns
 from laneproof.metrics.rows import Row, by_repeat
 from laneproof.metrics.soak import expected_repeats
@@ -24,7 +25,8 @@ def notes(manifest: Manifest, rows: Sequence[Row]) -> list[Note]:
     ]
     for task in manifest.definitions.tasks:
         own = [row for row in rows if row.task == task.name]
-        about = _about_a_task(manifest.definitions, task, own)
+        about = [*_about_a_task(manifest.definitions, task, own)]
+        about += (("traffic", said) for said in about_traffic(task, manifest.skipped(task.name)))
         found += [(code, f"{task.name}: {message}") for code, message in about]
     return [Note(code=code, message=message) for code, message in found]
 
@@ -150,10 +152,19 @@ def _about_a_task(
             "cases_left_out",
             f"only the first {repeats} of {len(task.cases)} cases ran",
         )
+    if said := about_streaming(rows):
+        yield "not_both_ways", said
     if task.checks.off:
         yield "checks_off", f"these checks are turned off: {', '.join(task.checks.off)}"
     if task.pins and not any(pin.model in (None, definitions.lane.model) for pin in task.pins):
         yield "no_pin_applies", "its hashes are pinned for other models, so none was checked"
+
+
+def about_streaming(rows: Sequence[Row]) -> str | None:
+    called = [row for row in rows if row.calls]
+    if not called or any(row.both_ways for row in called):
+        return None
+    return "no call came both streamed and not with the same tokens, so only one way was checked"
 
 
 def _retries_changed_nothing(attempts: list[Row]) -> bool:

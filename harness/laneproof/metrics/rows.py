@@ -36,6 +36,10 @@ class Row:
     """Equal for requests that ought to give the same output. None for a sampled one."""
     hashes: dict[HashLevel, str | None] = field(default_factory=dict)
     failures: tuple[Failure, ...] = ()
+    calls: tuple[str, ...] | None = None
+    """The tools that it called, if it had any."""
+    both_ways: bool = False
+    """Its tokens came both streamed and not, and what was parsed of them was compared."""
     text: str | None = None
     """Kept for the first repeat only."""
 
@@ -49,7 +53,8 @@ class Row:
 
     @classmethod
     def of(cls, attempt: Attempt) -> Self:
-        prompt_ids = attempt.prompt_token_ids
+        prompt_ids, conversation = attempt.prompt_token_ids, attempt.prompt.conversation
+        parsed = attempt.parsed if conversation and conversation.tools else None
         return cls(
             outcome=attempt.outcome,
             elapsed_s=attempt.elapsed_s,
@@ -76,6 +81,8 @@ class Row:
                 "text": sha256_text(attempt.prompt.prefill + attempt.text),
                 "parsed": attempt.validation.parsed_sha256,
             },
+            calls=tuple(call.name for call in parsed.tool_calls) if parsed else None,
+            both_ways=attempt.reparsed is not None,
             text=attempt.text if attempt.repeat_index == 0 else None,
             failures=tuple(attempt.validation.failures),
         )
@@ -83,7 +90,9 @@ class Row:
 
 def _request_key(attempt: Attempt) -> str:
     """Within a task only the prompt varies; a greedy request has no use for its seed."""
-    return sha256_text(repr((attempt.task, attempt.prompt.system, attempt.prompt.user)))
+    prompt = attempt.prompt
+    asked = (prompt.conversation.sha256, attempt.case) if prompt.conversation else ()
+    return sha256_text(repr((attempt.task, prompt.system, prompt.user, *asked)))
 
 
 def by_repeat(rows: Iterable[Row]) -> dict[tuple[str, int], list[Row]]:

@@ -108,20 +108,21 @@ def current_task(stored: Task, suite: Suite, reference: str, given: TaskFlags) -
                 f"{shown(path)}: its validators need {{{{{min(missing)}}}}}, for which the run "
                 f"holds no value{f' in case {case.id}' if case else ''}; start a new run"
             )
-    parts = ["prompt", "system_prompt"]
+    parts = ["prompt", "system_prompt", "conversation"]
     parts += (part for part in _FILE_FLAGS if getattr(given, part) is None)
     different = [part for part in parts if getattr(stored, part) != getattr(current, part)]
     return CurrentTask(task, path, [*different, *_changed_cases(stored.cases, cases)])
 
 
 def _agrees(stored: Case, current: Case) -> bool:
-    return all(current.values.get(name, value) == value for name, value in stored.values.items())
+    same = (current.values.get(name, value) == value for name, value in stored.values.items())
+    return all(same) and stored.request == current.request
 
 
 def _with_new_columns(stored: Case, current: Case | None) -> Case:
     """A stricter validator may come with a column of its own, for what is still the same case."""
     if current and _agrees(stored, current):
-        return Case(id=stored.id, values=current.values | stored.values)
+        return stored.model_copy(update={"values": current.values | stored.values})
     return stored
 
 

@@ -8,7 +8,7 @@ from laneproof.definitions.derived import varied
 from laneproof.engines.fingerprint import has_fingerprint
 from laneproof.fidelity.records import Fidelity
 from laneproof.metrics.summary import result_of, runtime_of
-from laneproof.promotion import delivery, history, launches, reference
+from laneproof.promotion import delivery, history, launches, paired, reference
 from laneproof.promotion.audit import CampaignAudit, FaultLocations
 from laneproof.promotion.delivery import about_hashes
 from laneproof.promotion.earlier import UNSCORED, EarlierAudit
@@ -181,6 +181,7 @@ def about_the_campaign(state: CampaignState, fidelity: Fidelity | None) -> Itera
         f"{name}={value}" for name, value in campaign.task_flags.sampling.items()
     ):
         yield Note(code="sampling_changed", message=f"the tasks were run with {flags}")
+    yield from paired.notes(state)
     yield from about_hashes(state)
     yield from _about_the_audit(fidelity, is_whole=not state.pending()) if fidelity else ()
     if has_other_weights(state):

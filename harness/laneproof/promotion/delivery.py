@@ -7,6 +7,7 @@ from laneproof.metrics.rows import Row
 from laneproof.metrics.statistics import CONFIDENCE, pass_rate_lower_bound
 from laneproof.metrics.summary import stability
 from laneproof.printable import plural
+from laneproof.promotion import paired
 from laneproof.promotion.records import PROBES, Step
 from laneproof.promotion.state import PENDING, CampaignState, Finding, StepRun, proven, requests
 from laneproof.records.result import Note, Stability
@@ -30,6 +31,9 @@ def first_attempts(state: CampaignState, task: str) -> Iterator[Finding]:
     repeats, fullest = _main(state).plan.repeats_of[task], state.fullest(task)
     if pinned := [m for m in missed if breaks_a_pin(m[1])]:
         yield "failed", "pin_mismatch", f"{task}: its hash is pinned; {_where(pinned)}"
+    if paired.applies(state, task):
+        yield from paired.findings(state, task)
+        return
     yield from _too_many(state, task, missed)
     if fullest is None or fullest.repeats[task] < repeats:
         yield PENDING
@@ -59,7 +63,7 @@ def breaks_a_pin(row: Row) -> bool:
 def are_too_many(state: CampaignState, task: str, rejects: int) -> bool:
     rate, repeats = state.campaign.policy.pass_rate, _main(state).plan.repeats_of[task]
     bound = pass_rate_lower_bound(max(repeats - rejects, 0), repeats) or 0
-    return rejects > 0 and (rate is None or bound < rate)
+    return rejects > 0 and not paired.applies(state, task) and (rate is None or bound < rate)
 
 
 def _too_many(state: CampaignState, task: str, missed: list[Miss]) -> Iterator[Finding]:

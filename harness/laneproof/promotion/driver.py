@@ -19,6 +19,7 @@ from laneproof.promotion.decision import decide, is_unjudgeable
 from laneproof.promotion.earlier import fetch
 from laneproof.promotion.identity import Identity
 from laneproof.promotion.ledger import Entry
+from laneproof.promotion.paired import is_the_references
 from laneproof.promotion.plan import PreparedPromotion
 from laneproof.promotion.recording import (
     record_decision,
@@ -65,6 +66,8 @@ def run_promotions(
         for prepared in campaigns:
             context.observer.say(f"Campaign folder: {shown(prepared.folder)}")
             held.enter_context(disk.locked(prepared.folder))
+            if any(task.private for task in prepared.campaign.tasks.values()):
+                disk.ignore(prepared.folder)
             if not (plan := prepared.folder / CAMPAIGN).exists():
                 disk.replace(plan, prepared.campaign.model_dump_json(indent=2) + "\n")
             held.enter_context(under_way(prepared))
@@ -195,7 +198,7 @@ class _Driver:
         tasks, is_audit = [campaign.tasks[name] for name in remaining], step.purpose == "audit"
         runs = self._runs()
         if is_audit:
-            setup = reference_setup(asked, lane, runs, tasks)
+            setup = reference_setup(asked, lane, runs, tasks, remaining)
         else:
             plan = step.plan.model_copy(update={"repeats_of": remaining})
             setup = Setup(asked, Definitions(lane=lane, tasks=tasks, plan=plan))
@@ -250,7 +253,7 @@ class _Driver:
     def _is_settled_by(self, step: Step, tally: Tally, attempt: Attempt) -> bool:
         """An engine's error that is not retried ends the launch by itself."""
         if step.purpose == "audit":
-            is_reject = attempt.outcome == "rejected"
+            is_reject = attempt.outcome == "rejected" and not is_the_references(attempt.task)
             return is_reject and is_unfit(CampaignState.of(self._stored), step.lane)
         is_telling = step.lane == CANDIDATE and tally.may_refuse(attempt)
         return is_telling and self._decide().decision == "refused"

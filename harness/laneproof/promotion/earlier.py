@@ -13,7 +13,8 @@ from laneproof.printable import plural
 from laneproof.promotion.archive import unpack
 from laneproof.promotion.blame import Case, grammars_of
 from laneproof.promotion.identity import Identity
-from laneproof.promotion.ledger import ARCHIVE, Entry, Ledger
+from laneproof.promotion.ledger import Entry, Ledger, archive_of, is_at_hand
+from laneproof.promotion.privacy import PRIVATE
 from laneproof.promotion.records import (
     CANDIDATE,
     EARLIER,
@@ -62,16 +63,19 @@ def fetch(ledger: Ledger, state: CampaignState) -> None:
     """Into the campaign's folder: each one's plan and its lane's runs, whole or not at all."""
     contents, lane, home = ledger.read(), state.lane(CANDIDATE), Path(state.folder)
     for entry in unsettled(contents.entries, lane, state.campaign.campaign_id) if lane else ():
-        if entry.id in state.earlier:
+        own_folder = contents.folders[entry.sha256]
+        if entry.id in state.earlier or not is_at_hand(entry, own_folder):
             continue
         with disk.writing(home), tempfile.TemporaryDirectory(dir=home, prefix=".") as scratch:
             draft = Path(scratch, entry.id)
-            unpack(contents.folders[entry.sha256] / ARCHIVE, entry.evidence, draft)
+            unpack(archive_of(entry, own_folder), entry.evidence, draft)
             own = {run.name for run in CampaignState.of(StoredCampaign(draft)).candidate_runs}
             for folder in (each for each in draft.iterdir() if each.is_dir()):
                 if folder.name not in own:
                     shutil.rmtree(folder)
             (home / EARLIER).mkdir(exist_ok=True)
+            if entry.private:
+                disk.ignore(home)
             draft.rename(home / EARLIER / entry.id)
 
 
@@ -113,7 +117,8 @@ class EarlierAudit:
             if copy and self._is_fit and not copy.has_unscored_output(state.scores()):
                 yield proven(f"no corruption in {plural(len(state.earlier), 'earlier campaign')}")
             elif entry in owed:
-                yield PENDING if self._may_yet_score(entry) else self._unscored(entry)
+                is_private = any(each.private for each in ledger if each.id == entry)
+                yield PENDING if self._may_yet_score(entry) else self._unscored(entry, is_private)
 
     def _may_yet_score(self, entry: str) -> bool:
         state = self._state
@@ -123,9 +128,12 @@ class EarlierAudit:
             return not state.of_lane(REFERENCE)[-1].complete
         return any(step.is_audit_by(REFERENCE) for step in state.pending())
 
-    def _unscored(self, entry: str) -> Finding:
+    def _unscored(self, entry: str, is_private: bool) -> Finding:
         what = f"what this lane wrote in an earlier campaign (entry {entry})"
         if entry not in self._state.earlier:
+            if is_private:
+                way_out = f"copy the ledger's {PRIVATE}/ here, or set it aside with --override"
+                return "unknown", UNSCORED, f"{what} is private, and was not at hand; {way_out}"
             return "unknown", UNSCORED, f"{what} came after the last audit; start a new campaign"
         way_out = "name one that can, or record why it need not with --override"
         return "unknown", UNSCORED, f"the reference could not score {what}; {way_out}"

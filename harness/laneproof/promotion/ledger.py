@@ -18,6 +18,7 @@ from laneproof.engines.fingerprint import configuration
 from laneproof.errors import DefinitionError, NewerFormatError
 from laneproof.hashing import sha256_json
 from laneproof.promotion.identity import Identity
+from laneproof.promotion.privacy import PRIVATE, holds_private_tasks, withheld
 from laneproof.promotion.records import Decision, OneTask, Scope
 from laneproof.records import disk
 from laneproof.records.base import FORMAT_VERSION, Record
@@ -76,6 +77,8 @@ class Entry(Record):
     policy_sha256: str | None = None
     evidence: dict[str, str] = {}
     """The hash of each file in the archive beside it."""
+    private: bool = False
+    """The archive holds private traffic, and is kept apart, where git ignores it."""
     run_dir: str | None = None
     suite: str | None = None
     """Both are relative to the ledger."""
@@ -178,17 +181,31 @@ class Ledger:
         heads = {e.sha256 for e in after} - {parent for e in after for parent in e.parents}
         # Entries are ordered by time, and a clock can be set back.
         time = max([datetime.now(UTC), *(e.recorded_at + timedelta(microseconds=1) for e in after)])
+        if archive is not None and holds_private_tasks(archive):
+            entry = entry.model_copy(update={"private": True, "reasons": withheld(entry.reasons)})
         entry = entry.model_copy(update={"parents": sorted(heads), "recorded_at": time})
         entry = entry.model_copy(update={"sha256": _hash_of(entry.model_dump_json())})
         name = re.sub(r"[^\w.-]+", "-", entry.lane.name)[:60]
         draft = self.folder / _DRAFT
         with disk.writing(self.folder):
             shutil.rmtree(draft, ignore_errors=True)
+            if entry.private:
+                disk.ignore(self.folder / PRIVATE)
             if archive is not None:
-                disk.replace(draft / ARCHIVE, archive)
+                disk.replace(archive_of(entry, draft), archive)
             disk.replace(draft / ENTRY, entry.model_dump_json(indent=2, ensure_ascii=True) + "\n")
             draft.rename(self.folder / f"{time:%Y%m%dT%H%M%SZ}-{entry.kind}-{name}-{entry.id}")
         return entry
+
+
+def archive_of(entry: Entry, folder: Path) -> Path:
+    """`folder` is the entry's own."""
+    return folder.parent / PRIVATE / f"{entry.sha256}.tar.xz" if entry.private else folder / ARCHIVE
+
+
+def is_at_hand(entry: Entry, folder: Path) -> bool:
+    """A clone has no private evidence, unless it was given it."""
+    return not entry.private or archive_of(entry, folder).exists()
 
 
 def _read_entry(path: Path) -> Entry:

@@ -34,7 +34,7 @@ from laneproof.promotion.records import (
 )
 from laneproof.promotion.steps import Planner
 from laneproof.records.store import new_run_id
-from laneproof.runner.setup import refuse_changed_definitions, refuse_masked_options
+from laneproof.runner.setup import refuse_changed_definitions, refuse_masked_options, refuse_tools
 
 
 class PromotionRequest(Definition):
@@ -194,6 +194,8 @@ def _prepare(
     lanes |= {key: _runnable(entry.lane, lane, suite) for key, entry in baselines.items() if entry}
     planner = Planner(policy, tasks, lambda reference: load_task(suite, found(reference)))
     steps = list(planner.steps(list(baselines)))
+    for step in steps:
+        refuse_tools(lanes[step.lane], map(planner.tasks.__getitem__, step.plan.repeats_of))
     launched = {key: (each, lane_environment(each)) for key, each in lanes.items()}
     masker = masker_for_all(*launched.values())
     stored = {key: masker_for(*own).data(own[0].model_dump()) for key, own in launched.items()}

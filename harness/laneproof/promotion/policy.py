@@ -9,6 +9,7 @@ from pydantic import Field, PositiveFloat, PositiveInt, field_validator, model_v
 from laneproof.definitions.base import Definition, parse
 from laneproof.definitions.files import read_toml, shown
 from laneproof.definitions.task import HashLevel
+from laneproof.fidelity.pass_rates import MARGIN
 from laneproof.fidelity.records import Strictness
 
 REPEATS, PROBE_REQUESTS, LAUNCHES, NARROW_REQUESTS = 30, 128, 2, 256
@@ -79,13 +80,25 @@ class Narrow(Definition):
     """Varied requests of the task in one launch."""
 
 
+class Paired(Definition):
+    """For traffic and sampled tasks, on which the reference misses too."""
+
+    margin: float = Field(default=MARGIN, gt=0, lt=1)
+    """By how much the lane's pass rate may lie below the reference's, with 95% confidence."""
+    least_pass_rate: float = Field(default=0.5, ge=0, le=1)
+    """Of the reference. Two lanes that fail alike show nothing."""
+
+
 class Policy(Definition):
     description: str = ""
     tasks: list[str] = []
     repeat: Requests = REPEATS
-    """Raised to a task's number of cases, and to what `pass_rate` needs."""
+    """Raised to a task's number of cases, and to what `pass_rate` needs. Unless it is given, a
+    paired task with sampled requests gets 400."""
     pass_rate: float | None = Field(default=None, gt=0, le=0.9999)
-    """To be shown with 95% confidence. Without it, every first attempt must be delivered."""
+    """To be shown with 95% confidence. Without it, every first attempt must be delivered, but for
+    tasks that are `paired`."""
+    paired: Paired = Paired()
     launches: int = Field(default=LAUNCHES, gt=0, le=100)
     stable_hashes: HashLevel | None = None
     """The hash that must be equal for equal greedy requests. `true` means the tokens'."""
@@ -111,6 +124,10 @@ class Policy(Definition):
             yield f"repeat {self.repeat}"
         if self.pass_rate and self.pass_rate < _SHOWN_BY_DEFAULT:
             yield f"pass_rate {self.pass_rate}"
+        if self.paired.margin > MARGIN:
+            yield f"paired.margin {self.paired.margin}"
+        if self.paired.least_pass_rate < Paired().least_pass_rate:
+            yield f"paired.least_pass_rate {self.paired.least_pass_rate}"
         if self.launches < LAUNCHES:
             yield f"launches {self.launches}"
         for key in () if self.narrow else ("requests", "max_tokens", "long_max_tokens"):

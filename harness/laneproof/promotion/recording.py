@@ -16,7 +16,8 @@ from laneproof.promotion.blame import grammars_of
 from laneproof.promotion.decision import decide
 from laneproof.promotion.earlier import unsettled
 from laneproof.promotion.identity import Identity
-from laneproof.promotion.ledger import BoundTask, Entry, Ledger, blocking
+from laneproof.promotion.ledger import BoundTask, Entry, Ledger, blocking, is_at_hand
+from laneproof.promotion.paired import skips
 from laneproof.promotion.plan import PreparedPromotion
 from laneproof.promotion.records import CANDIDATE, REFERENCE, Campaign, Promotion, StoredCampaign
 from laneproof.promotion.state import CampaignState
@@ -88,7 +89,7 @@ def claims(state: CampaignState, promotion: Promotion) -> dict[str, Any]:
         "corrupted_tasks": promotion.corrupted_tasks,
         "corrupted_grammars": grammars_of(earlier, promotion.corrupted_tasks),
         "earlier": list(state.earlier),
-        "concessions": campaign.concessions(),
+        "concessions": [*campaign.concessions(), *skips(state)],
         "policy_sha256": key_of(campaign.policy),
     }
 
@@ -117,6 +118,8 @@ def record_override(prepared: PreparedPromotion, lane: Identity, reason: str) ->
     with prepared.ledger.held() as entries:
         tried = {each for entry in entries for each in entry.earlier}
         owed = unsettled(entries, lane, campaign.campaign_id)
+        folders = prepared.ledger.read().folders
+        tried |= {entry.id for entry in owed if not is_at_hand(entry, folders[entry.sha256])}
         lifted = [entry for entry in owed if entry.id in tried and not entry.corrupted_tasks]
         lifted += blocking(entries, lane, campaign.only)
         lifts = [entry.sha256 for entry in lifted if entry.campaign_id != campaign.campaign_id]
@@ -144,7 +147,7 @@ def under_way(prepared: PreparedPromotion) -> Iterator[None]:
     markers = prepared.ledger.folder / _UNDER_WAY
     marker = markers / prepared.campaign.campaign_id
     with prepared.ledger.held():
-        disk.replace(markers / ".gitignore", "*\n")
+        disk.ignore(markers)
         disk.replace(marker, os.fsencode(os.path.relpath(prepared.folder, markers)))
     yield
     marker.unlink(missing_ok=True)

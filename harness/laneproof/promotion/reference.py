@@ -11,6 +11,7 @@ from laneproof.fidelity.records import Fidelity
 from laneproof.printable import quote
 from laneproof.promotion import launches
 from laneproof.promotion.identity import THIS_MACHINE
+from laneproof.promotion.paired import is_the_references
 from laneproof.promotion.records import CANDIDATE, REFERENCE
 from laneproof.promotion.state import PENDING, CampaignState, Finding, StepRun, proven
 from laneproof.records.manifest import Launch
@@ -92,7 +93,10 @@ def sound(state: CampaignState, fidelity: Fidelity | None, lane: str) -> Iterato
     yield from (("unknown", BROKEN, f"{said}: {cause}") for cause in causes)
     if not any(run.complete for run in runs):
         yield PENDING
-    known = max((run.repeats.total() for run in runs if run.step.purpose == "audit"), default=0)
+    each = (run.repeats.items() for run in runs if run.step.purpose == "audit")
+    known = max(
+        (sum(n for task, n in own if not is_the_references(task)) for own in each), default=0
+    )
     yield proven(f"another lane, with no failure, and {known} of {known} known answers right")
 
 
@@ -106,6 +110,10 @@ def _shortcomings(run: StepRun) -> Iterator[str]:
     for attempt in run.attempts if run.step.purpose == "audit" else ():
         # A model that goes on after the right answer has still given it.
         wrong = [f for f in attempt.validation.failures if f.code != "truncated"]
-        if wrong and attempt.phase == "measured" and not attempt.error:
-            asked = quote(attempt.prompt.user)
+        if (
+            wrong
+            and attempt.phase == "measured"
+            and not (attempt.error or is_the_references(attempt.task))
+        ):
+            asked = quote(attempt.prompt.user or attempt.prompt.text())
             yield f"to {asked} it answered {quote(attempt.text)} ({wrong[0].message})"

@@ -6,9 +6,11 @@ from typing import Any
 from laneproof.definitions.derived import derived, folded, unconstrained, varied
 from laneproof.definitions.request import Plan
 from laneproof.definitions.task import Sampling, Task
+from laneproof.definitions.traffic import SAMPLE
 from laneproof.errors import DefinitionError
 from laneproof.metrics.statistics import repeats_to_show
 from laneproof.printable import plural
+from laneproof.promotion.paired import for_the_reference, is_paired
 from laneproof.promotion.policy import Policy
 from laneproof.promotion.records import (
     CANDIDATE,
@@ -69,7 +71,7 @@ class Planner:
             )
         for number in range(3, policy.launches + 1):
             yield self._step(f"launch-{number}", "screen", screen, warmup_runs=0)
-        yield self._audit(MAIN_AUDIT, REFERENCE)
+        yield self._audit(MAIN_AUDIT, REFERENCE, self._paired())
         if policy.speed:
             yield from self._race(
                 [CANDIDATE, *baselines], policy.speed.launches, policy.speed.requests
@@ -83,8 +85,7 @@ class Planner:
 
     def _main(self) -> Iterator[tuple[Task, int]]:
         policy = self._policy
-        least = max(policy.repeat, repeats_to_show(policy.pass_rate) if policy.pass_rate else 0)
-        yield from ((task, max(least, len(task.cases))) for task in self._promoted)
+        yield from ((task, self._repeats(task)) for task in self._promoted)
         yield self._varied, self._requests
         yield from ((task, self._requests) for task in self._sampled)
         for task in () if policy.narrow else map(self._load, policy.probes.long):
@@ -95,6 +96,17 @@ class Planner:
                 raise DefinitionError(f"contexts: {length} is less than the task's own budget")
             padded = {"pad_to_tokens": prompt, "pad_within_context": False}
             yield derived(self._varied, str(length), **padded), 2
+
+    def _repeats(self, task: Task) -> int:
+        policy = self._policy
+        least = repeats_to_show(policy.pass_rate) if policy.pass_rate else 0
+        if task.is_sampled and is_paired(policy, task) and "repeat" not in policy.model_fields_set:
+            least = SAMPLE
+        return max(policy.repeat, least, len(task.cases))
+
+    def _paired(self) -> Work:
+        tasks = (task for task in self._promoted if is_paired(self._policy, task))
+        return [for_the_reference(task, self._repeats(task)) for task in tasks]
 
     def _race(self, lanes: list[str], rounds: int, requests: int) -> Iterator[Step]:
         """The lanes take turns at going first."""

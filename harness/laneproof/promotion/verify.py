@@ -15,13 +15,13 @@ from laneproof.definitions.suite import BUILT_IN, Suite
 from laneproof.definitions.task import Task
 from laneproof.definitions.task_file import TaskFlags, load_task
 from laneproof.differences import differences, first_few
-from laneproof.errors import LaneproofError, NewerFormatError
+from laneproof.errors import NO_TRAFFIC, LaneproofError, NewerFormatError
 from laneproof.fidelity.verdict import IN_DOUBT
 from laneproof.masking.seals import KEY_VARIABLE, could_be, is_foreign
 from laneproof.offline.recheck import current_task, rechecked_attempts
 from laneproof.promotion.archive import alterations, unpack
 from laneproof.promotion.decision import decide
-from laneproof.promotion.ledger import ARCHIVE, Entry
+from laneproof.promotion.ledger import Entry, archive_of, is_at_hand
 from laneproof.promotion.outside import AuditedRuns
 from laneproof.promotion.plan import lane_files
 from laneproof.promotion.policy import read_policy
@@ -51,10 +51,16 @@ def verify(
     if original and _holds_campaign(original, entry):
         for problem in alterations(original, entry.evidence):
             yield Note(code="evidence_altered", message=f"{shown(original)}: {problem}")
+    if not is_at_hand(entry, folder):
+        said = f"the evidence of entry {entry.id} is private and not at hand, so it is unverified"
+        yield Note(
+            code=NOT_CHECKED, message=f"{said}; it belongs in {shown(archive_of(entry, folder))}"
+        )
+        return
     with tempfile.TemporaryDirectory() as unpacked:
         code = "evidence_altered"
         try:
-            unpack(folder / ARCHIVE, entry.evidence, Path(unpacked))
+            unpack(archive_of(entry, folder), entry.evidence, Path(unpacked))
             if entry.found_by != "promote":
                 yield from _found_again(entry, AuditedRuns.unpacked_in(Path(unpacked)))
             elif is_current:
@@ -70,6 +76,8 @@ def verify(
         except LaneproofError as error:
             if error.code in (NO_BROWSER, BROWSER_CRASH):  # which says nothing against the entry
                 raise
+            if error.code == NO_TRAFFIC and entry.private:
+                code = NOT_CHECKED
             yield Note(code=code, message=str(error).replace(f"{unpacked}/", ""))
 
 

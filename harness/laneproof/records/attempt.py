@@ -4,17 +4,22 @@ from typing import Literal, Self
 
 from pydantic import ConfigDict, Field, computed_field, field_validator
 
+from laneproof.definitions.conversation import Conversation
 from laneproof.definitions.task import PromptFormat, Sampling
 from laneproof.errors import ErrorSource, LaneproofError
 from laneproof.hashing import sha256_tokens
 from laneproof.printable import visible
 from laneproof.records.base import Record, finite
 from laneproof.records.validation import Validation
-from laneproof.worker.wire import Completion
+from laneproof.worker.wire import Completion, Parsed
 
 Phase = Literal["warmup", "measured", "logprobs"]
 Outcome = Literal["accepted", "rejected", "engine_error", "check_error"]
 MISCOUNT = "token_counts_differ"
+
+
+def _is_none(value: object) -> bool:
+    return value is None
 
 
 class Prompt(Record):
@@ -25,6 +30,13 @@ class Prompt(Record):
     prefill: str = ""
     format: PromptFormat = "chat"
     keep_thinking: bool = False
+    conversation: Conversation | None = Field(default=None, exclude_if=_is_none)
+    """In place of `user` and `system`."""
+
+    def text(self) -> str:
+        """All that the model is shown, but for the prefill."""
+        plain = "\n\n".join(filter(None, [self.system, self.user]))
+        return self.conversation.text() if self.conversation else plain
 
 
 class GrammarUse(Record):
@@ -74,6 +86,12 @@ class Sample(Record):
     """How many token ids came, if that disagrees with `generated_tokens`. They are not kept."""
     text_differs: bool = False
     """The text is not what `token_ids` spell."""
+    parsed: Parsed | None = Field(default=None, exclude_if=_is_none)
+    """What a server's own parsers made of `text`, for a conversation."""
+    reparsed: Parsed | None = Field(default=None, exclude_if=_is_none)
+    """The same tokens, asked for again: streamed if they were not, and whole if they were."""
+    is_raw: bool = Field(default=True, exclude_if=bool)
+    """False where the text is only the parsed content, for the tokens could not be read."""
 
     @property
     def counted_tokens(self) -> int | None:
@@ -130,7 +148,11 @@ class Generation(Sample):
         self, request_number: int, completion: Completion, backoff_s: float | None = None
     ) -> Self:
         numbers = {"request_number": request_number, "backoff_s": backoff_s}
-        return self.model_validate(dict(self) | vars(completion) | numbers)
+        sent, counted = self.prompt_token_ids, completion.prompt_tokens
+        # A chat endpoint renders for itself. An audit must not score after another prompt.
+        is_other = completion.parsed and sent and counted not in (None, len(sent))
+        prompt = {"prompt_token_ids": None} if is_other else {}
+        return self.model_validate(dict(self) | vars(completion) | numbers | prompt)
 
 
 class Attempt(Generation):

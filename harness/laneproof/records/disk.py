@@ -64,3 +64,9 @@ def append(fd: int, line: bytes) -> None:
         with contextlib.suppress(OSError):
             os.ftruncate(fd, length)
         raise
+
+
+def ignore(folder: Path) -> None:
+    """Keeps all that is in `folder` out of git."""
+    if not (folder / ".gitignore").exists():
+        replace(folder / ".gitignore", "*\n")

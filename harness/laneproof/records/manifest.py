@@ -2,6 +2,8 @@
 
 from typing import Any, Literal, Self
 
+from pydantic import Field
+
 from laneproof.definitions.request import Definitions
 from laneproof.records.attempt import Problem
 from laneproof.records.base import FORMAT_VERSION, Record
@@ -32,6 +34,8 @@ class Launch(Record):
     fingerprint_parts: dict[str, Any] = {}
     preflight: Preflight | None = None
     concurrency: int = 1
+    skipped: dict[str, dict[str, str]] = Field(default={}, exclude_if=lambda tasks: not tasks)
+    """By task and case, why this lane could not be asked a request of its traffic."""
     attempts: int | None = None
     """How many it had stored when it ended."""
     peak_memory_bytes: int | None = None
@@ -55,6 +59,9 @@ class Manifest(Record):
 
     def last_started(self) -> Launch | None:
         return next((launch for launch in reversed(self.launches) if launch.engine), None)
+
+    def skipped(self, task: str) -> dict[str, str]:
+        return {c: why for each in self.launches for c, why in each.skipped.get(task, {}).items()}
 
     def model_name(self) -> str | None:
         launch, named = self.last_started(), self.definitions.lane.model

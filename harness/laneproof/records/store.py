@@ -124,6 +124,8 @@ class RunStore(StoredRun):
                 raise taken from None
             raise DefinitionError(f"{name}: cannot hold a run: {error.strerror}") from None
         try:
+            if any(task.private for task in manifest.definitions.tasks):
+                disk.ignore(folder)
             store.save(manifest)
         except BaseException:
             store.close()

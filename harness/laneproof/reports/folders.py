@@ -20,6 +20,7 @@ from laneproof.reports.document import Report, badge
 from laneproof.reports.run import stored_run_report
 from laneproof.reports.sections.outputs import problem_section
 from laneproof.reports.stored import is_audit, is_comparison, is_within_its_run
+from laneproof.reports.withheld import withheld
 from laneproof.sweep.records import SWEEP
 
 REPORT = "report.html"
@@ -34,7 +35,7 @@ _BEGINNINGS = (
 _DEEPEST_RUN = 4  # a sweep's lane, round, launch and job
 
 
-def report_of(folder: Path, ledger: Path | None = None) -> Report:
+def report_of(folder: Path, ledger: Path | None = None, *, without_text: bool = False) -> Report:
     """Needs no engine, and works the verdict out again. `ledger` is for a promotion."""
     folder, was_collecting = folder.resolve(), gc.isenabled()
     reporter = _reporter(folder, ledger)
@@ -45,6 +46,8 @@ def report_of(folder: Path, ledger: Path | None = None) -> Report:
     finally:
         if was_collecting:
             gc.enable()
+    if without_text:
+        return withheld(report)
     return replace(report, summary=[problem_section(report.error), *report.summary])
 
 

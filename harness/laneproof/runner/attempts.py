@@ -17,6 +17,7 @@ from laneproof.definitions.task import Sampling, Task
 from laneproof.engines.failures import wait_before_retry
 from laneproof.engines.preflight import refuse_if_ignored
 from laneproof.engines.protocol import Engine, Request
+from laneproof.engines.thinking import generate_after_thinking
 from laneproof.errors import CheckError, DefinitionError, EngineError
 from laneproof.hashing import sha256_text
 from laneproof.records.attempt import Attempt, Generation, GrammarUse, Phase, Problem, Sample
@@ -92,8 +93,11 @@ class Attempts:
 
     def prepare(self, task: Task) -> PreparedTask:
         if task.model_sampling and task.sampling.greedy:
-            own = _of_the_model(self.engine.info).model_copy(update={"seed": task.sampling.seed})
+            given = task.sampling.model_dump(exclude_defaults=True)
+            own = _of_the_model(self.engine.info).model_copy(update=given)
             task = task.model_copy(update={"sampling": own})
+        if skipped := self.launch.skipped.get(task.name):
+            task = task.model_copy(update={"cases": [c for c in task.cases if c.id not in skipped]})
         prompts = TaskPrompts(task, self.engine)
         # Fitting filler takes many calls, which would hold up overlapping requests later.
         for index in range(len(task.every_case()) if task.fixed_shape else 1):
@@ -125,17 +129,25 @@ class Attempts:
     ) -> Attempt:
         task, plan, preflight = prepared.task, self.definitions.plan, self.launch.preflight
         filled = prepared.prompts.of(phase, repeat_index)
+        grammar, is_alone = prepared.grammar, self.launch.concurrency == 1
+        # Log-probabilities are wanted without a mask, and a chat endpoint may have one.
+        if is_chat := phase != "logprobs" and filled.rendered.prompt.conversation is not None:
+            task = task.asking(filled.case)
+            if own := task.grammar:
+                grammar = GrammarUse(name=own.name, sha256=own.sha256, backend=None)
         request = Request(
             prompt=filled.rendered,
-            max_tokens=task.max_tokens,
+            max_tokens=min(task.max_tokens, filled.max_tokens),
             sampling=plan.sampling(task, repeat_index, attempt_index),
             stop=task.stop,
             grammar=task.grammar,
             cold=plan.is_cold(attempt_index),
-            overlap=self.launch.concurrency > 1,
+            overlap=not is_alone,
             logprobs=phase == "logprobs",
             ignore_eos=task.fixed_shape,
             echoed=bool(preflight and preflight.echoes_prefill),
+            parses=is_chat and self.definitions.lane.traits.is_server,
+            both_ways=is_chat and is_alone and _is_asked_twice(repeat_index),
         )
         asked = Generation(
             task=task.name,
@@ -144,7 +156,7 @@ class Attempts:
             prompt=filled.rendered.prompt,
             prompt_token_ids=filled.rendered.token_ids,
             thinking_open=filled.rendered.thinking_open,
-            grammar=prepared.grammar,
+            grammar=grammar,
             stop=task.stop,
             sampling=request.sampling,
             max_tokens=request.max_tokens,
@@ -176,7 +188,9 @@ class Attempts:
                     raise Abandoned
                 number = next(self._request_numbers)
                 try:
-                    done = self.engine.generate(replace(request, answered=slot.hand_on))
+                    done = generate_after_thinking(
+                        self.engine, replace(request, answered=slot.hand_on)
+                    )
                     _refuse_overrun(done, request.max_tokens)
                     return asked.answered(number, done)
                 except EngineError as error:
@@ -194,6 +208,11 @@ class Attempts:
             raise Abandoned
         validation = unjudged(generation, error)
         self.record(Attempt(**dict(generation), validation=validation, error=Problem.of(error)))
+
+
+def _is_asked_twice(repeat_index: int) -> bool:
+    """The first few, and then one in six. All are even, and so have a seed."""
+    return repeat_index % (2 if repeat_index < 32 else 6) == 0
 
 
 def _of_the_model(info: EngineInfo) -> Sampling:

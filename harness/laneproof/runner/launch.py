@@ -23,6 +23,7 @@ import psutil
 
 import laneproof
 from laneproof.checks.checker_process import CheckerProcess
+from laneproof.definitions.traffic import about_traffic
 from laneproof.differences import differences
 from laneproof.engines.environment import relevant
 from laneproof.engines.failures import refuse_survivors
@@ -38,6 +39,7 @@ from laneproof.records.manifest import Ending, Hardware, Launch
 from laneproof.records.store import ENGINE_LOG, RunStore, StoredRun
 from laneproof.runner.attempts import Attempts
 from laneproof.runner.context import Context
+from laneproof.runner.prompts import skipped_requests
 from laneproof.runner.publishing import publish
 from laneproof.runner.repeats import Repeats, Work
 from laneproof.runner.scoring import Scorer
@@ -114,6 +116,9 @@ class ActiveLaunch:
         masker = self.setup.masker
         self._update()
         self._log.heading(f"launch {self.record.index} of {lane.name}, {self.record.started_at}")
+        for task in self.setup.asked if not self.setup.is_scoring else ():
+            for said in about_traffic(task, {}):
+                self.observer.say(f"{task.name}: {said}")
         where = lane.base_url or lane.model or lane.command[0]
         self.observer.say(masker.text(f"Lane {lane.name}: {lane.engine}, {where}"))
         if host:
@@ -190,6 +195,7 @@ class ActiveLaunch:
             fingerprint_parts=parts,
         )
         self._preflight()
+        self._update(skipped=skipped_requests(definitions.tasks, self.engine, self.observer))
         self.observer.launched(self.record)
         self._checker.learn_special_tokens(info.special_tokens)
         self.attempts = Attempts(definitions, self.record, self.engine, self._checker, self._keep)
@@ -201,6 +207,7 @@ class ActiveLaunch:
             grammars={task.grammar.kind for task in tasks if task.grammar},
             prefill=any(task.prefill for task in tasks),
             format="chat" if any(task.prompt_format == "chat" for task in tasks) else "raw",
+            tools=any(task.has_tools for task in self.setup.asked),
         )
         found = preflight(self._lane, self.engine, needs, self.setup.masker.text)
         self._update(preflight=found)

@@ -2,15 +2,21 @@
 
 import bisect
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from laneproof.definitions.filling import MARKER, PADDING, filled_text, uses, values_of
+from laneproof.definitions.conversation import content_of
+from laneproof.definitions.filling import MARKER, PADDING, filled_text, slots_in, uses, values_of
 from laneproof.definitions.task import Case, Task
+from laneproof.definitions.traffic import about_traffic
 from laneproof.engines.protocol import Engine, Rendered
 from laneproof.errors import DefinitionError
 from laneproof.markers import marker_for
 from laneproof.records.attempt import Phase, Prompt
+from laneproof.runner.context import Observer
+
+_LEAST_ROOM = 128
+_TOO_LONG = "too_long"
 
 
 @dataclass(frozen=True)
@@ -18,6 +24,7 @@ class FilledPrompt:
     case: Case | None
     marker: str | None
     rendered: Rendered
+    max_tokens: int
 
 
 def prompt_of(task: Task, case: Case | None, marker: str | None, filler: str = "") -> Prompt:
@@ -27,8 +34,21 @@ def prompt_of(task: Task, case: Case | None, marker: str | None, filler: str = "
     if placed:
         values[PADDING] = filler
     user = filled_text(task.prompt, values, place)
+    user = user if placed or not filler else f"{filler}\n\n{user}"
+    conversation = case.request.conversation if case and case.request else None
+    if task.conversation:
+        turns = [
+            turn | {"content": filled_text(content_of(turn), values, place)}
+            if any(slots_in(turn.get("content")))
+            else turn
+            for turn in task.conversation.messages
+        ]
+        conversation = task.conversation.with_messages(turns)
+    if conversation:  # whose thinking is as its server's template has it
+        own = conversation.prefaced(user) if user else conversation
+        return Prompt(user="", conversation=own, keep_thinking=True)
     return Prompt(
-        user=user if placed or not filler else f"{filler}\n\n{user}",
+        user=user,
         system=task.system_prompt and filled_text(task.system_prompt, values, place),
         prefill=task.prefill,
         format=task.prompt_format,
@@ -51,8 +71,7 @@ class TaskPrompts:
         if last and (last.case, last.marker) == (case, marker):
             return last
         rendered = self._engine.render(prompt_of(task, case, marker, self._filler(case, marker)))
-        self._refuse_overlong(rendered)
-        self._last = filled = FilledPrompt(case, marker, rendered)
+        self._last = filled = FilledPrompt(case, marker, rendered, self._budget(case, rendered))
         return filled
 
     def _filler(self, case: Case | None, marker: str | None) -> str:
@@ -74,15 +93,50 @@ class TaskPrompts:
             self._fillers[key] = exact(filler, target, tokens_with) if task.fixed_shape else filler
         return self._fillers.get(key, "")
 
-    def _refuse_overlong(self, rendered: Rendered) -> None:
-        """An engine would quietly shorten the budget, and the task would get the blame."""
+    def _budget(self, case: Case | None, rendered: Rendered) -> int:
+        """An engine would quietly shorten one too long, and the task would get the blame."""
         task, room = self._task, self._engine.info.context_length
-        length = len(rendered.token_ids or ())
-        if room and length + task.max_tokens > room:
+        length, budget = len(rendered.token_ids or ()), task.asking(case).max_tokens
+        if room and case and case.request and not case.request.max_tokens:
+            budget = min(budget, max(room - length - 1, _LEAST_ROOM))  # it asked for what there is
+        if room and length + budget > room:
             raise DefinitionError(
-                f"task {task.name}: a prompt of {length} tokens and a budget of {task.max_tokens} "
-                f"exceed the lane's context of {room}; raise --max-model-len or lower --max-tokens"
+                f"task {task.name}: a prompt of {length} tokens and a budget of {budget} "
+                f"exceed the lane's context of {room}; raise --max-model-len or lower --max-tokens",
+                code=_TOO_LONG if task.traffic else None,
             )
+        return budget
+
+    def unfit(self) -> dict[str, str]:
+        """The requests of traffic that this lane cannot be asked, each with the reason."""
+        found = {}
+        for index, case in enumerate(self._task.cases if self._task.traffic else ()):
+            try:
+                self.of("measured", index)
+            except DefinitionError as error:
+                if error.code == _TOO_LONG:
+                    room = self._engine.info.context_length
+                    found[case.id] = f"a prompt and budget past the lane's context of {room}"
+                elif "template" in str(error) or error.code == "request_refused":
+                    found[case.id] = "a conversation that the lane's template refuses"
+                else:
+                    raise
+                if len(found) == len(self._task.cases):
+                    raise DefinitionError(f"none of its requests can be run: {error}") from None
+        return found
+
+
+def skipped_requests(
+    tasks: Iterable[Task], engine: Engine, observer: Observer
+) -> dict[str, dict[str, str]]:
+    """Found, and said, before the first is sent."""
+    skipped = {}
+    for task in tasks:
+        if task.traffic and (own := TaskPrompts(task, engine).unfit()):
+            skipped[task.name] = own
+        for said in about_traffic(task, skipped.get(task.name, {}), of_the_file=False):
+            observer.say(f"{task.name}: {said}")
+    return skipped
 
 
 _WHO = ["The ferry", "A courier", "The night shift", "Our surveyor", "The depot", "An inspector"]

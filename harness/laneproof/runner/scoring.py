@@ -148,7 +148,7 @@ class Scorer:
         ]
         self._learn([*ids, *(i for top in kept for i, _ in top)])
         tokens = list(map(self._scored_token, ids, scores, kept))
-        if grammar or is_penalized:
+        if grammar or is_penalized or attempt.prompt.conversation:
             tokens = list(self._with_choices(attempt, output.prompt_ids, grammar, penalty, tokens))
         return Scored(
             key=output_key(attempt),

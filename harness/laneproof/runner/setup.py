@@ -1,14 +1,16 @@
 """All that can be settled, and all that can go wrong, before an engine starts."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
 from laneproof.checks.checker_process import CheckerProcess
 from laneproof.definitions.files import shown
 from laneproof.definitions.lane import Lane
 from laneproof.definitions.request import Definitions, RunRequest
+from laneproof.definitions.task import Task
 from laneproof.differences import differences, first_few, flat
 from laneproof.engines.environment import lane_environment, masker_for
+from laneproof.engines.launch import tool_parser_of
 from laneproof.errors import LANE_CHANGED, DefinitionError
 from laneproof.keys import key_of
 from laneproof.markers import marker_for
@@ -27,6 +29,9 @@ class Setup:
         for task in definitions.tasks:
             for case in task.every_case():
                 prompt_of(task, case, marker_for(task.name, 0))
+        self.asked = [task for task in definitions.tasks if definitions.plan.repeats(task)]
+        """A reference may be given others, only to score them."""
+        refuse_tools(definitions.lane, self.asked)
         self.env = lane_environment(definitions.lane)
         self.masker = masker_for(definitions.lane, self.env)
 
@@ -49,6 +54,15 @@ class Setup:
 
     def checker(self, context: Context) -> CheckerProcess:
         return context.start_checker(self.definitions.tasks, self.definitions.lane.model)
+
+
+def refuse_tools(lane: Lane, tasks: Iterable[Task]) -> None:
+    for task in tasks:
+        if task.has_tools and tool_parser_of(lane) is None:
+            raise DefinitionError(
+                f"{task.place()}: it has tools, and the engine {lane.engine} of lane {lane.name} "
+                "has no parser for their calls; use a server, such as vllm-server or llama-server"
+            )
 
 
 def refuse_changed_lane(name: str, changed: Collection[str]) -> None:

@@ -104,6 +104,8 @@ class PreparedSweep:
         sweeper = Sweeper(stored, self.plan, self.stored_plan, self.request, context, tell)
         with disk.locked(stored.folder):
             self._save(stored, sweep_id, context.command)
+            if any(job.task.private for job in self.plan.jobs.values()):
+                disk.ignore(stored.folder)
             context.observer.say(f"Sweep folder: {shown(stored.folder)}")
             ending: dict[str, object] = {}
             try:

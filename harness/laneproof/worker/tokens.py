@@ -49,11 +49,11 @@ class Tokenizer:
         bos = tokenizer.bos_token_id
         self._bos = [bos] if tokenizer.encode("a")[:1] == [bos] else []
 
-    def template(self, messages: list[dict[str, str]]) -> str:
+    def template(self, messages: list[dict[str, Any]], **more: Any) -> str:
         """The conversation as text, up to where the assistant's answer begins."""
         try:
             text = self._tokenizer.apply_chat_template(
-                messages, tokenize=False, add_generation_prompt=True, **self._template
+                messages, tokenize=False, add_generation_prompt=True, **self._template | more
             )
         except Exception as error:
             raise Refusal(

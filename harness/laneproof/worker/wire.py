@@ -128,6 +128,25 @@ class Generate:
 
 
 @dataclass(frozen=True)
+class ToolCall:
+    name: str
+    arguments: str
+    """As the server gave them, which may not be JSON."""
+    id: str = ""
+
+
+@dataclass(frozen=True)
+class Parsed:
+    """What a server's own parsers made of an output: all that its client would see."""
+
+    content: str
+    reasoning: str
+    tool_calls: list[ToolCall]
+    finish_reason: str | None
+    streamed: bool
+
+
+@dataclass(frozen=True)
 class Completion:
     """One generation. `text` keeps stop strings and special tokens, but not the end token."""
 
@@ -153,6 +172,12 @@ class Completion:
     """How many token ids came, if that disagrees with `generated_tokens`. They are not kept."""
     text_differs: bool = False
     """The text is not what `token_ids` spell."""
+    parsed: Parsed | None = None
+    """For a conversation that went through a server's chat endpoint."""
+    reparsed: Parsed | None = None
+    """The same tokens, asked for again: streamed if they were not, and whole if they were."""
+    is_raw: bool = True
+    """False where the text is only the parsed content, for the tokens could not be read."""
 
 
 @dataclass(frozen=True)

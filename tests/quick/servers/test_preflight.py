@@ -35,7 +35,7 @@ def test_an_ignored_grammar_fails_on_every_dialect(bench, dialect):
         ({"grammar": "refused"}, "regex", "failed", "no grammars here"),
         ({"grammar": "as_reasoning"}, "json_schema", "failed", "reasoning parser"),
         ({"grammar": "in_prompt"}, "json_schema", "unknown", "shown the grammar"),
-        ({"reasoning": "Let me think about this at length."}, "regex", "unknown", "on reasoning"),
+        ({"reasoning": "Let me think. " * 80}, "regex", "unknown", "on reasoning"),
         ({"prefill": "echoed"}, "prefill", "proven", "echo is removed"),
         ({"prefill": "dropped"}, "prefill", "failed", "dropped"),
         ({"prefill": "refused"}, "prefill", "failed", "must be the user's"),

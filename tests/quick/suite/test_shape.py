@@ -18,7 +18,7 @@ DOCS = Path(__file__).parents[3] / "docs"
 
 
 def prompts(task):
-    return [prompt_of(task, case, "LP-000000-0000").user for case in task.every_case()]
+    return [prompt_of(task, case, "LP-000000-0000").text() for case in task.every_case()]
 
 
 def test_probes_are_unconstrained_and_have_validators():

@@ -4,10 +4,11 @@ A check is a function from a `Scan` to its `Hit`s, listed in `CHECKS`.
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 
-from laneproof.checks.corruption.scan import Hit, Scan
+from laneproof.checks.corruption.scan import Hit, RewrittenText, Scan
+from laneproof.checks.json_text import strings_in
 from laneproof.checks.validator import Output
 from laneproof.definitions.task import CheckSettings
 from laneproof.records.validation import Failure, FailureClass
@@ -24,6 +25,8 @@ class CorruptionCheck:
     find: Callable[[Scan], Iterable[Hit]]
     class_: FailureClass = "behaviour"
     reads_reasoning: bool = False
+    """And so the strings of a call's arguments."""
+    reads_arguments: bool = False
     repetition: bool = False
     """One loop answers to several descriptions. Only the first that fits is reported."""
 
@@ -37,7 +40,7 @@ CHECKS = (
     CorruptionCheck(framing.truncated),
     CorruptionCheck(framing.doubled_prefill),
     CorruptionCheck(framing.unclosed_thinking),
-    CorruptionCheck(framing.stray_thinking_tag),
+    CorruptionCheck(framing.stray_thinking_tag, reads_arguments=True),
     CorruptionCheck(characters.nul_character, "engine", reads_reasoning=True),
     CorruptionCheck(characters.control_character, reads_reasoning=True),
     CorruptionCheck(characters.replacement_character, reads_reasoning=True),
@@ -48,7 +51,7 @@ CHECKS = (
     CorruptionCheck(leaks.undecoded_tokens, "engine", reads_reasoning=True),
     CorruptionCheck(leaks.tokenizer_marker, reads_reasoning=True),
     CorruptionCheck(leaks.mojibake, reads_reasoning=True),
-    CorruptionCheck(residue.tool_markup),
+    CorruptionCheck(residue.tool_markup, reads_arguments=True),
     CorruptionCheck(residue.role_name),
     CorruptionCheck(residue.extra_turn),
     CorruptionCheck(decoding.lost_spaces, reads_reasoning=True),
@@ -59,10 +62,10 @@ CHECKS = (
     CorruptionCheck(loops.whitespace_runaway, reads_reasoning=True, repetition=True),
     CorruptionCheck(loops.punctuation_filler, reads_reasoning=True, repetition=True),
     CorruptionCheck(loops.character_loop, reads_reasoning=True, repetition=True),
-    CorruptionCheck(word_loops.word_loop, repetition=True),
-    CorruptionCheck(loops.phrase_loop, repetition=True),
-    CorruptionCheck(loops.counting_loop, repetition=True),
-    CorruptionCheck(word_loops.drifting_loop, repetition=True),
+    CorruptionCheck(word_loops.word_loop, reads_reasoning=True, repetition=True),
+    CorruptionCheck(loops.phrase_loop, reads_reasoning=True, repetition=True),
+    CorruptionCheck(loops.counting_loop, reads_reasoning=True, repetition=True),
+    CorruptionCheck(word_loops.drifting_loop, reads_reasoning=True, repetition=True),
     CorruptionCheck(word_loops.stutter, repetition=True),
 )
 
@@ -77,6 +80,13 @@ def corruption(output: Output, settings: CheckSettings) -> Iterator[Failure]:
         for check, found in _hits(reasoning, [c for c in checks if c.reads_reasoning]):
             message = f"in the reasoning, at character {found.start}: {found.message}"
             yield Failure(check.code, message, 0, check.class_)
+    checks = [check for check in checks if check.reads_reasoning or check.reads_arguments]
+    for number, call in enumerate(output.tool_calls, 1):
+        for path, text in strings_in(call.text):
+            value = replace(output, text=text, format="text", prefill="")
+            for check, found in _hits(Scan(RewrittenText(text), value, settings), checks):
+                message = f"in call {number}, at {path}: {found.message}"
+                yield Failure(check.code, message, 0, check.class_)
 
 
 def _hits(scan: Scan, checks: list[CorruptionCheck]) -> Iterator[tuple[CorruptionCheck, Hit]]:

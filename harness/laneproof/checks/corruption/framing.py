@@ -30,7 +30,8 @@ _PIECE_OF_TAG = re.compile(
 
 def empty_output(scan: Scan) -> Iterator[Hit]:
     start = max(len(scan.prefill), _answer_start(scan.text))
-    if not _SOMETHING_VISIBLE.search(scan.text, start):
+    is_thinking = bool(scan.output.reasoning) and _may_end_in_thought(scan)
+    if not (is_thinking or scan.output.tool_calls or _SOMETHING_VISIBLE.search(scan.text, start)):
         yield Hit(0, 0, "no answer was generated")
 
 
@@ -94,7 +95,14 @@ def _answer_start(text: str) -> int:
     return at + len(closing) if at >= 0 else 0
 
 
+def _may_end_in_thought(scan: Scan) -> bool:
+    """A task that expects to be cut off, as a probe does, may be so before its answer."""
+    return scan.output.finish_reason == "length" and "truncated" in scan.settings.off
+
+
 def unclosed_thinking(scan: Scan) -> Iterator[Hit]:
+    if _may_end_in_thought(scan):
+        return
     if scan.output.thinking_open:
         yield Hit(0, 0, "the prompt opened a thinking block, and the model never closed it")
     elif (opening := _opening(scan.text)) and not _answer_start(scan.text):
