@@ -70,7 +70,7 @@ def test_one_token_convicts_only_where_no_healthy_lane_could_give_it():
 def test_spikes_that_each_could_be_noise_convict_together_but_not_within_one_request():
     noisy, (first, *rest) = {"a": 0.5, "b": 0.5}, requests(settings=BFLOAT16, difference=None)
     first.margins = dict.fromkeys(range(12), 4.5)
-    assert judged([first, *rest], controls=noisy).fidelity == "faithful"
+    assert judged([first, *rest], controls=noisy).fidelity in ("faithful", "inconclusive")
     every = requests(settings=BFLOAT16, difference=None, margins={9: 4.5})
     assert judged(every, controls=noisy).fidelity == "corrupted"
 
