@@ -103,3 +103,8 @@ def test_most_draws_of_single_bytes_are_noise(codes):
 )
 def test_what_only_looks_like_it_passes(failures, text, prompt):
     assert failures(text, prompt=prompt) == []
+
+
+def test_a_doubled_digit_before_rows_that_are_alike_is_no_stream(codes):
+    row = '{"name": "Port Elgin", "km": 2200, "note": "by the lighthouse"}'
+    assert "cumulative_chunks" not in codes(f"[{row}, {row}, {row}]", "json")

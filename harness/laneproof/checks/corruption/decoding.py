@@ -165,6 +165,7 @@ def _is_stream(chunks: list[str]) -> bool:
         return False
     letters = len(set(filter(str.isalpha, chunks[-1])))
     is_glued = not chunks[0][-1].isspace() and " " in chunks[-1] and "<" not in chunks[-1]
+    is_glued &= not chunks[0].isdigit()  # as in 2200, where a row that is said twice begins
     return letters > 7 if news == 1 and is_glued else news >= 2 and letters > 5
 
 
