@@ -61,6 +61,8 @@ def llama_server(models, gguf):
 def vllm_server(models):
     command = [VLLM_PYTHON, "-m", "vllm.entrypoints.openai.api_server", "--model", SMALL_MODEL]
     command += ["--dtype", "float32", "--max-model-len", "2048", "--enforce-eager"]
+    command += ["--enable-auto-tool-choice", "--tool-call-parser", "hermes"]
+    command += ["--trust-request-chat-template"]
     env = tomllib.loads((ROOT / "lanes/small-vllm.toml").read_text())["env"]
     with serving(command, models / "vllm-server.log", env) as url:
         yield url
