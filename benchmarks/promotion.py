@@ -5,11 +5,13 @@
 It uses the environments that `make test-engines` sets up, and keeps the campaigns in FOLDER.
 """
 
+import shutil
 import sys
 import time
 from pathlib import Path
 
 import laneproof
+from laneproof.fidelity.kept import KEPT
 
 ROOT = Path(__file__).parents[1]
 TASK = "skeleton_status_html"
@@ -49,6 +51,7 @@ def main(folder: str, gguf: str, *chosen: str) -> None:
     known = cases(Path(gguf))
     for name in chosen or known:
         lane, ours, theirs = known[name]
+        shutil.rmtree(KEPT, ignore_errors=True)  # each is timed as a first campaign
         clock = time.perf_counter()
         done = laneproof.promote(
             lane,

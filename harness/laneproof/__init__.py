@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from laneproof.api import compare, promote, run
+    from laneproof.api import baseline, compare, promote, run
     from laneproof.checks.validator import Output, validator
     from laneproof.errors import LaneproofError
     from laneproof.records.validation import Failure
@@ -15,6 +15,7 @@ __all__ = [
     "LaneproofError",
     "Output",
     "__version__",
+    "baseline",
     "compare",
     "promote",
     "run",
@@ -25,6 +26,7 @@ _HOMES = {
     "Failure": "records.validation",
     "LaneproofError": "errors",
     "Output": "checks.validator",
+    "baseline": "api",
     "compare": "api",
     "promote": "api",
     "run": "api",

@@ -1,4 +1,4 @@
-"""`run`, `compare` and `promote` for a test suite. They print nothing and never exit.
+"""`run`, `baseline`, `compare` and `promote` for a test suite. They print nothing and never exit.
 
 A mistake in a definition raises `LaneproofError`. Whatever an engine does is in the result.
 """
@@ -14,6 +14,7 @@ from laneproof.definitions.request import RunRequest
 from laneproof.fidelity import compare as comparing
 from laneproof.fidelity.records import Fidelity, Strictness
 from laneproof.promotion.driver import run_promotions
+from laneproof.promotion.measuring import Measurement, measure
 from laneproof.promotion.outside import Witness
 from laneproof.promotion.plan import PromotionRequest, prepare_all
 from laneproof.promotion.policy import Policy
@@ -23,7 +24,17 @@ from laneproof.reports.folders import leave_report
 from laneproof.runner import run as running
 from laneproof.runner.context import Context, Observer
 
-__all__ = ["Comparison", "Observer", "PromotionResult", "RunResult", "compare", "promote", "run"]
+__all__ = [
+    "BaselineResult",
+    "Comparison",
+    "Observer",
+    "PromotionResult",
+    "RunResult",
+    "baseline",
+    "compare",
+    "promote",
+    "run",
+]
 
 Name = str | os.PathLike[str]
 """A name in the suite, or a path."""
@@ -59,6 +70,11 @@ class Comparison(_Verdict, Fidelity):
 class PromotionResult(_Verdict, Promotion):
     def __repr__(self) -> str:
         return f"<{'; '.join([self.decision, *(r.message for r in self.reasons)])}>"
+
+
+class BaselineResult(_Verdict, Measurement):
+    def __repr__(self) -> str:
+        return f"<{'; '.join(r.message for r in self.reasons) or 'a baseline'} in {self.run_dir}>"
 
 
 class PromotionResults(list[PromotionResult]):
@@ -99,6 +115,28 @@ def run(
     context = _with(observer, context)
     result = running.run(request, _path(run_dir), context)
     return _returned(RunResult, result, result.run_dir, context)
+
+
+def baseline(
+    reference: Name,
+    out: Name,
+    tasks: Names = (),
+    *,
+    controls: Names = (),
+    policy: Name | Table | None = None,
+    sampling: Table | None = None,
+    lane_changes: Table | None = None,
+    suite: Name | None = None,
+    observer: Observer | None = None,
+    context: Context | None = None,
+) -> BaselineResult:
+    """As `laneproof baseline`. If it passes, `out` can be the reference of any other function."""
+    changes = {**(lane_changes or {}), **_given(controls=_names(controls) or None)}
+    flags = sampling and {"sampling": sampling}
+    request = _request(reference, changes, suite, tasks=_names(tasks), task_flags=flags)
+    context = _with(observer, context)
+    made = measure(request, _policy(policy), Path(out), context)
+    return _returned(BaselineResult, made, made.run_dir if made.passed else None, context)
 
 
 def compare(
@@ -166,14 +204,18 @@ def promote(  # type: ignore[misc]
         task_flags=sampling and {"sampling": sampling},
     )
     theirs = _request(reference, reference_changes, suite)
-    more = _given(policy=policy, ledger=ledger)
-    if isinstance(policy, Mapping):
-        more["policy"] = parse(Policy, more["policy"], "policy")
+    more = _given(policy=_policy(policy), ledger=ledger)
     request = parse(PromotionRequest, {"candidate": ours, "reference": theirs, **more}, _PLACE)
     context = _with(observer, context)
     done = run_promotions(prepare_all(request, _names(lane), _path(run_dir)), context, override)
     results = [_returned(PromotionResult, each, each.run_dir, context) for each in done]
     return results[0] if isinstance(lane, str | os.PathLike) else PromotionResults(results)
+
+
+def _policy(policy: Name | Table | None) -> str | Policy | None:
+    if isinstance(policy, Mapping):
+        return parse(Policy, _given(policy=policy)["policy"], "policy")
+    return None if policy is None else str(_plain(policy))
 
 
 def _with(observer: Observer | None, context: Context | None) -> Context:
@@ -208,12 +250,12 @@ def _path(name: Name | None) -> Path | None:
     return None if name is None else Path(name)
 
 
-V = TypeVar("V", RunResult, Comparison, PromotionResult)
+V = TypeVar("V", RunResult, BaselineResult, Comparison, PromotionResult)
 
 
 def _returned(
     kind: type[V],
-    result: Result | Fidelity | Promotion,
+    result: Result | Measurement | Fidelity | Promotion,
     folder: Name | None,
     context: Context,
 ) -> V:

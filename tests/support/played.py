@@ -70,6 +70,7 @@ class PlayedEngine:
             asked_model=lane.model if "loaded" in self.does else None,
             program_sha256=self.does.get("program"),
             graphs_cut_to=self.does.get("graphs_cut_to"),
+            tokenizer_sha256=self.does.get("tokenizer"),
             weights_sha256=self.does.get("weights"),
             unhonoured=dict.fromkeys(lane.options.keys() & {"ignored"}, "it has no such option"),
             versions={"played": self.does.get("version", "1")},

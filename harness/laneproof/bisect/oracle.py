@@ -5,12 +5,11 @@ harmless departure is scored by the mix itself, if that scores the good lane's o
 """
 
 import math
-import re
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from laneproof.fidelity.assessment import assess, in_context
+from laneproof.fidelity.departures import compare_to_departures
 from laneproof.fidelity.distances import Distances
 from laneproof.fidelity.evidence import Evidence
 from laneproof.fidelity.noise import TOLERANCE, Noise
@@ -25,17 +24,14 @@ from laneproof.fidelity.records import (
 )
 from laneproof.fidelity.tokens import compare_tokens
 from laneproof.fidelity.verdict import Findings, decide
-from laneproof.hashing import sha256_json
-from laneproof.keys import keyed
 from laneproof.records.attempt import Attempt
 from laneproof.records.manifest import Manifest
 from laneproof.records.result import Note
-from laneproof.records.scores import TOP_K, Scored, ScoredToken, Scores, TopLogprob, output_key
+from laneproof.records.scores import Scored, ScoredToken, Scores, output_key
 
 # Far down the tail, rounding moves a log-probability by more than it does a chosen token's.
 _TAIL_NATS = -5.0
 _DOUBT = 0.05
-_WORD = re.compile(r"\s*(?:\w+|\W)?")
 
 
 @dataclass(frozen=True)
@@ -60,7 +56,7 @@ class Oracle:
     def __init__(self, good: Evidence, scores: Scores, strictness: Strictness) -> None:
         self._good, self._strictness = good, strictness
         self._own = Findings.of([good], scores, compare_tokens([good], scores, {}))
-        self._paths: defaultdict[str, dict[str, list[int]]] = defaultdict(dict)
+        self._scored: dict[str, Attempt] = {}
         self.scores: dict[str, Scored] = {}
         self._noise_scores: dict[str, Scored] = {}
         self._bad = good.manifest
@@ -80,7 +76,7 @@ class Oracle:
         """`scores` must be the good lane's, with those of its controls."""
         for attempt in attempts:
             if attempt.token_ids is not None and (key := output_key(attempt)) in scores:
-                self._paths[_prompt_key(attempt)][key] = attempt.token_ids
+                self._scored[key] = attempt
                 self.scores[key] = scores[key]
         self._noise_scores |= scores
         self.allow_for(self._bad)
@@ -100,12 +96,8 @@ class Oracle:
         self, manifest: Manifest, attempts: Sequence[Attempt], scores: Scores, stood_in: bool
     ) -> Judgement:
         run = Evidence.of("", manifest, attempts)
-        comparisons = compare_tokens([run], scores, self._good.outputs)
-        unscored = (o for o in run.outputs.values() if o.key not in scores)
-        begun = list(filter(None, (self._beginning(o.attempt, o.logprobs) for o in unscored)))
-        partial = {scored.key: scored for _, scored in begun}
-        beginnings = Evidence.of("", manifest, (attempt for attempt, _ in begun))
-        comparisons.tokens += compare_tokens([beginnings], partial, {}).tokens
+        known = self._good.outputs, self._scored.values()
+        comparisons, shown = compare_to_departures(run, scores, *known)
         ruling = decide(
             Findings.of([run], scores, comparisons),
             self._own,
@@ -117,25 +109,7 @@ class Oracle:
         worst = max(comparisons.tokens, key=lambda compared: compared.margin, default=None)
         if worst is None or worst.margin <= ruling.floor.limits["margin"]:
             return Judgement(verdict, reasons, None, stood_in)
-        return Judgement(verdict, reasons, in_context(worst, {**partial, **scores}), stood_in)
-
-    def _beginning(
-        self, attempt: Attempt, logprobs: list[tuple[float, float]] | None
-    ) -> tuple[Attempt, Scored] | None:
-        """The output as far as the scores reach. Its text stays whole, for a grammar to follow."""
-        ids, paths = attempt.token_ids, self._paths.get(_prompt_key(attempt))
-        if not (ids and paths):
-            return None
-        shared, key = max((_shared(ids, path), key) for key, path in paths.items())
-        known = self.scores[key].tokens
-        tokens = known[:shared]
-        if shared < min(len(ids), len(known)):
-            rest = attempt.text[sum(len(token.text) for token in tokens) :]
-            tokens.append(_instead(known[shared], paths[key][shared], ids[shared], rest))
-        whole = logprobs if logprobs and len(logprobs) == len(ids) else None
-        cut = {"token_ids": ids[: len(tokens)], "logprobs": whole and whole[: len(tokens)]}
-        attempt = attempt.model_copy(update=cut)
-        return attempt, Scored(key=output_key(attempt), tokens=tokens, elapsed_s=0)
+        return Judgement(verdict, reasons, in_context(worst, shown), stood_in)
 
     def _can_stand_in(self, own: Scores) -> bool:
         """Scoring is one pass over the prompt, which a fault in decoding leaves alone."""
@@ -149,33 +123,6 @@ class Oracle:
         usual, worst = self._noise.usual, self._noise.tail.limit(len(apart.sizes), _DOUBT)
         passing = usual.level * TOLERANCE * math.exp(apart.usual_error + usual.usual_error)
         return apart.level <= passing and apart.sizes.max(initial=0) <= worst
-
-
-def _prompt_key(attempt: Attempt) -> str:
-    return sha256_json([keyed(attempt.prompt), attempt.prompt_token_ids])
-
-
-def _shared(ours: list[int], theirs: list[int]) -> int:
-    parting = (i for i, (a, b) in enumerate(zip(ours, theirs, strict=False)) if a != b)
-    return next(parting, min(len(ours), len(theirs)))
-
-
-def _instead(step: ScoredToken, scored_id: int, token_id: int, rest: str) -> ScoredToken:
-    """The score of another token at that step. One outside the top is at most the last in it."""
-    top = [*step.likelier, *step.runners_up]
-    if step.exact and len(step.likelier) < TOP_K - 1:
-        top.insert(
-            len(step.likelier), TopLogprob(id=scored_id, text=step.text, logprob=step.logprob)
-        )
-    listed = next((other for other in top if other.id == token_id), None)
-    logprob = listed.logprob if listed else min((other.logprob for other in top), default=0.0)
-    word = _WORD.match(rest)
-    return ScoredToken(
-        text=listed.text if listed else word[0] if word else "",
-        logprob=logprob,
-        exact=listed is not None,
-        likelier=[other for other in top if other.logprob > logprob],
-    )
 
 
 def _pair(theirs: ScoredToken, ours: ScoredToken) -> tuple[float, float]:

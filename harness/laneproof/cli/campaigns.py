@@ -19,7 +19,7 @@ Examples:
   laneproof promote --resume runs/20261225T120000Z-promote-minimax-b70-graph-1f09c2
 """
 _CAMPAIGN = options.together(
-    click.option("--reference", metavar="LANE", help="The lane that you trust."),
+    click.option("--reference", metavar="LANE", help="The lane that you trust, or its baseline."),
     REFERENCE_MODE,
     options.tasks,
     options.traffic,

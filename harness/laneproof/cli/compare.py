@@ -72,7 +72,8 @@ def compare(
 ) -> Exit:
     """Does CANDIDATE compute what REFERENCE computes? Each is a lane, or both are stored runs.
 
-    --mode, --patch and --cache-root apply to the candidate, and a lane's other flags to both.
+    REFERENCE may be a baseline. --mode, --patch and --cache-root apply to the candidate, and a
+    lane's other flags to both.
     """
     from laneproof.fidelity import compare as campaign
     from laneproof.promotion.outside import Witness
@@ -106,7 +107,9 @@ def _chosen_probes(probes: tuple[str, ...]) -> list[str] | None:
 def _is_a_run(argument: str) -> bool:
     """A folder in a path is one, damaged or not. A bare word may also be a lane's name."""
     folder = Path(argument)
-    return (folder / "manifest.json").exists() or ("/" in argument and folder.is_dir())
+    is_a_baseline = (folder / "baseline.json").exists() or (folder / "reference").is_dir()
+    is_a_path = "/" in argument and folder.is_dir() and not is_a_baseline
+    return (folder / "manifest.json").exists() or is_a_path
 
 
 def _conclude(verdicts: "list[Fidelity]", as_json: bool) -> Exit:
@@ -115,6 +118,34 @@ def _conclude(verdicts: "list[Fidelity]", as_json: bool) -> Exit:
     folders = (Path(found.saved_as).parent if found.saved_as else None for found in verdicts)
     endings = zip(verdicts, map(audit_report, verdicts), folders, strict=True)
     return conclude_all("audits", [*endings], as_json)
+
+
+_BASELINE_EXAMPLES = """\b
+Examples:
+  laneproof baseline minimax-b70-eager --out baselines/eager --task skeleton_status_html
+  laneproof promote minimax-b70-graph --reference baselines/eager --task skeleton_status_html
+"""
+
+
+@click.command(
+    epilog=_BASELINE_EXAMPLES, short_help="Measure a trusted lane once, for many candidates."
+)
+@click.argument("reference")
+@click.option("--out", type=Path, required=True, metavar="DIR", help="A new or empty folder.")
+@options.together(options.tasks, options.sampling)
+@click.option("--policy", metavar="FILE", help="That of the promotions to come.")
+@options.together(options.suite, options.as_json, options.CONTROL, LANE_OPTIONS)
+def baseline(reference: str, out: Path, policy: str | None, as_json: bool, **flags: Any) -> Exit:
+    """Store the outputs, log-probabilities and noise of the lane REFERENCE.
+
+    Name the folder wherever a reference is taken. The lane then starts only to score something.
+    """
+    from laneproof.promotion.measuring import measure
+    from laneproof.reports.baseline import baseline_report
+
+    with working() as context:
+        made = measure(request_from(**flags, lane=reference), policy, out, context)
+    return conclude(made, baseline_report(made), as_json, out if made.passed else None)
 
 
 _AUDIT_EXAMPLES = """\b
@@ -129,7 +160,13 @@ Examples:
     epilog=_AUDIT_EXAMPLES, short_help="Have a trusted lane score every token of a stored run."
 )
 @click.argument("runs", type=Path, nargs=-1, required=True, metavar="RUN...")
-@click.option("--reference", "lane", required=True, metavar="LANE", help="The lane that you trust.")
+@click.option(
+    "--reference",
+    "lane",
+    required=True,
+    metavar="LANE",
+    help="The lane that you trust, or its baseline.",
+)
 @click.option("--run-dir", type=Path, metavar="DIR", help="For the scores.  [default: in RUN]")
 @options.together(options.ledger_to_tell, _SHARED)
 def audit(

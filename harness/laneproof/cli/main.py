@@ -12,7 +12,7 @@ from click.shell_completion import CompletionItem
 
 import laneproof
 from laneproof.cli.campaigns import promote, revoke, status, sweep
-from laneproof.cli.compare import audit, bisect, compare
+from laneproof.cli.compare import audit, baseline, bisect, compare
 from laneproof.cli.grammar import grammar
 from laneproof.cli.offline import check, export, recheck, report
 from laneproof.cli.output import EXITS, Exit, echo_json
@@ -36,7 +36,7 @@ _STRAY_WORDS = re.compile(r"(?:(?<=extra argument \()|(?<=extra arguments \()).*
 _PATHS = {"DIR", "FILE", "FOLDER", "PATH", "RUN", "OLD_RUN", "NEW_RUN", "MODEL"}
 
 _SECTIONS: dict[str, list[click.Command]] = {
-    "Judge a lane": [run, compare, audit, promote, revoke, status, doctor],
+    "Judge a lane": [run, baseline, compare, audit, promote, revoke, status, doctor],
     "Explore settings": [sweep, bisect],
     "With no engine": [grammar, check, recheck, report, export],
     "Your suite": [init, list_, schema],
@@ -60,7 +60,7 @@ class _InSections(click.Group):
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for title, commands in _SECTIONS.items():
             with formatter.section(title):
-                formatter.write_dl([(f"{c.name:<7}", c.get_short_help_str(200)) for c in commands])
+                formatter.write_dl([(f"{c.name:<8}", c.get_short_help_str(200)) for c in commands])
 
 
 @click.group(

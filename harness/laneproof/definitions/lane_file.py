@@ -145,6 +145,14 @@ def load_lane(
     return parse(Lane, settings, files[-1].place if files else FLAGS)
 
 
+def with_flags(suite: Suite, lane: Lane, flags: LaneFile) -> Lane:
+    """For a stored lane, whose files are not at hand."""
+    layer = _Layer(suite, flags, None)
+    settings = merged(lane.model_dump(), layer.settings() | {"options": flags.options})
+    steps = [step for step in [*lane.environment, layer.step(flags)] if step != EnvironmentStep()]
+    return parse(Lane, settings | {"environment": steps}, FLAGS)
+
+
 def merged(under: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
     """Tables merge key by key. Any other value, a list too, is replaced."""
     result = dict(under)

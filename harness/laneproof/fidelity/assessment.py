@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from laneproof.fidelity import pairing, pass_rates
+from laneproof.fidelity.departures import compare_to_departures
 from laneproof.fidelity.evidence import AuditedOutput, Evidence
 from laneproof.fidelity.noise import Noise
 from laneproof.fidelity.precision import precision_of
@@ -29,7 +30,8 @@ def assess(
 ) -> Fidelity:
     """`references` are runs of the one reference lane. The last is set beside the candidate."""
     given = {identity: output for run in references for identity, output in run.outputs.items()}
-    ours = Findings.of([candidate], scores, compare_tokens([candidate], scores, given))
+    comparisons, shown = compare_to_departures(candidate, scores, given)
+    ours = Findings.of([candidate], scores, comparisons)
     theirs = Findings.of(references, scores, compare_tokens(references, scores, {}))
     if any(scored.saw_nan for scored in scores.values()):
         theirs.defects.append(Note(code="nan_logits", message="it computed NaN while scoring"))
@@ -63,7 +65,7 @@ def assess(
         ]
     flipped = [compared for compared in ours.comparisons.tokens if compared.margin]
     worst = sorted(flipped, key=lambda compared: -compared.margin)[:_WORST_KEPT]
-    first = first_difference(candidate, paired, flipped, scores) if paired else None
+    first = first_difference(candidate, paired, flipped, shown) if paired else None
     passed = verdict in ("identical", "faithful") and not reasons
     return Fidelity(
         fidelity=verdict,
@@ -79,8 +81,8 @@ def assess(
         signals=ours.measured.levels(),
         noise_floor=ruling.floor,
         power=ruling.power,
-        first_divergence=first or (in_context(flipped[0], scores) if flipped else None),
-        worst_tokens=[in_context(compared, scores) for compared in worst],
+        first_divergence=first or (in_context(flipped[0], shown) if flipped else None),
+        worst_tokens=[in_context(compared, shown) for compared in worst],
         hash_agreement=agreement,
         settings_differences=differing,
         speed_ratio=pairing.speed_ratio(candidate, beside) if beside else None,

@@ -6,13 +6,22 @@ from pathlib import Path
 
 from laneproof.definitions.base import parse
 from laneproof.definitions.files import shown
-from laneproof.definitions.request import RunRequest, load_tasks, resolve
+from laneproof.definitions.request import Definitions, RunRequest, load_tasks, resolve
 from laneproof.definitions.suite import Suite
 from laneproof.definitions.task import Task
 from laneproof.definitions.task_file import load_task, tagged
 from laneproof.errors import DefinitionError
-from laneproof.fidelity.audit import FIDELITY, assess_stored, audit, saved
-from laneproof.fidelity.controls import launch_controls, measure_noise
+from laneproof.fidelity.audit import (
+    FIDELITY,
+    assess_stored,
+    audit,
+    audit_against,
+    reference_setup,
+    saved,
+)
+from laneproof.fidelity.baseline import load_reference
+from laneproof.fidelity.controls import measure_noise
+from laneproof.fidelity.kept import recall_or_launch_controls
 from laneproof.fidelity.records import Fidelity, Strictness
 from laneproof.records import disk
 from laneproof.records.scores import output_key
@@ -46,7 +55,10 @@ def compare(
     other = RunRequest.model_validate({**request.given(), "lane_flags": {}, **lane})
     # The reference need only score these: its own draws would tell nothing.
     other = other.with_changes({"plan": {"repeats_of": {Path(name).stem: 0 for name in sampled}}})
-    ours, theirs = Setup(request, resolve(request)), Setup(other, resolve(other), is_scoring=True)
+    ours, suite = Setup(request, resolve(request)), Suite.at(other.suite)
+    trusted, baseline = load_reference(suite, other.lane, other.lane_flags)
+    asked = Definitions(lane=trusted, tasks=ours.definitions.tasks, plan=other.plan)
+    theirs = Setup(other, asked, is_scoring=True)
     name = f"{ours.definitions.lane.name}-vs-{theirs.definitions.lane.name}"
     folder = (folder or Path("runs", new_run_id(name))).absolute()
     if any((folder / name).exists() for name in (CANDIDATE, REFERENCE, FIDELITY)):
@@ -59,18 +71,23 @@ def compare(
     def verdicts() -> list[Fidelity]:
         return [assess_stored(run, references, strictness)]
 
-    with launched(ours, run.folder, context) as launch:
+    with launched(ours, run.folder, baseline.fitting(context) if baseline else context) as launch:
         launch.start()
         launch.run()
-    if launch.record.ending == "finished":
-        references.append(StoredRun(folder / REFERENCE))
-        with launched(theirs, folder / REFERENCE, context) as launch:
-            launch.start()
-            launch.run()
-            launch.score([run, *references])
-            measure_noise(launch, [run], verdicts)
-        with contextlib.suppress(KeyboardInterrupt):
-            launch_controls(launch, [run], verdicts, context)
+    if launch.record.ending != "finished":
+        return saved(verdicts()[0], folder)
+    references.append(StoredRun(folder / REFERENCE))
+    with contextlib.suppress(KeyboardInterrupt):
+        if baseline:
+            scoring = reference_setup(other, trusted, [run])
+            audit_against(baseline, scoring, [run], folder / REFERENCE, verdicts, context)
+        else:
+            with launched(theirs, folder / REFERENCE, context) as launch:
+                launch.start()
+                launch.run()
+                launch.score([run, *references])
+                measure_noise(launch, [run], verdicts)
+            recall_or_launch_controls(launch, [run], verdicts, context)
     return saved(verdicts()[0], folder)
 
 

@@ -11,19 +11,21 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from laneproof.definitions.files import shown
-from laneproof.definitions.lane_file import load_lane
 from laneproof.definitions.request import RunRequest
 from laneproof.definitions.suite import Suite
 from laneproof.errors import DefinitionError
-from laneproof.fidelity.audit import assess_stored, new_audit, reference_setup, saved
-from laneproof.fidelity.controls import launch_controls, measure_noise
+from laneproof.fidelity.audit import assess_stored, audit_against, new_audit, reference_setup, saved
+from laneproof.fidelity.baseline import Baseline, load_reference
+from laneproof.fidelity.controls import measure_noise
+from laneproof.fidelity.kept import recall_or_launch_controls
 from laneproof.fidelity.records import Fidelity, Strictness
 from laneproof.records import disk
 from laneproof.records.attempt import Problem
 from laneproof.records.scores import output_key
 from laneproof.records.store import SCORES, RunStore, StoredRun
 from laneproof.runner.context import Context
-from laneproof.runner.launch import launched
+from laneproof.runner.dates import on_the_day_of
+from laneproof.runner.launch import ActiveLaunch, launched
 from laneproof.runner.setup import Setup
 
 
@@ -41,7 +43,7 @@ def audit_all(
         deque(run.attempts(), maxlen=0)  # and damage too, before it ends the launch for all
         if any(run.folder.samefile(other.folder) for other in runs[:at]):
             raise DefinitionError(f"{shown(run.folder)}: is named twice")
-    lane = load_lane(Suite.at(reference.suite), reference.lane, reference.lane_flags)
+    lane, baseline = load_reference(Suite.at(reference.suite), reference.lane, reference.lane_flags)
     setup = reference_setup(reference, lane, runs)
     audits = {
         run: new_audit(run, lane, folder and folder / f"{number}-{run.folder.name}")
@@ -52,7 +54,7 @@ def audit_all(
             own.folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix="laneproof-audit-") as scratch:
         shared = StoredRun(Path(scratch))
-        refusals = _score(runs, setup, shared, strictness, context)
+        refusals = _score(runs, setup, baseline, shared, strictness, context)
         for run, own in audits.items():
             _copy(shared, own, run, refusals.get(run))
     return [saved(assess_stored(r, [own], strictness), own.folder) for r, own in audits.items()]
@@ -61,32 +63,40 @@ def audit_all(
 def _score(
     runs: Sequence[StoredRun],
     setup: Setup,
+    baseline: Baseline | None,
     shared: StoredRun,
     strictness: Strictness,
     context: Context,
 ) -> dict[StoredRun, Problem]:
     """Gives the runs that the reference could not take, which keep no other from its verdict."""
-    refusals, taken = {}, list[StoredRun]()
+    refusals, taken = {}, [*runs]
 
     def verdicts() -> list[Fidelity]:
         return [assess_stored(run, [shared], strictness) for run in taken]
 
-    with launched(setup, shared.folder, context, with_result=False) as launch:
-        launch.start()
+    def score(launch: ActiveLaunch, _: object = None) -> None:
         for run in runs:
             context.observer.say(f"Scoring {shown(run.folder)}")
             try:
                 launch.score([run])
-                taken.append(run)
             except DefinitionError as error:
                 refusals[run] = Problem.of(error)
+                taken.remove(run)
         if taken:  # and only their prompts are sure to suit it
             suiting = reference_setup(setup.request, setup.definitions.lane, taken)
             launch.attempts.definitions = suiting.definitions
-            measure_noise(launch, taken, verdicts)
-    if taken:
-        with contextlib.suppress(KeyboardInterrupt):
-            launch_controls(launch, taken, verdicts, context)
+
+    with contextlib.suppress(KeyboardInterrupt):
+        if baseline:
+            dated = on_the_day_of((a for run in runs for a in run.attempts()), context)
+            audit_against(baseline, setup, taken, shared.folder, verdicts, dated, score)
+            return refusals
+        with launched(setup, shared.folder, context, with_result=False) as launch:
+            launch.start()
+            score(launch)
+            if taken:
+                measure_noise(launch, taken, verdicts)
+        recall_or_launch_controls(launch, taken, verdicts, context)
     return refusals
 
 
@@ -107,4 +117,4 @@ def _copy(shared: StoredRun, own: StoredRun, run: StoredRun, refusal: Problem | 
         if refusal:
             manifest = store.manifest()
             launch = manifest.launches[-1].model_copy(update={"ending": "failed", "error": refusal})
-            store.save(manifest.model_copy(update={"launches": [launch]}))
+            store.save(manifest.model_copy(update={"launches": [*manifest.launches[:-1], launch]}))

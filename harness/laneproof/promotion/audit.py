@@ -5,6 +5,7 @@ from functools import cached_property
 
 from laneproof.definitions.derived import origin
 from laneproof.fidelity.assessment import assess
+from laneproof.fidelity.departures import compare_to_departures
 from laneproof.fidelity.records import FAILING_VERDICTS, Fidelity, Strictness
 from laneproof.fidelity.signals import Measured
 from laneproof.fidelity.tokens import Comparisons, compare_tokens
@@ -114,7 +115,10 @@ class FaultLocations:
         """Of everything, for a narrow verdict leaves out the rejects."""
         wanted = self._is_corrupted or self._state.campaign.policy.narrow
         everything = self._state.evidence(CANDIDATE) if wanted else None
-        return compare_tokens([everything], self._audit.scores, {}) if everything else Comparisons()
+        if everything is None:
+            return Comparisons()
+        theirs = (a for run in self._state.of_lane(REFERENCE) for a in run.attempts)
+        return compare_to_departures(everything, self._audit.scores, {}, theirs)[0]
 
     @cached_property
     def requests(self) -> set[Request]:

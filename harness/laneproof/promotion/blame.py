@@ -9,10 +9,10 @@ from dataclasses import dataclass
 
 from laneproof.definitions.derived import origin
 from laneproof.fidelity.assessment import assess
+from laneproof.fidelity.departures import compare_to_departures
 from laneproof.fidelity.evidence import Evidence
 from laneproof.fidelity.records import Fidelity, Strictness
 from laneproof.fidelity.signals import Measured
-from laneproof.fidelity.tokens import compare_tokens
 from laneproof.promotion.records import EVERY_TASK, FREE_TEXT
 from laneproof.records.attempt import Attempt
 from laneproof.records.manifest import Manifest
@@ -66,7 +66,8 @@ class Case:
 
     def _differs_throughout(self, found: Fidelity) -> bool:
         """As does a coarse quantization, or another model."""
-        measured = Measured(compare_tokens([self._evidence()], self.scores, {}))
+        theirs = (output.attempt for run in self.references for output in run.outputs.values())
+        measured = Measured(compare_to_departures(self._evidence(), self.scores, {}, theirs)[0])
         return measured.is_beyond("mean_margin", found.noise_floor.limits["mean_margin"])
 
 

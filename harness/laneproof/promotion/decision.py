@@ -88,7 +88,9 @@ def decide(state: CampaignState, ledger: Sequence[Entry] = ()) -> Promotion:
         speed=speed,
         untested={name: value for name, value in shared.items() if value not in (None, [], "")},
         launches=sum(run.is_a_start for run in state.runs),
-        elapsed_s=math.fsum(map(_elapsed_s, state.runs)),
+        elapsed_s=math.fsum(
+            _elapsed_s(run) for run in state.runs if run.step.purpose != "baseline"
+        ),
     )
     notes = [*history.replacements(promotion, ledger), *promotion.notes]
     return promotion.model_copy(update={"notes": notes})
@@ -106,7 +108,7 @@ def _next_step(state: CampaignState, decision: Decision, audit: CampaignAudit) -
     # A lane that crashed, or failed to deliver, may also be corrupted, and then its refusal stands.
     if audit.failure or not state.has_unscored_output(state.scores()):
         return None
-    return next((s for s in pending if s.is_audit_by(REFERENCE)), None)
+    return next((s for s in pending if s.is_audit_by(REFERENCE) or s.purpose == "baseline"), None)
 
 
 def _requirements(

@@ -2,17 +2,21 @@
 
 import contextlib
 import shutil
+import tempfile
 from collections.abc import Sequence
 from functools import partial
+from pathlib import Path
 
 from laneproof.definitions.files import shown
 from laneproof.definitions.lane import Lane
-from laneproof.definitions.request import Definitions
+from laneproof.definitions.request import Definitions, Plan
 from laneproof.engines.fingerprint import CACHE_SETTINGS, OWN_CACHES
 from laneproof.errors import DefinitionError
 from laneproof.fidelity.audit import reference_setup
-from laneproof.fidelity.controls import launch_controls, measure_noise
-from laneproof.fidelity.records import Fidelity
+from laneproof.fidelity.baseline import Baseline
+from laneproof.fidelity.controls import measure_noise
+from laneproof.fidelity.kept import KeptBaseline, recall_or_launch_controls
+from laneproof.fidelity.records import FAILING_VERDICTS, Fidelity
 from laneproof.promotion.archive import alterations
 from laneproof.promotion.audit import CampaignAudit
 from laneproof.promotion.decision import decide, is_unjudgeable
@@ -30,6 +34,7 @@ from laneproof.promotion.recording import (
 from laneproof.promotion.records import (
     CAMPAIGN,
     CANDIDATE,
+    PROBES,
     PROMOTION,
     REFERENCE,
     SCREEN_AUDIT,
@@ -108,6 +113,7 @@ def _take_turns(drivers: Sequence["_Driver"]) -> None:
             for driver in drivers:
                 while driver.step and driver.step.is_audit_by(REFERENCE):
                     driver.launch(driver.step, reference)
+                driver.keep_a_baseline(reference)
         for driver in drivers:
             driver.launch_controls()
 
@@ -127,16 +133,27 @@ class _HeldReference(contextlib.ExitStack):
             launch.leave_running(self)
 
 
+def _has_failed(launch: ActiveLaunch, held: _HeldReference | None) -> bool:
+    """If so, its engine serves no other run. Ctrl-C is raised."""
+    if launch.record.ending == "interrupted":
+        raise KeyboardInterrupt
+    if held and launch.record.error:
+        held.close()
+    return launch.record.error is not None
+
+
 class _Driver:
     """Raises `KeyboardInterrupt` once a launch is interrupted."""
 
     def __init__(
         self, prepared: PreparedPromotion, context: Context, override: str | None, is_shared: bool
     ) -> None:
-        self._prepared, self._context, self._override = prepared, context, override
+        self._prepared, self._baseline, self._override = prepared, prepared.baseline, override
+        self._context = prepared.baseline.fitting(context) if prepared.baseline else context
         self._campaign, self._stored = prepared.campaign, StoredCampaign(prepared.folder)
         self._observer, self._is_shared = context.observer, is_shared
         self.reference = prepared.lanes[REFERENCE]
+        self._kept = KeptBaseline(self.reference, prepared.request.reference.suite)
         self._tried: set[str] = set()
         self._audit: tuple[ActiveLaunch, Step] | None = None
         self._state = CampaignState.of(self._stored)
@@ -154,19 +171,59 @@ class _Driver:
         step = next((each for each in pending if each.name == so_far.next_step), None)
         if step is None or step.name in self._tried:
             return None
-        if step.name == SCREEN_AUDIT and so_far.decision != "refused" and self._is_shared:
+        if step.name == SCREEN_AUDIT and self._can_wait(so_far):
             # It waits for the main audit, so that one start of the reference serves both.
             step = next((each for each in pending[1:2] if each.lane == CANDIDATE), step)
         return None if step.name in self._tried else step
 
+    def _can_wait(self, so_far: Promotion) -> bool:
+        """Whether the lane is worth another launch before the reference has seen any of it."""
+        if so_far.decision == "refused":
+            return False
+        if self._is_shared:
+            return True
+        screened = self._screened_by(self._kept.read())
+        has_a_past = any(each.name == "earlier" for each in so_far.requirements)
+        return not (has_a_past or screened is None or screened.fidelity in FAILING_VERDICTS)
+
+    def _screened_by(self, kept: Baseline | None) -> Fidelity | None:
+        """None if it has nothing to say of the lane's probes."""
+        screen = self._state.evidence(CANDIDATE, lambda attempt: attempt.task == PROBES)
+        with contextlib.suppress(DefinitionError):
+            if kept and screen and kept.for_runs(self._runs()[:1]).attempts:
+                found = kept.verdict_on(screen)
+                return found if found.coverage.free_tokens else None
+        return None
+
+    def keep_a_baseline(self, held: _HeldReference) -> None:
+        """The reference answers the screen's probes, so that the next campaign need not load it."""
+        probes, state = self._campaign.steps[0].plan.repeats_of.get(PROBES), self._state
+        if self._baseline or not (probes and held.host and self._kept.is_possible):
+            return
+        if not state.identity(REFERENCE) or is_unfit(state, REFERENCE):
+            return
+        if self._screened_by(self._kept.read(held.host.record)):
+            return
+        self._observer.say("Keeping a baseline for later campaigns")
+        plan, tasks = Plan(warmup_runs=0, repeat=probes), [self._campaign.tasks[PROBES]]
+        definitions = Definitions(lane=held.lane, tasks=tasks, plan=plan)
+        setup = Setup(self._prepared.request.reference, definitions, is_scoring=True)
+        with tempfile.TemporaryDirectory() as folder:
+            with launched(setup, Path(folder), self._context, with_result=False) as launch:
+                launch.start(host=held.host)
+                launch.run()
+                launch.score([launch.store], runners_up=True)
+            if not _has_failed(launch, held):
+                self._kept.write(Baseline.of(Path(folder), launch.store), self._context)
+
     def launch(self, step: Step, held: _HeldReference | None = None) -> None:
         self._tried.add(step.name)
+        if self._baseline and step.purpose == "baseline":
+            self._baseline.for_runs(self._runs()).copy_to(self._stored.next_folder(step))
+            self._weigh()
+            return
         launch = self._launch(step, self._state, held)
-        if launch.record.ending == "interrupted":
-            raise KeyboardInterrupt
-        if held and launch.record.error:
-            held.close()
-        if held and step.name != SCREEN_AUDIT and not launch.stopped:
+        if not _has_failed(launch, held) and held and step.name != SCREEN_AUDIT:
             self._audit = launch, step
         self._weigh()
 
@@ -174,7 +231,9 @@ class _Driver:
         """Once the reference has stopped."""
         if self._audit:
             (reference, step), self._audit = self._audit, None
-            launch_controls(reference, self._runs(), partial(self._verdicts, step), self._context)
+            recall_or_launch_controls(
+                reference, self._runs(), partial(self._verdicts, step), self._context
+            )
             self._weigh()
 
     def _weigh(self) -> None:
@@ -204,8 +263,11 @@ class _Driver:
             setup = Setup(asked, Definitions(lane=lane, tasks=tasks, plan=plan))
         folder, first = self._stored.next_folder(step), state.identity(step.lane)
         with launched(setup, folder, self._context, with_result=not is_audit) as launch:
-            ignoring = CACHE_SETTINGS if step.lane == REFERENCE else ()
-            launch.start(first, ignoring, held.host if held else None)
+            host = held.host if held else None
+            if self._baseline and step.lane == REFERENCE:
+                self._baseline.start(launch, host)
+            else:
+                launch.start(first, CACHE_SETTINGS if step.lane == REFERENCE else (), host)
             if step.lane == CANDIDATE and not first:
                 self._lift_refusals(launch.record)
             if self._is_pointless(step):

@@ -20,6 +20,7 @@ from laneproof.differences import first_few, flat
 from laneproof.engines.environment import lane_environment, masker_for, masker_for_all
 from laneproof.engines.fingerprint import OWN_CACHES
 from laneproof.errors import DefinitionError
+from laneproof.fidelity.baseline import Baseline, baseline_named, load_reference
 from laneproof.masking.masker import Masker
 from laneproof.masking.seals import MASK, could_be, is_foreign, is_sealed, unsealed
 from laneproof.promotion.ledger import Entry, Ledger, promoted
@@ -53,9 +54,12 @@ class PromotionRequest(Definition):
     def anchored(self) -> Self:
         """The same request, meaning the same from any other folder."""
         candidate = self.candidate.in_its_suite()
+        reference = self.reference.with_changes({"suite": candidate.suite})
+        if folder := baseline_named(reference.lane, Suite.at(candidate.suite)):
+            reference = reference.with_changes({"lane": str(folder)})
         changes: dict[str, Any] = {
             "candidate": candidate,
-            "reference": self.reference.with_changes({"suite": candidate.suite}).anchored(),
+            "reference": reference.anchored(),
             "ledger": str(ledger_at(self.ledger, candidate.suite).folder),
         }
         if isinstance(self.policy, str):
@@ -90,6 +94,7 @@ class PreparedPromotion:
     folder: Path
     lanes: dict[str, Lane]
     """As the campaign has them, but with their secrets."""
+    baseline: Baseline | None
 
     @property
     def ledger(self) -> Ledger:
@@ -156,7 +161,7 @@ def prepare_again(folder: Path, changes: dict[str, Any]) -> PreparedPromotion:
 def _defining(campaign: Campaign) -> dict[str, Any]:
     own = {k: lane for k, lane in campaign.lanes.items() if k in (CANDIDATE, REFERENCE, DRIFT)}
     return {
-        **campaign.model_dump(include={"policy", "tasks"}),
+        **campaign.model_dump(include={"policy", "tasks", "reference_run"}),
         **{key: lane.model_dump(exclude={"deadlines", "name"}) for key, lane in own.items()},
     }
 
@@ -169,22 +174,20 @@ def _prepare(
     lane = load_lane(suite, ours.lane, ours.lane_flags)
     campaign_id = new_run_id(f"promote-{lane.name}")
     folder = (folder or Path("runs", campaign_id)).absolute()
-    reference = load_lane(suite, theirs.lane, theirs.lane_flags)
+    reference, baseline = load_reference(suite, theirs.lane, theirs.lane_flags)
     lanes = {
         CANDIDATE: lane,
-        REFERENCE: _with_own_cache(reference, lane, folder / OWN_CACHES / REFERENCE),
+        REFERENCE: with_own_cache(reference, lane, folder / OWN_CACHES / REFERENCE),
     }
     if policy.drift:
-        file = str(suite.find("lane", policy.drift.reference, policy_file))
-        full = load_lane(suite, file, LaneFile(python=theirs.lane_flags.python))
-        lanes[DRIFT] = _with_own_cache(full, lane, folder / OWN_CACHES / DRIFT)
+        flags = LaneFile(python=theirs.lane_flags.python)
+        full, _ = load_reference(suite, policy.drift.reference, flags, policy_file)
+        lanes[DRIFT] = with_own_cache(full, lane, folder / OWN_CACHES / DRIFT)
 
     def found(reference: str) -> str:
         return str(suite.find("task", reference, policy_file))
 
-    named = [*ours.tasks, *map(found, policy.tasks)] or ([] if ours.tags else [DEFAULT_TASK])
-    tasks = load_tasks(suite, ours.with_changes({"tasks": named}))
-    _refuse_reserved_names(tasks)
+    tasks, named = promoted_tasks(suite, ours, policy, policy_file)
     references = {Path(r).stem: r for r in [*map(found, policy.reference.known_answers), *named]}
     model, entries = model_name(lane, suite), Ledger(Path(str(request.ledger))).read().sound()
     holders = promoted(entries)
@@ -193,7 +196,7 @@ def _prepare(
     baselines = _baselines(policy, lane, [holders.get((model, task.name)) for task in tasks])
     lanes |= {key: _runnable(entry.lane, lane, suite) for key, entry in baselines.items() if entry}
     planner = Planner(policy, tasks, lambda reference: load_task(suite, found(reference)))
-    steps = list(planner.steps(list(baselines)))
+    steps = list(planner.steps(list(baselines), from_a_baseline=baseline is not None))
     for step in steps:
         refuse_tools(lanes[step.lane], map(planner.tasks.__getitem__, step.plan.repeats_of))
     launched = {key: (each, lane_environment(each)) for key, each in lanes.items()}
@@ -215,16 +218,24 @@ def _prepare(
         task_references={task.name: task.name for task in tasks} | references,
         tasks=planner.tasks,
         steps=steps,
+        reference_run=baseline.manifest.run_id if baseline else None,
     )
-    return PreparedPromotion(request, campaign, folder, lanes)
+    return PreparedPromotion(request, campaign, folder, lanes, baseline)
 
 
-def _refuse_reserved_names(tasks: list[Task]) -> None:
+def promoted_tasks(
+    suite: Suite, request: RunRequest, policy: Policy, policy_file: Path | None
+) -> tuple[list[Task], list[str]]:
+    """With the names or paths of those that were not found by a tag."""
+    named = [*request.tasks, *(str(suite.find("task", t, policy_file)) for t in policy.tasks)]
+    named = named or ([] if request.tags else [DEFAULT_TASK])
+    tasks = load_tasks(suite, request.with_changes({"tasks": named}))
     for task in tasks:
         if origin(task.name) != task.name:
             raise DefinitionError(
                 f'{task.place()}: a campaign keeps "@" for its own tasks; rename it'
             )
+    return tasks, named
 
 
 def _changes(flags: dict[str, Any]) -> list[str]:
@@ -249,7 +260,7 @@ def lane_files(suite: Suite, reference: str) -> list[dict[str, Any]]:
     return [file.model_dump(exclude_defaults=True, exclude=idle) for _, file in chain]
 
 
-def _with_own_cache(reference: Lane, candidate: Lane, folder: Path) -> Lane:
+def with_own_cache(reference: Lane, candidate: Lane, folder: Path) -> Lane:
     """A stale compile cache gives stable, wrong output, and would give it to both lanes."""
     variable = reference.traits.cache_variable
     if variable is None or reference.attaches or reference.cache_root:

@@ -26,13 +26,13 @@ PROBES = "probes@free"
 """The task that holds the varied probes' prompts."""
 
 SAMPLED_PROBES = "probes@sampled"
-Purpose = Literal["screen", "main", "concurrency", "speed", "audit"]
+Purpose = Literal["screen", "main", "concurrency", "speed", "audit", "baseline"]
 
 _RUN = re.compile(r"(\d+)-([\w-]+)")
 
 
 class Step(Record):
-    """One launch. If it is cut short, a resumed campaign makes another."""
+    """One launch, or the copying of a baseline. If it is cut short, resuming makes it again."""
 
     name: str
     purpose: Purpose
@@ -92,6 +92,8 @@ class Campaign(Record):
     tasks: dict[str, Task]
     """Those, and all that were made for the campaign."""
     steps: list[Step]
+    reference_run: str | None = None
+    """The id of the run in the baseline, if the reference was given as one."""
 
     def outline(self) -> Outline:
         names = {key: lane.name for key, lane in self.lanes.items()}

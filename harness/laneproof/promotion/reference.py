@@ -1,6 +1,6 @@
 """Whether the reference is fit to judge the candidate."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -8,6 +8,7 @@ from laneproof.definitions.lane import Lane
 from laneproof.differences import differences, flat
 from laneproof.engines.fingerprint import CACHE_SETTINGS, configuration
 from laneproof.fidelity.records import Fidelity
+from laneproof.masking.seals import unsealed
 from laneproof.printable import quote
 from laneproof.promotion import launches
 from laneproof.promotion.identity import THIS_MACHINE
@@ -84,14 +85,12 @@ def sound(state: CampaignState, fidelity: Fidelity | None, lane: str) -> Iterato
     """What is wrong with a reference says nothing of the candidate, so it is never "failed"."""
     runs = [run for run in state.of_lane(lane) if run.launch.engine]
     said = f"the reference {state.campaign.lanes[lane].name} cannot judge"
-    faults = [*launches.preflight(runs), *launches.mode(runs), *launches.faults(runs)]
-    causes = [detail for status, _, detail in faults if status != "proven"]
-    causes += (cause for run in runs for cause in _shortcomings(run))
+    causes = [*objections(runs)]
     causes += (r.message for r in (fidelity.reasons if fidelity else ()) if r.code == BROKEN)
-    if len({configuration(run.launch.fingerprint_parts) for run in runs}) > 1:
+    if len({configuration(unsealed(run.launch.fingerprint_parts)) for run in runs}) > 1:
         causes.append("its fingerprint differs between its launches")
     yield from (("unknown", BROKEN, f"{said}: {cause}") for cause in causes)
-    if not any(run.complete for run in runs):
+    if not any(run.complete for run in runs if run.step.purpose != "baseline"):
         yield PENDING
     each = (run.repeats.items() for run in runs if run.step.purpose == "audit")
     known = max(
@@ -104,16 +103,20 @@ def is_unfit(state: CampaignState, lane: str) -> bool:
     return any(status == "unknown" for status, _, _ in sound(state, None, lane))
 
 
+def objections(runs: Sequence[StepRun]) -> Iterator[str]:
+    """What these launches of a reference show to be wrong with it."""
+    faults = [*launches.preflight(runs), *launches.mode(runs), *launches.faults(runs)]
+    yield from (detail for status, _, detail in faults if status != "proven")
+    yield from (cause for run in runs for cause in _shortcomings(run))
+
+
 def _shortcomings(run: StepRun) -> Iterator[str]:
     if run.launch.engine and not run.launch.engine.capabilities.score:
         yield "its engine cannot score tokens"
     for attempt in run.attempts if run.step.purpose == "audit" else ():
         # A model that goes on after the right answer has still given it.
         wrong = [f for f in attempt.validation.failures if f.code != "truncated"]
-        if (
-            wrong
-            and attempt.phase == "measured"
-            and not (attempt.error or is_the_references(attempt.task))
-        ):
+        is_known = attempt.task in run.step.plan.repeats_of and not is_the_references(attempt.task)
+        if wrong and is_known and attempt.phase == "measured" and not attempt.error:
             asked = quote(attempt.prompt.user or attempt.prompt.text())
             yield f"to {asked} it answered {quote(attempt.text)} ({wrong[0].message})"

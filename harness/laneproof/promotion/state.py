@@ -46,8 +46,9 @@ class StepRun:
 
     @property
     def is_a_start(self) -> bool:
-        """If not, its engine was already running."""
-        return self.launch.engine is None or self.launch.startup_s is not None
+        """If not, its engine was already running, or it is the copy of a baseline."""
+        has_started = self.launch.engine is None or self.launch.startup_s is not None
+        return has_started and self.step.purpose != "baseline"
 
     @cached_property
     def rows(self) -> list[Row]:

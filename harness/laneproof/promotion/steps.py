@@ -54,11 +54,15 @@ class Planner:
                 own = {"model_sampling": True, "sampling": Sampling(seed=_SAMPLED_SEED)}
                 self._sampled = [self._fit(task.model_copy(update=own))]
 
-    def steps(self, baselines: Sequence[str]) -> Iterator[Step]:
+    def steps(self, baselines: Sequence[str], *, from_a_baseline: bool = False) -> Iterator[Step]:
+        """`baselines` are the lanes to outrun."""
         policy = self._policy
         screen = [(self._varied, min(_SCREENED, self._requests)), *self._each(1)]
         yield self._step("screen", "screen", screen, warmup_runs=0)
-        yield self._audit(SCREEN_AUDIT, REFERENCE, self._known_answers())
+        if from_a_baseline:
+            yield self._step("baseline", "baseline", [], REFERENCE)
+        else:
+            yield self._audit(SCREEN_AUDIT, REFERENCE, self._known_answers())
         # Asking for log-probabilities drops the grammar, and a narrow policy wants no free text.
         yield self._step(
             "main", "main", list(self._main()), logprobs=not policy.narrow, unseeded=True
@@ -71,7 +75,8 @@ class Planner:
             )
         for number in range(3, policy.launches + 1):
             yield self._step(f"launch-{number}", "screen", screen, warmup_runs=0)
-        yield self._audit(MAIN_AUDIT, REFERENCE, self._paired())
+        known = self._known_answers() if from_a_baseline else []
+        yield self._audit(MAIN_AUDIT, REFERENCE, [*known, *self._paired()])
         if policy.speed:
             yield from self._race(
                 [CANDIDATE, *baselines], policy.speed.launches, policy.speed.requests

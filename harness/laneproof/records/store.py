@@ -6,7 +6,7 @@ import os
 import re
 import secrets
 import threading
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterable, Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Self, TypeVar
@@ -92,6 +92,15 @@ def _lines(path: Path, record: type[R], only: Container[int] | None = None) -> I
 def _line(record: Record) -> bytes:
     # ASCII, so that no reader mistakes a model's U+2028 or U+0085 for the end of the line.
     return record.model_dump_json(ensure_ascii=True).encode() + b"\n"
+
+
+def write_run(
+    folder: Path, manifest: Manifest, attempts: Iterable[Attempt], scores: Iterable[Scored]
+) -> None:
+    """All at once. The manifest, which makes the folder a run, comes last."""
+    disk.replace(folder / ATTEMPTS, b"".join(map(_line, attempts)))
+    disk.replace(folder / SCORES, b"".join(map(_line, scores)))
+    disk.replace(folder / MANIFEST, manifest.model_dump_json(indent=2) + "\n")
 
 
 class RunStore(StoredRun):

@@ -11,6 +11,7 @@ from pathlib import Path
 from laneproof.bisect.records import BISECTION
 from laneproof.definitions.files import shown
 from laneproof.errors import DefinitionError
+from laneproof.fidelity.baseline import BASELINE
 from laneproof.promotion.records import CAMPAIGN
 from laneproof.records import disk
 from laneproof.records.store import MANIFEST, OUTPUTS
@@ -60,13 +61,17 @@ def _reporter(folder: Path, ledger: Path | None) -> Callable[[Path], Report]:
         from laneproof.reports.sweep import stored_sweep_report
 
         return stored_sweep_report
+    if (folder / BASELINE).exists():
+        from laneproof.reports.baseline import stored_baseline_report
+
+        return stored_baseline_report
     if (folder / BISECTION).exists():
         return stored_bisection_report
     if is_audit(folder) or is_comparison(folder):
         return stored_audit_report
     if (folder / MANIFEST).exists():
         return _as_a_part if _campaign_around(folder) else stored_run_report
-    kinds = "a run, an audit, a comparison, a promotion, a sweep or a bisection"
+    kinds = "a run, an audit, a comparison, a promotion, a sweep, a bisection or a baseline"
     cause = f"is not the folder of {kinds}" if folder.exists() else "there is no such folder"
     raise DefinitionError(f"{shown(folder)}: {cause}")
 

@@ -75,6 +75,8 @@ def plan_report(campaign: Campaign) -> Report:
 
 def _work(step: Step) -> str:
     asked = [f"{n} x {task.replace(PROBES, 'probes')}" for task, n in step.plan.repeats_of.items()]
+    if step.purpose == "baseline":
+        return "no launch: judge the screen by the stored scores"
     if step.purpose == "audit":
         return ", then ".join([*asked, "score all that the lane has written"])
     return ", ".join(asked) + (", cold" if step.plan.cold else "")

@@ -50,13 +50,18 @@ _ORIGINS = {True: ", compiled afresh", False: ", from its compile cache", None: 
 
 @contextlib.contextmanager
 def launched(
-    setup: Setup, folder: Path, context: Context, *, with_result: bool = True
+    setup: Setup, folder: Path, context: Context, *, with_result: bool = True, again: bool = False
 ) -> Iterator["ActiveLaunch"]:
-    """A new run of one launch. One that only serves as evidence needs no `result.json`."""
+    """A new run of one launch. One that only serves as evidence needs no `result.json`.
+
+    With `again`, it is one more launch of the run in `folder`.
+    """
     manifest = setup.new_manifest(context.command)
     with (
         setup.checker(context) as checker,
-        contextlib.closing(RunStore.create(folder, manifest)) as store,
+        contextlib.closing(
+            RunStore.reopen(folder) if again else RunStore.create(folder, manifest)
+        ) as store,
     ):
         with ActiveLaunch(setup, store, checker, context).held() as launch:
             yield launch

@@ -74,7 +74,7 @@ class Scorer:
         self._engine, self._store, self._observer = engine, store, observer
         self._render = lru_cache(64)(engine.render)
         self._texts: dict[int, str] = {}
-        self._done: set[str] = set()
+        self._done = {scored.key for scored in store.scores()}
         self._penalizes_context = store.manifest().definitions.lane.traits.penalizes_prompt
 
     def score_run(self, run: StoredRun, skip: Container[str], *, runners_up: bool) -> None:

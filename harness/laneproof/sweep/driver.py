@@ -15,8 +15,10 @@ from laneproof.definitions.request import Definitions, RunRequest
 from laneproof.engines.environment import lane_environment, masker_for, masker_for_all
 from laneproof.engines.fingerprint import CACHE_SETTINGS
 from laneproof.errors import DefinitionError
-from laneproof.fidelity.audit import reference_setup
-from laneproof.fidelity.controls import launch_controls, measure_noise
+from laneproof.fidelity.audit import audit_against, reference_setup
+from laneproof.fidelity.baseline import Baseline
+from laneproof.fidelity.controls import measure_noise
+from laneproof.fidelity.kept import recall_or_launch_controls
 from laneproof.fidelity.records import Fidelity
 from laneproof.hashing import sha256_json
 from laneproof.printable import plural
@@ -45,6 +47,7 @@ from laneproof.sweep.winner import Winner
 # These change no measurement, so a resumed sweep takes them as they now are.
 _MAY_CHANGE: dict[str, Any] = {
     **dict.fromkeys(["reference", "baseline", "judge", "noise", "relaunches", "leaders"], True),
+    "reference_folder": True,
     "lanes": {"__all__": {"deadlines"}},
 }
 
@@ -258,14 +261,27 @@ class Sweeper:
         setup = reference_setup(self._request, reference, runs[:1])
         verdicts = partial(audits_of, stored, plan)
         self._observer.say(f"Auditing {plural(sum(map(bool, launches)), 'lane')}")
+        if plan.reference_folder:
+            self._audit_against(Path(plan.reference_folder), setup, runs)
+            return
         with launched(setup, stored.new_audit(), self._context, with_result=False) as launch:
             launch.start()
             self._score(launch, runs)
             measure_noise(launch, runs, verdicts)
         _raise_if_fatal(launch.record)
-        launch_controls(launch, runs, verdicts, self._context)
+        recall_or_launch_controls(launch, runs, verdicts, self._context)
 
-    def _score(self, reference: ActiveLaunch, runs: list[StoredRun]) -> None:
+    def _audit_against(self, baseline: Path, setup: Setup, runs: list[StoredRun]) -> None:
+        verdicts = partial(audits_of, self._stored, self._plan)
+        where = runs, self._stored.new_audit(), verdicts, self._context
+        try:
+            launch = audit_against(Baseline.at(baseline), setup, *where, score=self._score)
+        except DefinitionError as error:
+            raise Stopped(Problem.of(error)) from None
+        if launch:
+            _raise_if_fatal(launch)
+
+    def _score(self, reference: ActiveLaunch, runs: Sequence[StoredRun]) -> None:
         """A run that the reference cannot take is noted, and the rest are scored."""
         unscored = {}
         for run in runs:
@@ -283,7 +299,7 @@ class Sweeper:
         outputs = (a for run in runs for a in run.attempts() if a.token_ids is not None)
         return (
             same_but_for_its_cache(manifest.definitions.lane, reference)
-            and [launch.ending for launch in manifest.launches] == ["finished"]
+            and {launch.ending for launch in manifest.launches} == {"finished"}
             and scored.issuperset(map(output_key, outputs))
         )
 

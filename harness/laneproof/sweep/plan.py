@@ -17,6 +17,7 @@ from laneproof.definitions.suite import Suite
 from laneproof.definitions.task import CODES, Case, CheckSettings, Sampling, Task
 from laneproof.definitions.task_file import NONE, TaskFlags, load_task, tagged
 from laneproof.errors import DefinitionError, suggestion
+from laneproof.fidelity.baseline import load_reference
 from laneproof.masking.harmless import redacted
 from laneproof.masking.masker import Masker
 from laneproof.masking.seals import unsealed
@@ -137,6 +138,8 @@ class Cell(Definition):
 class SweepPlan(Definition):
     lanes: list[Lane]
     reference: Lane | None
+    reference_folder: str | None = None
+    """That of its baseline, if it was given as one."""
     cells: list[Cell]
     baseline: int
     judge: int = 0
@@ -217,16 +220,17 @@ def plan_sweep(path: Path, request: RunRequest) -> SweepPlan:
         name = _unique(visible(name or lane.name), {cell.name for cell in cells})
         cells.append(Cell(name=name, settings=given, lane=lanes.index(lane), jobs=[*own]))
         spelled_out.append(f"{name} {_named(file, combination.variant, combination.choices)}")
-    reference = None
+    reference = stored = None
     if file.reference:
         shared = request.lane_flags.model_dump(exclude_unset=True, exclude=_NOT_THE_REFERENCES)
-        found = str(suite.find("lane", file.reference, path))
-        reference = load_lane(suite, found, LaneFile.model_validate(shared))
+        flags = LaneFile.model_validate(shared)
+        reference, stored = load_reference(suite, file.reference, flags, path)
     baseline = _baseline(cells, spelled_out, file.baseline, place)
     by_default = _RELAUNCHES if file.launches < LAUNCHES_FOR_AN_INTERVAL else 0
     return SweepPlan(
         lanes=lanes,
         reference=reference,
+        reference_folder=str(stored.folder) if stored else None,
         cells=cells,
         baseline=baseline,
         judge=cells[baseline].lane,

@@ -85,6 +85,8 @@ class Winner:
 
     def _reference(self, best: Lane, plan: SweepPlan, stored: StoredSweep, path: Path) -> str:
         """The lane that audited: its own file, unless flags or a cell's settings lay over that."""
+        if plan.reference_folder:
+            return plan.reference_folder
         lane = plan.reference or plan.lanes[plan.judge]
         if lane.cache_root and lane.cache_root == best.cache_root:
             lane = lane.model_copy(update={"cache_root": str(stored.caches / "reference")})

@@ -148,3 +148,15 @@ def test_the_file_goes_when_a_better_reference_leaves_no_winner(stage):
 
     assert (list(BEST.parent.glob("*.toml")), "promote" in said) == ([], False)
     assert (result(stage)["best_lane"], result(stage)["promote_command"]) == (None, [])
+
+
+def test_a_baseline_audits_the_sweep_and_is_the_reference_of_the_command(stage):
+    stage.workspace.write("policy.toml", "probes = { requests = 2, long = [] }")
+    laneproof(
+        stage, "baseline", "plain", "--out", "base", "--task", "status", "--policy", "policy.toml"
+    )
+
+    command = sweep(stage, (JUDGED + RACE).replace('"plain"', '"base"'))
+
+    assert command[2:4] == ["--reference", "base"]
+    assert {audit["fidelity"] for audit in result(stage)["audits"]} == {"identical"}

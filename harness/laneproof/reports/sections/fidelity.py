@@ -5,9 +5,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Self
 
+from laneproof.fidelity.departures import compare_to_departures
 from laneproof.fidelity.evidence import AuditedOutput, Evidence, request_key
 from laneproof.fidelity.records import FAILING_VERDICTS, Fidelity, NoiseFloor, Side, TokenInContext
-from laneproof.fidelity.tokens import TokenComparison, compare_tokens
+from laneproof.fidelity.tokens import TokenComparison
 from laneproof.metrics.statistics import CONFIDENCE
 from laneproof.printable import plural, quote, visible
 from laneproof.records.scores import Scores
@@ -220,10 +221,16 @@ class AuditedTokens:
     ) -> None:
         """With `strict`, a token over the floor fails its output whatever the verdict."""
         self.found = found
-        self._scores, self._limits = scores, found.noise_floor.limits
+        self._limits, own = (
+            found.noise_floor.limits,
+            (o for r in references for o in r.outputs.values()),
+        )
+        compared, self._scores = compare_to_departures(
+            candidate, scores, {}, (o.attempt for o in own)
+        )
         self._theirs = {request_key(o.attempt): o for r in references for o in r.outputs.values()}
         marked: defaultdict[int, dict[int, TokenComparison]] = defaultdict(dict)
-        for token in compare_tokens([candidate], scores, {}).tokens:
+        for token in compared.tokens:
             if self._style(token) != "plain":
                 marked[id(token.output)][token.index] = token
         worst = [(max(own.values(), key=_weight), own) for own in marked.values()]
