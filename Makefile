@@ -4,6 +4,9 @@ BIN := .venv/bin
 INSTALL := -m pip install --quiet --no-deps
 LLAMA_CPP := llama.cpp=9222=cpu*
 
+# The tests start laneproof thousands of times.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test test-browser test-engines lint schemas clean
 .DELETE_ON_ERROR:
 

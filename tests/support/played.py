@@ -35,6 +35,8 @@ def says_ready(output):
     if "ready" not in output.text:
         yield Failure("not_ready", "it does not say ready")
 """
+GREEDY_PROBES = {"requests": 10, "long": [], "sampled": []}
+"""The engine never samples, which the audit sees once its reference has little doubt."""
 STATUS = "All cards are ready."
 CAPITALS = {"France": "Paris", "Japan": "Tokyo", "Italy": "Rome", "Germany": "Berlin"}
 WORDS = "harbour ferry lantern orchard meadow copper willow anchor market timber".split()  # noqa: SIM905

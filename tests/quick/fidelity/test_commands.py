@@ -41,7 +41,7 @@ def test_compare_adds_probes_and_passes_a_lane_with_the_same_tokens(workspace, l
         "fidelity_sampled",
     }
     assert not any(attempt["logprobs"] for attempt in measured)
-    assert done.json["coverage"]["tokens_with_logprobs"] == 41 * (1 + 8 + 1)
+    assert done.json["coverage"]["tokens_with_logprobs"] == 41 * (1 + 12 + 1)
 
 
 def test_two_modes_of_one_lane_are_told_apart(workspace, lanes):

@@ -6,7 +6,7 @@ from laneproof import LaneproofError
 from laneproof.errors import DefinitionError
 from laneproof.hashing import sha256_text
 from laneproof.records.store import StoredRun
-from support.played import TASK, codes, said
+from support.played import GREEDY_PROBES, TASK, codes, said
 
 CANDIDATES = ("01-screen", "03-main")
 NARROW = {"narrow": {"min_free_tokens": 256}}
@@ -172,7 +172,7 @@ def test_repeats_follow_from_a_pass_rate_and_more_of_them_allow_a_reject(stage):
     stage.quirks["fast"] = {"in_launch": {3: {"unready_at": [5]}}}
     stage.quirks["plain"] = {"doubt": 0}
 
-    done = stage.briefly(pass_rate=0.95, repeat=93)
+    done = stage.briefly(pass_rate=0.95, repeat=93, probes=GREEDY_PROBES)
 
     assert (done.decision, done.tasks["status"].metrics.first_attempt_passes) == ("promoted", 92)
 

@@ -13,7 +13,7 @@ from laneproof.promotion.driver import run_promotions
 from laneproof.promotion.ledger import Ledger
 from laneproof.promotion.plan import prepare_again
 from laneproof.worker.provenance import weights_sha256
-from support.played import TASK, VALIDATOR, codes, said, status
+from support.played import GREEDY_PROBES, TASK, VALIDATOR, codes, said, status
 
 POLICY = "repeat = 4\n[probes]\nrequests = 10\nlong = []\n"
 BRIEF = {"repeat": 2, "probes": {"requests": 4, "long": []}}
@@ -81,8 +81,9 @@ def test_a_campaign_that_was_set_up_amiss_does_not_brand_the_lane(stage):
     stage.quirks["plain"] = {"weights": "other", "says": "It is Paris, Tokyo, Rome, Berlin."}
     assert (codes(stage.briefly().reasons), stage.briefly().corrupted_tasks) == (["corrupted"], [])
     stage.quirks["plain"], stage.quirks["fast"] = {"doubt": 0.01}, {"slips_every": [50, 2]}
-    assert codes(stage.briefly(fidelity={"limits": {"margin": 0}}).reasons) == ["corrupted"]
-    assert stage.briefly()
+    strict = stage.briefly(probes=GREEDY_PROBES, fidelity={"limits": {"margin": 0}})
+    assert codes(strict.reasons) == ["corrupted"]
+    assert stage.briefly(probes=GREEDY_PROBES)
 
 
 def test_flags_are_named_as_part_of_what_was_promoted(stage):

@@ -14,6 +14,7 @@ from laneproof import Output
 
 SIZE = 20_000
 ARGUMENTS = {
+    "calls_tool": {"name": "read_file"},
     "html_has": {"selectors": ["main p"]},
     "html_lacks": {"selectors": ["li"]},
     "html_count": {"selector": "td", "exactly": 1},

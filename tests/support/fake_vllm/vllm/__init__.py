@@ -117,7 +117,7 @@ class LLM:
         if hasattr(params, "prompt_logprobs"):
             return self.score(prompt["prompt_token_ids"])
         if asked == "Hello":  # the worker's way to have a grammar compiled
-            is_preflight = "qz7" in str(params.structured_outputs)
+            is_preflight = "qz7" in str(params.structured_outputs or "qz7")
             step = {"text": "", **({} if is_preflight else SCRIPT.get("grammar", {}))}
         elif "Recite the alphabet" in asked:
             step = {"text": preflight_answer(params.structured_outputs)}
