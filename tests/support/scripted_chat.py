@@ -15,6 +15,14 @@ from support.scripted_sglang import ScriptedSglang, SglangHandler
 TURN, END, OPEN = "]~b]", "[e~[\n", "]~b]ai\n<think>\n"
 THOUGHT = "Let me see.\n</think>\n\n"
 ENGINES = ["vllm-server", "llama-server", "sglang", "openai"]
+BRIEF = {
+    "launches": 1,
+    "repeat": 4,
+    "paired": {"margin": 0.3},
+    "probes": {"requests": 4, "long": [], "sampled": []},
+    "reference": {"own_cache": False, "known_answers": []},
+}
+"""A policy that such a server can meet."""
 
 
 def tool(name, **properties):

@@ -14,8 +14,8 @@ from laneproof.worker.wire import Precision, TokenScore
 
 _PADDING_TOKENS = 150
 _SMALL_CHUNK = 48
-# Rounding errors. A block of q8_0 has steps of 1/127 of its largest value.
-_BF16_TO_F16, _Q8_TO_BF16 = 8, 3
+# Rounding errors, in units of bfloat16's. A block of q8_0 has steps of 1/127 of its largest value.
+_TIMES_BF16: dict[Precision | None, float] = {"float16": 1 / 8, "bfloat16": 1, "8bit": 3}
 
 
 @dataclass(frozen=True)
@@ -50,19 +50,22 @@ def in_a_longer_pass(_lane: Lane, engine: Engine, _: Precision | None) -> Iterat
 
 
 def embedded_controls(_lane: Lane, engine: Engine, coarser: Precision | None) -> Iterator[Control]:
+    """Each rounds in a format of its own, so that a flaw in one shows beside the other."""
     other = "sdpa" if engine.info.settings.get("attn_implementation") == "eager" else "eager"
-    score = partial(cast(WorkerEngine, engine).score, top_k=1, rounding=coarser)
-    yield Control("jitter in the last bit", {}, partial(score, jitter=True), rounds=True)
-    kernel = partial(score, attention=other)
-    yield Control(f"{other} attention", {"attn_implementation": other}, kernel, rounds=True)
+    score = partial(cast(WorkerEngine, engine).score, top_k=1)
+    jitter = partial(score, jitter=True, rounding=coarser)
+    yield Control("jitter in the last bit", {}, jitter, rounds=True)
+    kernel = partial(score, attention=other, rounding=coarser and "bfloat16")
+    changes: dict[str, JsonValue] = {"attn_implementation": other}
+    scale = _TIMES_BF16.get(coarser, 1)
+    yield Control(f"{other} attention", changes, kernel, rounds=True, scale=scale)
 
 
 def vllm_controls(lane: Lane, engine: Engine, coarser: Precision | None) -> Iterator[Control]:
     yield from in_a_longer_pass(lane, engine, coarser)
     if coarser in ("float16", "bfloat16"):
-        other, scale = (
-            ("float16", _BF16_TO_F16) if coarser == "bfloat16" else ("bfloat16", 1 / _BF16_TO_F16)
-        )
+        other: Precision = "float16" if coarser == "bfloat16" else "bfloat16"
+        scale = _TIMES_BF16[coarser] / _TIMES_BF16[other]
         yield Control(f"{other}, scaled to {coarser}", {"dtype": other}, rounds=True, scale=scale)
     if coarser:
         return
@@ -82,9 +85,10 @@ def llama_controls(lane: Lane, _engine: Engine, coarser: Precision | None) -> It
     if coarser:
         keys: dict[str, JsonValue] = {"cache_type_k": "q8_0"}
         both: dict[str, JsonValue] = {"cache_type_k": "bf16", "cache_type_v": "bf16"}
-        scale = {"8bit": _Q8_TO_BF16, "bfloat16": 1}.get(coarser, 1 / _BF16_TO_F16)
+        scale = _TIMES_BF16[coarser]
         yield Control(f"KV cache in bf16, for {coarser}", both, rounds=True, scale=scale)
-        yield Control(f"keys in q8_0, for {coarser}", keys, rounds=True, scale=scale / _Q8_TO_BF16)
+        scale /= _TIMES_BF16["8bit"]
+        yield Control(f"keys in q8_0, for {coarser}", keys, rounds=True, scale=scale)
         return
     yield Control("KV cache in f32", {"cache_type_k": "f32", "cache_type_v": "f32"})
     other = "on" if lane.options.get("flash_attn") == "off" else "off"

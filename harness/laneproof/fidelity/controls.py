@@ -155,6 +155,7 @@ def _score_in_place(reference: ActiveLaunch, sample: list[Attempt], precision: P
             changes={f"options.{name}": to for name, to in control.options.items()},
             precision=precision if control.rounds else precision_of(reference.manifest),
             is_shape=control.is_shape,
+            scale=control.scale,
         )
         try:
             reference.scorer.as_a_control(sample, line, reference.store, control.score)

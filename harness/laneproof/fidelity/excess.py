@@ -212,8 +212,9 @@ class Examination:
         return self._is_refused("mean_difference") or self._is_refused("mean_margin")
 
     def _drift_bar(self) -> float:
+        """Ties that noise alone overturns are no sign of drift."""
         bar, margins = 0.0, self.lane.values["mean_margin"]
-        flips = [margin for margin in margins if margin]
+        flips = [margin for margin in margins if margin > TOLERANCE * self._usual.level]
         is_broad = len(flips) >= max(_BROAD_COUNT, _BROAD_SHARE * len(margins))
         if is_broad and (usual := statistics.median(flips)) <= _NEAR_TIE_NATS:
             bar = _TAIL_TO_MEDIAN * usual

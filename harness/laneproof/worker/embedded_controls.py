@@ -39,14 +39,16 @@ class _Rounding(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
     def __init__(self, precision: Precision) -> None:
         super().__init__()
         self._is_8bit = precision == "8bit"
-        self._dtype = torch.float16 if self._is_8bit else getattr(torch, precision)
+        self._dtype = torch.float32 if self._is_8bit else getattr(torch, precision)
 
     def __torch_function__(self, func: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
         is_product = func is torch.nn.functional.linear
         if is_product:
             args = (*map(_in_blocks if self._is_8bit else self._rounded, args[:2]), *args[2:])
         result = func(*args, **kwargs or {})
-        return self._rounded(result) if is_product or func is torch.Tensor.add else result
+        # Not the sum within a norm, which engines keep in float32, for it would overflow.
+        is_residual = func is torch.Tensor.add and torch.is_tensor(args[1])
+        return self._rounded(result) if is_product or is_residual else result
 
     def _rounded(self, values: Any) -> Any:
         return values.to(self._dtype).to(values.dtype) if values.is_floating_point() else values

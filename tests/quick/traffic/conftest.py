@@ -8,15 +8,7 @@ from laneproof.definitions.request import RunRequest
 from laneproof.records.store import StoredRun
 from laneproof.runner.run import run
 from support.played import IN_PROCESS
-from support.scripted_chat import ScriptedChat
-
-BRIEF = {
-    "launches": 1,
-    "repeat": 4,
-    "paired": {"margin": 0.3},
-    "probes": {"requests": 4, "long": [], "sampled": []},
-    "reference": {"own_cache": False, "known_answers": []},
-}
+from support.scripted_chat import BRIEF, ScriptedChat
 
 
 class Desk:

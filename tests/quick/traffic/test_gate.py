@@ -9,7 +9,7 @@ import pytest
 import laneproof
 from laneproof.reports.folders import rendered, report_of
 from support.played import IN_PROCESS, codes, said, status
-from support.scripted_chat import ENGINES, tool, xml
+from support.scripted_chat import BRIEF, ENGINES, tool, xml
 
 SECRET = "zq-payroll"
 TOOLS = [tool("read", path={"type": "string"}, lines={"type": "integer"})]
@@ -66,6 +66,14 @@ def test_a_stray_token_in_valid_arguments_is_refused_and_shown_in_its_call(desk,
 def test_a_stray_token_elsewhere_in_a_call_is_refused(desk, old, new):
     prepare(desk, count=1, slip=lambda raw: raw.replace(old, new))
     assert "corrupted" in codes(desk.promote().reasons)
+
+
+def test_a_baseline_serves_traffic_and_keeps_it_out_of_git(desk):
+    prepare(desk, shared={3, 4})
+    assert laneproof.baseline("plain", "base", "traffic.jsonl", policy=BRIEF, context=IN_PROCESS)
+    done = laneproof.promote("mine", "base", "traffic.jsonl", policy=BRIEF, context=IN_PROCESS)
+    assert done.decision == "promoted", done.reasons
+    assert SECRET not in committed(desk)
 
 
 def test_a_lane_that_misses_more_than_its_reference_is_refused(desk):
