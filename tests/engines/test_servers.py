@@ -155,7 +155,7 @@ def test_gbnf_and_lark_are_enforced_and_audited(workspace, request, server, file
     workspace.write("tasks/sum.toml", 'prompt = "What is 2 + 3?"\ngrammar = "sum"\nmax_tokens = 24')
     done = workspace.run("--repeat", 2, "--warmup-runs", 0, task="sum", lane=lane)
     assert done.status == 0, done.stdout + done.stderr
-    audited = workspace.laneproof("audit", "run", "--reference", lane)
+    audited = workspace.laneproof("audit", "run", "--reference", lane, "--min-free-tokens", 1)
     assert audited.status == 0, audited.stdout + audited.stderr
 
 
