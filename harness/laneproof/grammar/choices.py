@@ -28,7 +28,14 @@ _PIECE = "\ufffd"
 """How a token shows that holds only part of a character."""
 _OF_EACH_LENGTH = "é中😀"
 _ASCII = [chr(code) for code in (9, 10, 13, *range(32, 127))]
-_LENIENT: Any = {"coerce_one_of": True, "json_allow_general_unicode_escapes": True, "lenient": True}
+_ANY_ESCAPE: Any = {"json_allow_general_unicode_escapes": True}
+KNOWS_EVERY_ESCAPE = not LLMatcher.validate_grammar(
+    LLMatcher.grammar_from_json_schema("{}", overrides=_ANY_ESCAPE)
+)
+"""The older llguidance that vLLM pins does not, and cannot follow JSON past one such as \\u00e9."""
+_LENIENT: Any = {"coerce_one_of": True, "lenient": True} | (
+    _ANY_ESCAPE if KNOWS_EVERY_ESCAPE else {}
+)
 _SPACED = _LENIENT | {"whitespace_flexible": True}
 _COMPACT = _LENIENT | {"whitespace_flexible": False, "item_separator": ",", "key_separator": ":"}
 # Without a lexer, each word of a long list is an item of the parser's.
