@@ -10,9 +10,9 @@ from support.engines import LLAMA_BIN, ROOT, SMALL_MODEL, VLLM_PYTHON, run_scrip
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """vLLM on a CPU keeps to one core, so everything else runs beside it."""
-    for item in items:
-        item.add_marker(pytest.mark.xdist_group("vllm" if "vllm" in item.nodeid else "others"))
+    """vLLM on a CPU keeps to one core, so its tests take turns and the others run beside them."""
+    for item in (item for item in items if "vllm" in item.nodeid):
+        item.add_marker(pytest.mark.xdist_group("vllm"))
 
 
 @pytest.fixture(scope="session", autouse=True)

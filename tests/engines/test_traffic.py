@@ -1,14 +1,19 @@
 """Traffic through the tool parsers of real llama.cpp and real vLLM."""
 
 import json
+import subprocess
 from pathlib import Path
 
-from support.engines import LLAMA_BIN
+from support.engines import EMBEDDED_PYTHON, LLAMA_BIN
 
 TEMPLATE = Path(__file__).parents[1] / "support/tools.jinja"
 SCHEMA = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
 TOOLS = [{"type": "function", "function": {"name": "get_weather", "parameters": SCHEMA}}]
-NOT_PARIS = "38634-100"  # that token's id, and its bias
+FORGET_PARIS = """
+import gguf, sys
+tensors = gguf.GGUFReader(sys.argv[1], "r+").tensors
+next(each for each in tensors if each.name == "token_embd.weight").data[38634] = 0
+"""
 
 
 def prepare(workspace, lane):
@@ -34,7 +39,9 @@ def test_a_stray_token_in_a_valid_call_on_llama_cpp_is_found(workspace, gguf):
     options = f'jinja = true\nchat_template_file = "{TEMPLATE}"\nmax_model_len = 2048\n'
     lane = f'model = "{gguf("Q8_0")}"\nprogram = "{LLAMA_BIN / "llama-server"}"\n'
     prepare(workspace, f'engine = "llama-server"\n{lane}[options]\n{options}')
-    workspace.write("lanes/stray.toml", f'extends = "plain"\noptions.logit_bias = "{NOT_PARIS}"\n')
+    damaged = workspace.write("damaged.gguf", gguf("Q8_0").read_bytes())
+    subprocess.run([EMBEDDED_PYTHON, "-c", FORGET_PARIS, damaged], check=True)
+    workspace.write("lanes/stray.toml", f'extends = "plain"\nmodel = "{damaged}"\n')
 
     found = run(workspace, "stray")
 
