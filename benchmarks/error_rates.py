@@ -151,7 +151,7 @@ def main():
 
         healthy = show("healthy", "at most 1% refused", (Campaign(world) for _ in range(count)))
         caught = fmean(ruling.power.stray_token for ruling in healthy)
-        shift = fmean(ruling.power.smallest_shift for ruling in healthy)
+        shift = fmean(filter(None, (ruling.power.smallest_shift for ruling in healthy)))
         for lane, stated, fault in [
             ("a stray token in one request of ten", "", {"strays": range(9, REQUESTS, 10)}),
             ("one stray token", f"{1 - caught:.0%} pass", {"strays": [REQUESTS - 1]}),

@@ -3,8 +3,10 @@
     python benchmarks/promotion.py FOLDER Q8_0.gguf [CASE...]
 
 It uses the environments that `make test-engines` sets up, and keeps the campaigns in FOLDER.
+LLAMA_BIN names the folder of another build of llama.cpp.
 """
 
+import os
 import shutil
 import sys
 import time
@@ -22,7 +24,7 @@ def cases(gguf: Path) -> dict[str, tuple[str, dict, dict]]:
 
     def llama(**options: object) -> dict:
         plain = {"cache_type_k": "f16", "cache_type_v": "f16", "flash_attn": "off"}
-        program = ROOT / ".venv-llama/bin/llama-server"
+        program = Path(os.environ.get("LLAMA_BIN", ROOT / ".venv-llama/bin"), "llama-server")
         return {"model": gguf, "program": program, "options": plain | options}
 
     embedded = {"python": ROOT / ".venv-embedded/bin/python"}
