@@ -237,6 +237,8 @@ class _Step:
             return self.choice.allows(other.text)
         if self.output.attempt.ignore_eos:  # llama.cpp ignores its end tokens by masking them
             return False
+        if self.choice.constrained and self.choice.allows(other.text):  # a tag of a call's markup
+            return True
         if not self.choice.constrained or not self.choice.may_end:
             return self.choice.may_end
         return other.id in self.end_tokens if self.end_tokens else None

@@ -2,7 +2,7 @@
 
 A server may hold a model to its tools' schemas, by a grammar that it does not show. So a token is
 judged only against what every such grammar allows: names among the tools, values within their
-schemas, and nothing in place of the markup around them.
+schemas, and in place of the markup around them only what `call_forks` finds.
 """
 
 import itertools

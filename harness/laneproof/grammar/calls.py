@@ -41,6 +41,10 @@ class _Xml:
     after_value: str
     tail: str
 
+    @property
+    def around_a_parameter(self) -> tuple[str, str]:
+        return self.key.partition("(")[0], self.after_value.removeprefix(r"\n?")
+
 
 _XML = [
     _Xml(
@@ -83,6 +87,9 @@ class WrittenCall:
     values: list[Value]
     is_whole: bool
     """If not, it runs to the end of the text."""
+    head_end: int
+    around_a_parameter: tuple[str, str] | None
+    """In XML: what comes before its key, and after its value."""
 
 
 def answer_start(sample: Sample) -> int | None:
@@ -101,9 +108,9 @@ def written_calls(text: str, start: int = 0) -> Iterator[WrittenCall]:
         notation = _XML_HEADS.get(head.re)
         values, end = _xml(text, head.end(), notation) if notation else _json(text, head)
         start = len(text) if end is None else end
-        yield WrittenCall(
-            head["name"], head.start("name"), head.start(), start, values, end is not None
-        )
+        places = head.start("name"), head.start(), start
+        around = notation.around_a_parameter if notation else None
+        yield WrittenCall(head["name"], *places, values, end is not None, head.end(), around)
 
 
 def json_end(text: str, start: int) -> int | None:

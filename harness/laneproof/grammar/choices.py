@@ -18,6 +18,7 @@ from llguidance import LLMatcher, LLParserLimits, LLTokenizer, grammar_from
 from laneproof.definitions.grammar import Grammar
 from laneproof.definitions.task import END_OF_THINKING
 from laneproof.grammar.backends import grammar_start, readings
+from laneproof.grammar.call_forks import END, Fork, forks, squeezed
 from laneproof.grammar.call_masks import Stretch, stretches
 from laneproof.grammar.match import subschemas
 from laneproof.records.attempt import Sample
@@ -67,7 +68,8 @@ def choices(
     if sample.reasoning or not sample.is_raw:
         sample = _as_its_tokens(sample, tokens)
     if conversation and sample.parsed:
-        yield from _of_a_chat(sample, [*stretches(sample, conversation)], tokens)
+        parts = [*stretches(sample, conversation)]
+        yield from _of_a_chat(sample, parts, [*forks(sample, conversation)], tokens)
         return
     if conversation and sample.grammar:
         grammar = conversation.grammar
@@ -106,7 +108,7 @@ class _Walk:
 
 
 def _of_a_chat(
-    sample: Sample, parts: list[Stretch], tokens: Sequence[str]
+    sample: Sample, parts: list[Stretch], open_: list[Fork], tokens: Sequence[str]
 ) -> Iterator[Choice | None]:
     text, starts = sample.text, [part.start for part in parts] + [len(sample.text)]
     walks: dict[int, list[_Walk]] = {}
@@ -116,6 +118,10 @@ def _of_a_chat(
         # To end a stretch of words is one more thing that could be chosen there.
         if rule == "markup" and span.at == start < len(text) and parts[number - 1].rule == "words":
             rule = "words"
+        passed = bisect.bisect_right(open_, span.at, key=lambda fork: fork.start)
+        if rule == "markup" and passed:
+            yield _AtAFork(open_[passed - 1], text, span)
+            continue
         if isinstance(rule, str):
             yield _UNDER[rule]
             continue
@@ -138,6 +144,28 @@ class _Markup(Choice):
 
 
 _UNDER = {"free": Choice(), "words": _Words(), "markup": _Markup(), "unknown": None}
+
+
+class _AtAFork(Choice):
+    """Markup is forced but for the token that takes one way of several."""
+
+    constrained = True
+
+    def __init__(self, fork: Fork, text: str, span: "_Span") -> None:
+        done = squeezed(text[fork.start : span.at])
+        self._ways = [way.removeprefix(done) for way in fork.ways if way.startswith(done)]
+        self.may_end = END in self._ways
+        self._own, is_the_end = text[span.at : span.end], span.at == len(text)
+        self._space_goes_on = is_the_end and not text[-1].isspace()
+        own = END if is_the_end else squeezed(self._own)
+        if self.may_end and not own:  # white space, where it could have ended
+            own = text[span.at :].lstrip()[:1]
+        self.forced = not own or len({way[: len(own) + 1] for way in self._ways}) < 2
+
+    def allows(self, token: str) -> bool:
+        if not token[:1].strip():
+            return token.isspace() and (self._space_goes_on or token == self._own)
+        return any(way.startswith(squeezed(token)) for way in self._ways)
 
 
 class _Enclosed(Choice):

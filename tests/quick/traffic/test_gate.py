@@ -1,6 +1,7 @@
 """Promoting on traffic: the audit of calls, paired pass rates, and what the ledger keeps."""
 
 import lzma
+import re
 import shutil
 import subprocess
 
@@ -12,6 +13,7 @@ from support.played import IN_PROCESS, codes, said, status
 from support.scripted_chat import BRIEF, ENGINES, tool, xml
 
 SECRET = "zq-payroll"
+LINES = '<parameter name="lines">12</parameter>\n'
 TOOLS = [tool("read", path={"type": "string"}, lines={"type": "integer"})]
 
 
@@ -66,6 +68,16 @@ def test_a_stray_token_in_valid_arguments_is_refused_and_shown_in_its_call(desk,
 def test_a_stray_token_elsewhere_in_a_call_is_refused(desk, old, new):
     prepare(desk, count=1, slip=lambda raw: raw.replace(old, new))
     assert "corrupted" in codes(desk.promote().reasons)
+
+
+@pytest.mark.parametrize("lost", [r'(?s)<invoke name="read">(?!.*<invoke).*</invoke>\n', LINES])
+def test_a_lane_that_leaves_out_a_call_or_an_optional_argument_is_refused(desk, lost):
+    turns = [{"role": "user", "content": "Open both."}]
+    desk.traffic([{"messages": turns, "tools": TOOLS, "temperature": 0}])
+    says = {"both": xml(*(("read", {"path": name, "lines": 12}) for name in ("a.txt", "b.txt")))}
+    desk.lane("plain", says=says)
+    desk.lane("mine", says=says, slip=lambda raw: re.sub(lost, "", raw, count=1))
+    assert codes(desk.promote().reasons) == ["corrupted"]
 
 
 def test_a_baseline_serves_traffic_and_keeps_it_out_of_git(desk):

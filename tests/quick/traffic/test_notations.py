@@ -1,6 +1,7 @@
 """Calls in each model's notation: reading them, and what a server's mask may have allowed."""
 # ruff: noqa: E501
 
+import itertools
 import json
 import re
 
@@ -113,6 +114,7 @@ TOOLS = [
     tool("tide", port={"type": "string"}, unit=UNIT, days={"type": "integer"}),
     tool("time", day={"type": "string", "format": "date"}),
 ]
+TOKEN, EOS = r"(?s)<[|｜][^<>]+>|</?tool_call>|\[[A-Z_]+\]|\w+|.", "<|im_end|>"
 CALL = [("tide", {"port": "Oban", "unit": "feet", "days": 12})]
 
 
@@ -164,6 +166,34 @@ def test_a_narrowed_string_is_judged_within_its_schema(notation):
     calls = [("time", {"day": "2026-03-14"})]
     choice = choice_at(NOTATIONS[notation](calls), "14", calls)
     assert (choice.forced, choice.allows("15"), choice.allows("th")) == (False, True, False)
+
+
+def parting(notation, calls, others, **asked):
+    """The choice where the text of `calls` parts from that of `others`, and what that has there."""
+    ours, theirs = ([*re.findall(TOKEN, NOTATIONS[notation](own)), EOS] for own in (calls, others))
+    at = next(at for at, pair in enumerate(zip(ours, theirs, strict=False)) if len(set(pair)) > 1)
+    turns = [{"role": "user", "content": "Go."}]
+    task = Task(name="t", conversation=Conversation(messages=turns, tools=TOOLS, **asked))
+    found = choices(None, sample(task, None, "".join(ours[:-1]), calls), ours)
+    choice = next(itertools.islice(found, at, None))
+    return not choice.forced and (
+        choice.may_end if theirs[at] == EOS else choice.allows(theirs[at])
+    )
+
+
+@pytest.mark.parametrize("notation", NOTATIONS)
+def test_to_make_one_more_call_or_none_is_a_choice(notation):
+    assert parting(notation, CALL, CALL * 2)
+    assert parting(notation, CALL * 2, CALL)
+    assert parting(notation, CALL * 2, CALL * 3)
+    assert not parting(notation, CALL, CALL * 2, parallel_tool_calls=False)
+
+
+@pytest.mark.parametrize("notation", NOTATIONS)
+def test_to_give_an_optional_argument_or_not_is_a_choice(notation):
+    bare, unit, days = ([("tide", {"port": "Oban", **own})] for own in ({}, {"unit": "feet"}, {"days": 2}))  # fmt: skip
+    for calls, others in itertools.permutations([bare, unit, days], 2):
+        assert parting(notation, calls, others), (calls, others)
 
 
 def test_a_notation_that_is_not_known_is_not_taken_for_judged():
