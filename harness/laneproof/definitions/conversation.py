@@ -84,6 +84,10 @@ class Conversation(Definition):
         return str(choice["function"]["name"]) if isinstance(choice, dict) else None
 
     @property
+    def may_call(self) -> bool:
+        return bool(self.tools) and self.tool_choice != "none"
+
+    @property
     def must_call(self) -> bool:
         return self.tool_choice == "required" or self.named_tool is not None
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from laneproof.definitions.conversation import Conversation
-from laneproof.grammar.calls import MARKUP, WrittenCall, answer_start, written_calls
+from laneproof.grammar.calls import MARKUP, WrittenCall, answer_start, calls_in
 from laneproof.records.attempt import Sample
 
 END = "\0"
@@ -26,7 +26,7 @@ def squeezed(text: str) -> str:
 
 def forks(sample: Sample, conversation: Conversation) -> Iterator[Fork]:
     text, start = sample.text, answer_start(sample) or 0
-    calls = [*written_calls(text, start)] if conversation.tool_choice != "none" else []
+    calls = calls_in(sample, conversation)
     if not (calls and calls[-1].is_whole and sample.finish_reason == "stop"):
         return
     onward = {squeezed(text[calls[-1].end :]) + END}

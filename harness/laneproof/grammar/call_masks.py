@@ -20,8 +20,8 @@ from laneproof.grammar.calls import (
     Value,
     WrittenCall,
     answer_start,
+    calls_in,
     json_end,
-    written_calls,
 )
 from laneproof.grammar.match import mismatch
 from laneproof.records.attempt import Sample
@@ -55,9 +55,8 @@ def stretches(sample: Sample, conversation: Conversation) -> Iterator[Stretch]:
         if start is None and not sample.parsed.tool_calls:
             return
         yield from [Stretch(len(text[:start].rstrip()), "markup")] * bool(start)
-    may_call = conversation.tools and conversation.tool_choice != "none"
-    calls = [*written_calls(text, start or 0)] if may_call else []
-    opening = OPENING.search(text, start or 0) if may_call else None
+    calls = calls_in(sample, conversation)
+    opening = OPENING.search(text, start or 0) if conversation.may_call else None
     if calls:
         # Until the tag is whole, a server that waits for it masks nothing.
         waits_to = min(opening.end() if opening else len(text), calls[0].start + 1)

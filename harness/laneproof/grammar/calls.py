@@ -9,6 +9,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from laneproof.definitions.conversation import Conversation
 from laneproof.definitions.task import END_OF_THINKING, THINKING_TAG
 from laneproof.records.attempt import Sample
 
@@ -98,6 +99,11 @@ def answer_start(sample: Sample) -> int | None:
         return 0
     end = END_OF_THINKING.search(sample.text)
     return end.end() if end else None
+
+
+def calls_in(sample: Sample, conversation: Conversation) -> list[WrittenCall]:
+    """An answer to a request without tools has none, whatever it looks like."""
+    return [*written_calls(sample.text, answer_start(sample) or 0)] if conversation.may_call else []
 
 
 def written_calls(text: str, start: int = 0) -> Iterator[WrittenCall]:

@@ -196,5 +196,12 @@ def test_to_give_an_optional_argument_or_not_is_a_choice(notation):
         assert parting(notation, calls, others), (calls, others)
 
 
+def test_json_that_only_looks_like_a_call_has_a_forced_end():
+    turns, text = [{"role": "user", "content": "Go."}], '{"name": "a", "arguments": {"b": 1}}'
+    asked = Conversation(messages=turns, response_format={"type": "json_object"})
+    answer = sample(Task(name="t", conversation=asked), None, text, [], text)
+    assert [*choices(None, answer, [text, EOS])][-1].forced
+
+
 def test_a_notation_that_is_not_known_is_not_taken_for_judged():
     assert choice_at("[tide(port='Oban', unit='feet', days=12)]", "Oban") is None
