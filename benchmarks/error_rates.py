@@ -95,7 +95,7 @@ class Campaign:
         whole = findings(self.odds, self.lane_odds, self.margins, WITH_LOGPROBS)
         own = findings(self.own[0][-OWN:], self.own[1][-OWN:], self.own[2][-OWN:], OWN, "own")
         for lane, scores in [(screen, dict), (whole, dict), (whole, self.scores)]:
-            noise = Noise.of(scores(), own.measured.distances, "bfloat16", {})
+            noise = Noise.of(scores(), own.measured, "bfloat16", {})
             ruling = decide(lane, own, noise, Strictness(), differing={})
             if ruling.verdict in FAILING_VERDICTS and not ruling.floor.wants_controls:
                 break

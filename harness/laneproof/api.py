@@ -146,6 +146,7 @@ def compare(
     *,
     repeat: int | None = None,
     probes: Names | None = None,
+    scenarios: Names | None = None,
     exact: bool = False,
     lane_changes: Table | None = None,
     reference_changes: Table | None = None,
@@ -163,6 +164,7 @@ def compare(
     ours = _request(
         candidate, lane_changes, suite, tasks=_names(tasks), task_flags=task_changes, plan=plan
     )
+    ours = ours if scenarios is None else ours.with_changes({"scenarios": _names(scenarios)})
     theirs = _request(reference, reference_changes, suite)
     limits = parse(Strictness, {"exact": exact, **(strictness or {})}, "strictness")
     limits = limits.as_given("strictness")

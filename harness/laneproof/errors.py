@@ -70,6 +70,10 @@ class TransientError(EngineError):
         self.retry_after_s = retry_after_s
 
 
+class Cancelled(Exception):
+    """A request was given up in mid-stream, as was asked of it."""
+
+
 class PreflightError(LaneproofError):
     """The engine answers, but not to what it is asked, so nothing measured would mean anything."""
 

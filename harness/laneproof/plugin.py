@@ -9,21 +9,31 @@ from laneproof.engines.launch import EngineSpec
 from laneproof.engines.openai import OpenAiDialect
 from laneproof.engines.protocol import Engine, Rendered, Request, prompt_text
 from laneproof.engines.server_engine import ServerCommand, ServerLauncher, option_flags
-from laneproof.errors import DefinitionError, EngineError, TransientError
+from laneproof.errors import Cancelled, DefinitionError, EngineError, TransientError
 from laneproof.processes.log import Log
 from laneproof.records.attempt import Prompt
-from laneproof.worker.wire import Capabilities, Completion, EngineInfo, TokenScore
+from laneproof.worker.wire import (
+    Capabilities,
+    Completion,
+    Counters,
+    EngineInfo,
+    Features,
+    TokenScore,
+)
 
 __all__ = [
+    "Cancelled",
     "Capabilities",
     "Completion",
     "Control",
+    "Counters",
     "DefinitionError",
     "Dialect",
     "Engine",
     "EngineError",
     "EngineInfo",
     "EngineSpec",
+    "Features",
     "Grammar",
     "Lane",
     "Log",

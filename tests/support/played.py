@@ -50,6 +50,10 @@ def right_answer(prompt):
     return "The {} by the {}.".format(*random.Random(prompt).sample(WORDS, 2))
 
 
+def asked_in(prompt):
+    return prompt.text() if prompt.conversation else prompt.user
+
+
 class PlayedEngine:
     pid = None
 
@@ -80,7 +84,7 @@ class PlayedEngine:
         )
 
     def render(self, prompt):
-        text = f"{prompt.user}\x02{prompt.prefill}"
+        text = f"{asked_in(prompt)}\x02{prompt.prefill}"
         return Rendered(prompt, text, [*map(ord, text)])
 
     def compile_grammar(self, grammar):
@@ -90,7 +94,7 @@ class PlayedEngine:
         return self.does.get("says") or right_answer(prompt)
 
     def generate(self, request):
-        prompt, number = request.prompt.prompt.user, 0
+        prompt, number = asked_in(request.prompt.prompt), 0
         if "Recite the alphabet" in prompt:
             obeys = request.grammar and not self.does.get("ignores_grammars")
             text = "qz7-kkxw" if obeys else "A, B, C, D, E"
@@ -225,7 +229,7 @@ class Stage:
 
     def briefly(self, lane="fast", *, override=None, run_dir=None, **policy):
         """Under a policy that asks for few requests, and whatever else is given."""
-        brief = {"repeat": 4, "probes": {"requests": 10, "long": []}}
+        brief = {"repeat": 4, "probes": {"requests": 10, "long": []}, "scenarios": False}
         return self.promote(lane, policy=brief | policy, override=override, run_dir=run_dir)
 
 

@@ -5,9 +5,9 @@ import itertools
 from collections.abc import Callable
 from pathlib import Path
 
-from laneproof.bisect.oracle import Oracle
 from laneproof.bisect.records import Role
 from laneproof.errors import DefinitionError, EngineError
+from laneproof.fidelity.oracle import Oracle
 from laneproof.hashing import sha256_json
 from laneproof.records.attempt import Attempt, Problem
 from laneproof.records.manifest import Launch, Manifest

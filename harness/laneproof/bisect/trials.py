@@ -16,13 +16,13 @@ from laneproof.bisect.launches import (
     ran,
     role_of,
 )
-from laneproof.bisect.oracle import Oracle
 from laneproof.bisect.records import Outcome, Role, Sensitivity, Trial
 from laneproof.bisect.search import FAULTS_FOR_A_RATE, Mix, sensitivity
 from laneproof.definitions.lane import Deadlines
 from laneproof.errors import DefinitionError
 from laneproof.fidelity.audit import assess_stored, evidence_of, reference_setup
 from laneproof.fidelity.controls import launch_controls, score_as_controls
+from laneproof.fidelity.oracle import Oracle
 from laneproof.fidelity.records import Fidelity
 from laneproof.records import disk
 from laneproof.records.manifest import Launch

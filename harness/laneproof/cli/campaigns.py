@@ -96,6 +96,52 @@ def _given(
     return {"candidate": ours.given(), "reference": theirs.given(), **files}
 
 
+_WATCH_EXAMPLES = """\b
+Examples:
+  laneproof watch mine --base-url http://127.0.0.1:8000 --reference baselines/plain --every 5m
+  laneproof watch mine --base-url http://127.0.0.1:8000 --reference baselines/plain --once
+"""
+
+
+@click.command(epilog=_WATCH_EXAMPLES, short_help="Keep checking a running server.")
+@click.argument("lane")
+@click.option("--reference", required=True, metavar="DIR", help="A baseline's folder.")
+@click.option(
+    "--every",
+    "every_s",
+    type=options.seconds,
+    metavar="TIME",
+    help="Between rounds, as 30, 5m or 1h.  [default: 60]",
+)
+@click.option("--once", is_flag=True, help="One thorough round, and no more.")
+@click.option("--rounds", type=options.COUNT, help="Stop after so many.")
+@click.option("--keep-going", is_flag=True, default=None, help="Carry on after a fault.")
+@click.option("--metrics", metavar="FILE", help="Write Prometheus metrics here after each round.")
+@click.option(
+    "--on-change",
+    metavar="COMMAND",
+    help="Run this when the state changes, with that in $LANEPROOF_WATCH_STATE.",
+)
+@options.together(options.ledger, options.suite, options.as_json, LANE_OPTIONS)
+def watch(once: bool, as_json: bool, **flags: Any) -> Exit:
+    """Check the running server of LANE against a baseline, with a few small requests a round.
+
+    It exits at the first confirmed fault, and never stops the server.
+    """
+    from laneproof.definitions.base import parse
+    from laneproof.definitions.lane_file import FLAGS
+    from laneproof.reports.watch import watch_report
+    from laneproof.watch import driver
+
+    own = options.nested({n: flags.pop(n) for n in driver.WatchRequest.model_fields if n in flags})
+    if once and "rounds" in own:
+        raise click.UsageError("give --once or --rounds, not both")
+    own |= {"run": request_from(**flags), **({"rounds": 1} if once else {})}
+    with working() as context:
+        done = driver.watch(parse(driver.WatchRequest, own, FLAGS), context)
+    return conclude(done, watch_report(done), as_json)
+
+
 _REVOKE_EXAMPLES = """\b
 Examples:
   laneproof revoke minimax-b70-graph --reason "garbled answers under load"

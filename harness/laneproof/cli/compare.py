@@ -46,6 +46,14 @@ _WHAT_TO_ASK = options.together(
         metavar="TASK",
         help="A task to add, once a case, or none.  [default: those tagged fidelity]",
     ),
+    setting(
+        "--scenario",
+        "scenarios",
+        "A built-in scenario or a file, or none. Repeatable.  [default: for compare with no "
+        "--probe, a short form of those that the lane's settings call for]",
+        multiple=True,
+        metavar="SCENARIO",
+    ),
     options.load,
     options.prompts,
     options.traffic,

@@ -11,7 +11,7 @@ import click
 from click.shell_completion import CompletionItem
 
 import laneproof
-from laneproof.cli.campaigns import promote, revoke, status, sweep
+from laneproof.cli.campaigns import promote, revoke, status, sweep, watch
 from laneproof.cli.compare import audit, baseline, bisect, compare
 from laneproof.cli.grammar import grammar
 from laneproof.cli.offline import check, export, recheck, report
@@ -22,21 +22,20 @@ from laneproof.errors import LaneproofError
 from laneproof.masking.harmless import redacted
 
 if TYPE_CHECKING:
-    from laneproof.runner.context import Context
-
-if TYPE_CHECKING:
     from laneproof.definitions.suite import FileKind
+    from laneproof.runner.context import Context
 
 _KINDS: dict[str, "FileKind"] = {
     **dict.fromkeys(["LANE", "CANDIDATE", "REFERENCE", "GOOD", "BAD"], "lane"),
     **dict.fromkeys(["GRAMMAR", "OLD", "NEW"], "grammar"),
     "TASK": "task",
+    "SCENARIO": "scenario",
 }
 _STRAY_WORDS = re.compile(r"(?:(?<=extra argument \()|(?<=extra arguments \()).*(?=\))", re.DOTALL)
 _PATHS = {"DIR", "FILE", "FOLDER", "PATH", "RUN", "OLD_RUN", "NEW_RUN", "MODEL"}
 
 _SECTIONS: dict[str, list[click.Command]] = {
-    "Judge a lane": [run, baseline, compare, audit, promote, revoke, status, doctor],
+    "Judge a lane": [run, baseline, compare, audit, promote, watch, revoke, status, doctor],
     "Explore settings": [sweep, bisect],
     "With no engine": [grammar, check, recheck, report, export],
     "Your suite": [init, list_, schema],

@@ -1,6 +1,7 @@
 """The flags that several commands share, and where in a request each one's value goes."""
 
 import json
+import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -64,6 +65,13 @@ def option_value(text: str) -> object:
         return json.loads({"True": "true", "False": "false", "None": "null"}.get(text, text))
     except ValueError:
         return text
+
+
+def seconds(text: str) -> float:
+    given = re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) ?([smh]?)", text)
+    if not given:
+        raise ValueError(f'"{text}" is not a time such as 90, 15m or 2h')
+    return float(given[1]) * {"m": 60, "h": 3600}.get(given[2], 1)
 
 
 COUNT = click.IntRange(min=1)

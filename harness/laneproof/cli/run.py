@@ -1,6 +1,5 @@
 """The commands for one lane: `run` and `doctor`."""
 
-import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -20,13 +19,6 @@ Examples:
   laneproof run --lane minimax-b70-graph --task skeleton_status_html --retry-until-pass 5
   laneproof run --resume runs/20261225T120000Z-minimax-b70-graph-1f09c2
 """
-
-
-def _seconds(text: str) -> float:
-    given = re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) ?([smh]?)", text)
-    if not given:
-        raise ValueError(f'"{text}" is not a time such as 90, 15m or 2h')
-    return float(given[1]) * {"m": 60, "h": 3600}.get(given[2], 1)
 
 
 _WHAT_TO_RUN = options.together(
@@ -69,8 +61,11 @@ _WHAT_TO_RUN = options.together(
         "--duration",
         "plan.duration_s",
         "Soak: keep repeating for this long, as 90, 15m or 2h.",
-        type=_seconds,
+        type=options.seconds,
         metavar="TIME",
+    ),
+    setting(
+        "--fail-fast", "plan.fail_fast", "Stop at the first output not delivered.", is_flag=True
     ),
 )
 _PROMPT = options.together(

@@ -63,7 +63,7 @@ _SCHEMA_EXAMPLES = """\b
 Examples:
   laneproof schema task
 """
-SCHEMAS = ["task", "lane", "policy", "sweep", "result", "fidelity", "promotion"]
+SCHEMAS = ["task", "lane", "policy", "scenario", "sweep", "result", "fidelity", "promotion"]
 
 
 @click.command(epilog=_SCHEMA_EXAMPLES)

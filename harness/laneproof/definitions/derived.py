@@ -9,7 +9,7 @@ from laneproof.errors import DefinitionError
 from laneproof.markers import marker_for
 
 _SEPARATOR = "@"
-_TO_THE_BUDGET = CheckSettings(off=["truncated"])
+TO_THE_BUDGET = CheckSettings(off=["truncated"])
 
 
 def derived(task: Task, kind: str, **changes: object) -> Task:
@@ -33,7 +33,7 @@ def unconstrained(task: Task, kind: str, max_tokens: int, **changes: object) -> 
     """The prompt alone, for an audit to judge."""
     bare: dict[str, object] = {"grammar": None, "validators": [], "pins": [], "format": "text"}
     budget = min(task.max_tokens, max_tokens)
-    return derived(task, kind, **bare, checks=_TO_THE_BUDGET, max_tokens=budget, **changes)
+    return derived(task, kind, **bare, checks=TO_THE_BUDGET, max_tokens=budget, **changes)
 
 
 def folded(name: str, tasks: Sequence[Task], max_tokens: int) -> Task:
@@ -45,7 +45,7 @@ def folded(name: str, tasks: Sequence[Task], max_tokens: int) -> Task:
         prompt="{{request}}",
         max_tokens=max_tokens,
         keep_thinking=all(task.keep_thinking for task in tasks),
-        checks=_TO_THE_BUDGET,
+        checks=TO_THE_BUDGET,
         cases=cases,
     )
 

@@ -10,9 +10,17 @@ from laneproof.definitions.base import Definition, parse
 from laneproof.definitions.files import beside
 from laneproof.definitions.lane import Lane
 from laneproof.definitions.lane_file import FLAGS, LaneFile, load_lane, merged
+from laneproof.definitions.scenario import (
+    BUILT_IN_SCENARIOS,
+    FREE,
+    SAMPLED,
+    Scenarios,
+    load_scenarios,
+    own_tasks,
+)
 from laneproof.definitions.suite import Suite
 from laneproof.definitions.task import Sampling, Task
-from laneproof.definitions.task_file import TaskFlags, load_task, tagged
+from laneproof.definitions.task_file import NONE, TaskFlags, load_task, tagged
 from laneproof.errors import DefinitionError
 
 RetryPolicy = Literal["same", "reseed", "cold"]
@@ -20,6 +28,8 @@ RetryPolicy = Literal["same", "reseed", "cold"]
 DEFAULT_REPEATS = 30
 DEFAULT_TRANSPORT_RETRIES = 3
 LOGPROB_CASES = 32
+AUTOMATIC = "auto"
+"""As a scenario's name: the short form of those that the lane's settings call for."""
 _RETRY_STRIDE = 1_000_003  # keeps a retry's seed away from those of other repeats
 
 
@@ -40,9 +50,15 @@ class Plan(Definition):
     """Afterwards, ask some prompts again for the lane's own log-probabilities, for an audit."""
     unseeded: bool = False
     """Send every other sampled repeat with no seed, for a seed turns vLLM's fast samplers off."""
+    scenarios: Scenarios | None = Field(default=None, exclude_if=lambda own: own is None)
+    """Run after the repeats. They are audited, and not timed."""
+    fail_fast: bool = False
+    """Stop at the first repeat that is not delivered."""
 
     def repeats(self, task: Task) -> int:
         """In a soak run, the fewest."""
+        if task.name in (FREE, SAMPLED):
+            return 0
         if task.name in self.repeats_of:
             return self.repeats_of[task.name]
         return self.repeat or max(1 if self.duration_s else DEFAULT_REPEATS, len(task.cases))
@@ -69,11 +85,16 @@ class RunRequest(Definition):
     lane_flags: LaneFile = LaneFile()
     tasks: list[str] = []
     tags: list[str] = []
+    scenarios: list[str] = []
     task_flags: TaskFlags = TaskFlags()
     needs_grammar: bool = False
     plan: Plan = Plan()
     out: str | None = None
     sites_dir: str | None = None
+
+    @property
+    def named_scenarios(self) -> list[str]:
+        return [name for name in self.scenarios if name != NONE]
 
     def given(self) -> dict[str, Any]:
         return self.model_dump(exclude_unset=True)
@@ -91,6 +112,7 @@ class RunRequest(Definition):
         lane, task = data.get("lane_flags", {}), data.get("task_flags", {})
         _update(data, suite=_absolute, out=_absolute, sites_dir=_absolute, lane=_if_a_file)
         _update(data, tasks=lambda references: list(map(_if_a_file, references)))
+        _update(data, scenarios=lambda references: list(map(_if_a_file, references)))
         _update(task, prefill=_if_a_file, grammar=_if_a_file)
         _update(lane, cache_root=_absolute, python=_if_a_file, model=_if_there)
         _update(lane, patch=_patch, controls=lambda references: list(map(_if_a_file, references)))
@@ -129,12 +151,28 @@ def resolve(request: RunRequest) -> Definitions:
     suite = Suite.at(request.suite)
     tasks = load_tasks(suite, request)
     lane = load_lane(suite, request.lane, request.lane_flags)
-    return Definitions(lane=lane, tasks=tasks, plan=request.plan)
+    if not (asked := request.named_scenarios):
+        return Definitions(lane=lane, tasks=tasks, plan=request.plan)
+    is_automatic = AUTOMATIC in asked
+    built_in = [name for name in BUILT_IN_SCENARIOS if is_automatic or name in asked]
+    files = [each for each in asked if each not in (AUTOMATIC, *BUILT_IN_SCENARIOS)]
+    written, named = load_scenarios(suite, files, tasks)
+    scenarios = Scenarios(
+        built_in=built_in,
+        written=written,
+        is_automatic=is_automatic,
+        is_short=is_automatic,
+        tasks=[task.name for task in tasks if task.grammar or task.has_tools],
+    )
+    repeats = request.plan.repeats_of | {task.name: 0 for task in named}
+    plan = request.plan.model_copy(update={"scenarios": scenarios, "repeats_of": repeats})
+    own = own_tasks(request.task_flags.prompt_format or "chat")
+    return Definitions(lane=lane, tasks=[*tasks, *named, *own], plan=plan)
 
 
 def load_tasks(suite: Suite, request: RunRequest) -> list[Task]:
     references = [*request.tasks, *(name for tag in request.tags for name in tagged(suite, tag))]
-    if not references:
+    if not (references or request.named_scenarios):
         raise DefinitionError("name a task with --task, or several with --tag")
     tasks: dict[str, Task] = {}
     for reference in references:

@@ -22,7 +22,7 @@ from laneproof.definitions.task import Format, ValidatorUse
 from laneproof.definitions.traffic import SUFFIXES as TRAFFIC_SUFFIXES
 from laneproof.errors import DefinitionError, suggestion
 
-FileKind = Literal["task", "lane", "grammar", "prefill", "validator", "patch"]
+FileKind = Literal["task", "lane", "grammar", "prefill", "validator", "patch", "scenario"]
 
 _PLACES: dict[FileKind, tuple[str, tuple[str, ...]]] = {
     "task": ("tasks", (".toml",)),
@@ -31,7 +31,9 @@ _PLACES: dict[FileKind, tuple[str, tuple[str, ...]]] = {
     "prefill": ("tasks/prefills", (".txt",)),
     "validator": ("validators", (".py",)),
     "patch": ("lanes/patches", (".py",)),
+    "scenario": ("scenarios", (".toml",)),
 }
+_OWN_FOLDERS = ("tasks", "lanes", "scenarios")
 _PACKAGE = Path(__file__).parents[1]
 # A wheel carries the suite inside the package; a checkout has it at the top.
 BUILT_IN = _PACKAGE / "_suite" if (_PACKAGE / "_suite").is_dir() else _PACKAGE.parents[1]
@@ -57,7 +59,7 @@ class Suite:
 
     def seen_from(self, file: Path) -> Self:
         """A file's own suite comes first for the names that it uses."""
-        own = file.parents[1] if file.parent.name in ("tasks", "lanes") else file.parent
+        own = file.parents[1] if file.parent.name in _OWN_FOLDERS else file.parent
         return type(self)(tuple(dict.fromkeys([own, *self.roots])))
 
     def files(self, kind: FileKind) -> list[Path]:

@@ -1,10 +1,14 @@
 """A dialect: how one kind of server is asked to render, generate and score."""
 
+import contextlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any, TypeVar
+
+from prometheus_client.parser import text_string_to_metric_families
+from prometheus_client.samples import Sample
 
 from laneproof.definitions.lane import Lane
 from laneproof.definitions.lane_file import merged
@@ -15,7 +19,7 @@ from laneproof.engines.protocol import Rendered, Request, chat_fields
 from laneproof.errors import DefinitionError, EngineError, suggestion
 from laneproof.records.attempt import Prompt
 from laneproof.worker.tokens import spells
-from laneproof.worker.wire import Completion, EngineInfo, TokenScore
+from laneproof.worker.wire import Completion, Counters, EngineInfo, TokenScore
 
 T = TypeVar("T")
 
@@ -66,6 +70,18 @@ class Dialect(ABC):
     def grammar_backend(self, info: EngineInfo) -> str | None:
         return None
 
+    def counters(self) -> Counters:
+        return Counters()
+
+    def metrics(self, *prefixes: str) -> list[Sample]:
+        """Those of the server's Prometheus samples whose names begin so, if it has any."""
+        reply = or_none(lambda: self.endpoint.send("/metrics"))
+        lines = reply.body.decode(errors="replace").splitlines() if reply else []
+        wanted = "\n".join(line for line in lines if line.startswith(prefixes))
+        with contextlib.suppress(ValueError):
+            return [s for family in text_string_to_metric_families(wanted) for s in family.samples]
+        return []
+
     def ask(self, model: type[E], path: str, body: object = None, tokens: int = 0) -> E:
         """POST `body`, or GET without one. The reply may grow with the `tokens` that it is of."""
         reply = self.endpoint.send(path, body, tokens)
@@ -75,7 +91,8 @@ class Dialect(ABC):
 
     def complete(self, path: str, body: dict[str, Any], request: Request) -> Reply:
         tokens = request.max_tokens + len(request.prompt.token_ids or ())
-        reply = self.endpoint.send(path, merged(body, self.lane.extra_body), tokens)
+        endpoint = self.endpoint.for_one_request(request.patience, request.cancel_after)
+        reply = endpoint.send(path, merged(body, self.lane.extra_body), tokens)
         if request.overlap and not reply.fault:
             request.answered()
         return reply
@@ -102,7 +119,9 @@ class Dialect(ABC):
             return listed[0]
         problem = f'does not serve "{wanted}"' if wanted else "needs the lane to name a model"
         hint = suggestion(wanted or "", [model.id for model in listed])
-        raise DefinitionError(f"lane {self.lane.name}: the server {problem}{hint}")
+        raise DefinitionError(
+            f"lane {self.lane.name}: the server {problem}{hint}", code="model_not_served"
+        )
 
 
 def or_none(question: Callable[[], T]) -> T | None:

@@ -5,21 +5,25 @@ nothing is on the clock but the server.
 """
 
 import contextlib
+import copy
 import http.client
 import json
 import re
 import socket
 import ssl
+import threading
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from email.utils import parsedate_to_datetime
+from typing import Self
 from urllib.parse import urlsplit
 
 from laneproof.definitions.lane import Deadlines
 from laneproof.engines.proxy import proxy_for
 from laneproof.errors import (
     RATE_LIMITED,
+    Cancelled,
     DefinitionError,
     EngineError,
     LaneproofError,
@@ -77,7 +81,15 @@ class Endpoint:
         self._secret = api_key if len(api_key or "") >= _SHORTEST_REAL_KEY else None
         self.deadlines = deadlines
         self._in_flight: set[socket.socket] = set()
-        self._aborted = False
+        self._aborted = threading.Event()
+        self._last_event: int | None = None
+
+    def for_one_request(self, patience: float, last_event: int | None) -> Self:
+        """With longer deadlines. It hangs up at the `last_event` of a stream, if one is given."""
+        own, usual = copy.copy(self), self.deadlines
+        longer = {"attempt_s": usual.attempt_s * patience, "stall_s": usual.stall_s * patience}
+        own.deadlines, own._last_event = usual.model_copy(update=longer), last_event
+        return own
 
     def send(self, path: str, body: object = None, tokens: int = 0) -> Reply:
         """POST `body`, or GET without one. A path under /v1 goes under the base URL's own."""
@@ -93,7 +105,7 @@ class Endpoint:
             sock = connection.sock
             self._in_flight.add(sock)
             try:
-                if self._aborted:
+                if self._aborted.is_set():
                     raise EngineError("the engine has been closed")
                 return self._exchange(connection, url, path, payload, tokens)
             finally:
@@ -181,6 +193,8 @@ class Endpoint:
                 return
             if b"]" in chunk[-5:] and _DONE.search(body[-20:]):
                 return  # some servers hold the connection open afterwards
+            if self._last_event and reply.is_stream and body.count(b"data:") >= self._last_event:
+                raise Cancelled
         if response.length:
             raise http.client.IncompleteRead(b"")
 
@@ -200,7 +214,7 @@ class Endpoint:
 
     def abort(self) -> None:
         """Make every request fail at once, those in flight too."""
-        self._aborted = True
+        self._aborted.set()
         for sock in self._in_flight.copy():
             with contextlib.suppress(OSError):
                 sock.shutdown(socket.SHUT_RDWR)

@@ -11,7 +11,7 @@ from itertools import takewhile
 from pathlib import Path, PurePath
 from typing import Any
 
-from pydantic import NonNegativeInt, TypeAdapter, ValidationError
+from pydantic import NonNegativeInt, RootModel, TypeAdapter, ValidationError
 
 from laneproof.definitions.lane import BaseUrl, Deadlines, Lane
 from laneproof.engines.answers import Answer, read_answer
@@ -40,7 +40,15 @@ from laneproof.processes.log import Log
 from laneproof.records.attempt import Prompt
 from laneproof.worker import provenance
 from laneproof.worker.tokens import LOOKS_SPECIAL, cut_after_stop, with_one_bos
-from laneproof.worker.wire import EVERY_GRAMMAR, Capabilities, Completion, EngineInfo, TokenScore
+from laneproof.worker.wire import (
+    EVERY_GRAMMAR,
+    Capabilities,
+    Completion,
+    Counters,
+    EngineInfo,
+    Features,
+    TokenScore,
+)
 
 _FINISH_REASONS = {"eos": "stop", "word": "stop", "limit": "length"}
 # The server's own flags would otherwise stand, and move tokens that no task asked to have moved.
@@ -60,6 +68,7 @@ _UNSEEDED = -1
 _DEEP_TOP_K = 2048
 _LONGEST_CHARACTER = 4
 _FIRST_STRIDE = 8
+_USUAL_UBATCH = 512
 _CACHED_AS = [("_", "_"), ("--", "/")]
 
 
@@ -75,6 +84,15 @@ class _Props(ServerJson):
     build_info: str | None = None
     bos_token: str = ""
     eos_token: str = ""
+
+
+class _Slot(ServerJson):
+    is_processing: bool
+    speculative: bool | None = None
+
+
+class _Slots(ServerJson, RootModel[list[_Slot]]):
+    pass
 
 
 class _Sampled(ServerJson):
@@ -175,12 +193,40 @@ class LlamaDialect(TokenizingDialect):
             versions={"llama.cpp": props.build_info} if props.build_info else {},
             special_tokens=sorted({props.bos_token, props.eos_token} - {""}),
             context_length=context_length,
+            features=self._features(context_length),
             model_sampling={
                 name: round(value, 6)
                 for name, value in props.default_generation_settings.params.items()
                 if name in provenance.SAMPLING_KEYS
             },
         )
+
+    def _features(self, context_length: int | None) -> Features:
+        """The server does not tell its batch size, nor whether its slots share one context."""
+        slots = self._slots()
+        return Features(
+            prefix_cache=bool(self.lane.options.get("enable_prefix_caching", True)),
+            chunk=self._given("ubatch_size") or self._given("batch_size", _USUAL_UBATCH),
+            speculation=slots[0].speculative if slots else None,
+            kv_tokens=max(context_length or 0, self._given("ctx_size") or 0) or None,
+        )
+
+    def _given(self, name: str, most: int | None = None) -> int | None:
+        """An option of a server that laneproof started. `most` is also its default."""
+        if self.lane.base_url or self.lane.command:
+            return None
+        options = {_LLAMA_NAMES.get(own, own): value for own, value in self.lane.options.items()}
+        value = options.get(name)
+        return min(value, most or value) if isinstance(value, int) and value > 0 else most
+
+    def _slots(self) -> list[_Slot]:
+        told = or_none(lambda: self.ask(_Slots, "/slots"))
+        return told.root if told else []
+
+    def counters(self) -> Counters:
+        """Each answer has its own counts of cached and drafted tokens."""
+        slots = self._slots()
+        return Counters(running=sum(slot.is_processing for slot in slots) if slots else None)
 
     def grammar_backend(self, info: EngineInfo) -> str:
         return "gbnf"

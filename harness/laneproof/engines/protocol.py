@@ -7,7 +7,7 @@ from typing import Any, Protocol
 from laneproof.definitions.grammar import Grammar
 from laneproof.definitions.task import Sampling, closing_of
 from laneproof.records.attempt import Prompt
-from laneproof.worker.wire import Completion, EngineInfo, TokenScore
+from laneproof.worker.wire import Completion, Counters, EngineInfo, TokenScore
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,10 @@ class Request:
     """Send the prompt's conversation through the server's own template and parsers, if it can."""
     both_ways: bool = False
     """Then ask it both streamed and not."""
+    cancel_after: int | None = None
+    """Hang up after about so many tokens and raise `Cancelled`, if the engine can."""
+    patience: float = 1
+    """The lane's deadlines are so many times longer, for more work than one usual request."""
 
 
 class Engine(Protocol):
@@ -71,6 +75,12 @@ class Engine(Protocol):
 
     def close(self) -> None:
         """Returns when every process that the launch started has gone."""
+
+
+def counters_of(engine: Engine) -> Counters:
+    """By its method `counters`, which an engine need not have."""
+    found: Counters = getattr(engine, "counters", Counters)()
+    return found
 
 
 Messages = list[dict[str, Any]]

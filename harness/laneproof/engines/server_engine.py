@@ -25,7 +25,7 @@ from laneproof.processes.log import Log
 from laneproof.processes.remote import ProcessTree
 from laneproof.records.attempt import Prompt
 from laneproof.worker import provenance
-from laneproof.worker.wire import Completion, EngineInfo, TokenScore
+from laneproof.worker.wire import Completion, Counters, EngineInfo, TokenScore
 
 _HOST = "127.0.0.1"
 _STOP_GRACE_S = 10
@@ -173,6 +173,9 @@ class ServerEngine:
     def decode_tokens(self, token_ids: list[int]) -> list[str]:
         with self._diagnosing("decoding tokens"):
             return with_retries(lambda: [self._dialect.decode_token(token) for token in token_ids])
+
+    def counters(self) -> Counters:
+        return self._dialect.counters()
 
     def close(self) -> None:
         self._endpoint.abort()

@@ -1,7 +1,6 @@
 """SGLang's server: its command, and its own `/generate`, which takes and gives token ids."""
 
 import math
-import re
 import secrets
 import uuid
 from collections.abc import Mapping
@@ -13,7 +12,7 @@ from pydantic import ConfigDict
 from laneproof.definitions.lane import Lane
 from laneproof.engines.answers import SGLANG_NAN
 from laneproof.engines.chat import Chat
-from laneproof.engines.dialect import Tokenized, TokenizingDialect, or_none
+from laneproof.engines.dialect import Tokenized, TokenizingDialect
 from laneproof.engines.endpoint import Endpoint, cut_short, malformed
 from laneproof.engines.events import Count, ServerJson, first_token_s, read_events, whole_ids
 from laneproof.engines.protocol import Rendered, Request, prompt_text
@@ -29,7 +28,9 @@ from laneproof.worker.wire import (
     EVERY_GRAMMAR,
     Capabilities,
     Completion,
+    Counters,
     EngineInfo,
+    Features,
     ResolvedMode,
     TokenScore,
 )
@@ -45,9 +46,7 @@ _UNDER_VLLMS_NAMES = {"cache_dtype": "kv_cache_dtype", "max_num_seqs": "max_runn
 _CHAT = Chat(whole={"return_token_ids": True}, streamed={"logprobs": True}, streams_ids=False)
 _IN_A_CHAT = {"max_new_tokens": "max_tokens", "sampling_seed": "seed"}
 _NOT_IN_A_CHAT = {"no_stop_trim", "skip_special_tokens", "spaces_between_special_tokens"}
-_DECODE_PASSES = re.compile(
-    rb'^sglang:cuda_graph_passes_total\{.*mode="decode_(cuda_graph|none)".*\} (\S+)$', re.MULTILINE
-)
+_COUNTERS = {"sglang:num_running_reqs": "running", "sglang:num_retracted_requests": "preemptions"}
 
 _Entry = tuple[float | None, Count, str | None]
 """A log-probability, which is null if it is not finite, and its token's id and text."""
@@ -55,6 +54,7 @@ _Entry = tuple[float | None, Count, str | None]
 
 class _Phase(ServerJson):
     backend: str | None = None
+    bs: list[int] | None = None
 
 
 class _ServerInfo(ServerJson):
@@ -62,6 +62,7 @@ class _ServerInfo(ServerJson):
 
     version: str
     max_req_input_len: int | None = None
+    max_total_num_tokens: int | None = None
     incremental_streaming_output: bool = False
     cuda_graph_config: dict[str, _Phase] | None = None
 
@@ -127,17 +128,21 @@ class SglangDialect(TokenizingDialect):
             settings=settings,
             versions={"sglang": told.version},
             context_length=told.max_req_input_len,  # so that any output can also be scored
+            features=_features(told, settings),
             **_mode(settings, passes),
         )
 
     def _decode_passes(self) -> dict[str, int]:
         """With a graph and without. Both are 0 unless the server has --enable-metrics."""
-        reply = or_none(lambda: self.endpoint.send("/metrics"))
-        counters = _DECODE_PASSES.findall(reply.body) if reply else []
+        samples = self.metrics("sglang:cuda_graph_passes_total")
         return {
-            wanted: sum(int(float(count)) for kind, count in counters if kind.decode() == wanted)
-            for wanted in ("cuda_graph", "none")
+            kind: sum(int(s.value) for s in samples if s.labels.get("mode") == f"decode_{kind}")
+            for kind in ("cuda_graph", "none")
         }
+
+    def counters(self) -> Counters:
+        """Each answer has its own counts of cached and drafted tokens."""
+        return Counters.of(((s.name, s.value) for s in self.metrics(*_COUNTERS)), _COUNTERS)
 
     def grammar_backend(self, info: EngineInfo) -> str | None:
         return info.settings.get("grammar_backend")
@@ -269,6 +274,22 @@ def _finish(events: list[_Event]) -> _Finish:
     if finish.status_code == 400:
         raise EngineError(said, code="request_refused")
     raise TransientError(said, code="stream_error")
+
+
+def _features(told: _ServerInfo, settings: Mapping[str, Any]) -> Features:
+    chunk, decode = (
+        settings.get("chunked_prefill_size"),
+        (told.cuda_graph_config or {}).get("decode"),
+    )
+    return Features(
+        capture_sizes=(decode and decode.bs) or [],
+        prefix_cache=not settings.get("disable_radix_cache"),
+        block_size=settings.get("page_size"),
+        chunk=chunk and max(chunk, 0),  # -1 turns it off
+        speculation=bool(settings.get("speculative_algorithm")),
+        kv_tokens=told.max_total_num_tokens,
+        preempts=True,
+    )
 
 
 def _mode(settings: Mapping[str, Any], passes: Mapping[str, int]) -> dict[str, Any]:

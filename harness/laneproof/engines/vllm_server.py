@@ -35,7 +35,9 @@ from laneproof.worker.wire import (
     VLLM_GRAMMAR_FIELDS,
     Capabilities,
     Completion,
+    Counters,
     EngineInfo,
+    Features,
     TokenScore,
 )
 
@@ -48,9 +50,6 @@ _CUDAGRAPH_MODES = {
     "[2, 1]": "FULL_AND_PIECEWISE",
 }
 _CHAT = Chat(whole={"return_token_ids": True}, streamed={"return_token_ids": True})
-_DRAFT_COUNTERS = re.compile(
-    rb"^vllm:spec_decode_num_(draft|accepted)_tokens_total(?:\{.*\})? (\S+)$", re.MULTILINE
-)
 
 
 class _Detokenized(ServerJson):
@@ -121,6 +120,7 @@ class VllmDialect(TokenizingDialect):
             asked_model=self.asked_instead_of(model.root or model.id),
             versions={"vllm": version} if version else {},
             context_length=model.max_model_len,
+            features=self._features_in_metrics(),
         )
         told = or_none(lambda: self.ask(_ServerInfo, "/server_info?config_format=json"))
         if told is None:
@@ -132,6 +132,24 @@ class VllmDialect(TokenizingDialect):
             self.generate(Request(prompt, vllm_settings.TRIAL_TOKENS, ignore_eos=True))
         found = vllm_settings.described(self.lane.options, config, before, self._ranks(told))
         return replace(info, **found)
+
+    def _features_in_metrics(self) -> Features:
+        """Outside its development mode, this is all that the server tells."""
+        for sample in self.metrics("vllm:cache_config_info"):
+            told = (sample.labels.get(name, "") for name in ("block_size", "num_gpu_blocks"))
+            block, blocks = (int(each) if each.isdecimal() else 0 for each in told)
+            return Features(
+                prefix_cache=sample.labels.get("enable_prefix_caching") != "False",
+                block_size=block or None,
+                speculation=self._drafts is not None,
+                kv_tokens=block * blocks or None,
+                preempts=True,
+            )
+        return Features(speculation=True if self._drafts else None, preempts=True)
+
+    def counters(self) -> Counters:
+        samples = self.metrics(*vllm_settings.COUNTERS)
+        return Counters.of(((each.name, each.value) for each in samples), vllm_settings.COUNTERS)
 
     def _ranks(self, told: _ServerInfo) -> list[vllm_settings.Rank]:
         """Only of workers that are known to have the probe."""
@@ -237,13 +255,9 @@ class VllmDialect(TokenizingDialect):
         return self.ask(_Detokenized, "/detokenize", {"model": self._model, "tokens": ids}).prompt
 
     def _draft_totals(self) -> tuple[int, int] | None:
-        reply = or_none(lambda: self.endpoint.send("/metrics"))
-        counters = _DRAFT_COUNTERS.findall(reply.body) if reply else []
-        drafted, accepted = (
-            sum(int(float(count)) for kind, count in counters if kind == wanted)
-            for wanted in (b"draft", b"accepted")
-        )
-        return (drafted, accepted) if counters else None
+        now = self.counters()
+        drafted, accepted = now.draft_tokens, now.accepted_draft_tokens or 0
+        return None if drafted is None else (drafted, accepted)
 
     def _new_drafts(self) -> tuple[int | None, int | None]:
         """vLLM counts drafts by server, so under concurrency only these figures' sums are right."""
@@ -269,7 +283,7 @@ def _as_config(tables: dict[str, Any]) -> SimpleNamespace:
     compilation["cudagraph_mode"] = _CUDAGRAPH_MODES.get(str(cudagraph))
     tables = {**tables, "compilation_config": compilation}
     return SimpleNamespace(
-        **{name: SimpleNamespace(**t) for name, t in tables.items() if isinstance(t, dict)}
+        **{name: SimpleNamespace(**t) if isinstance(t, dict) else t for name, t in tables.items()}
     )
 
 

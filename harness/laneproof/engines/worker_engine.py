@@ -17,7 +17,7 @@ from laneproof.definitions.grammar import Grammar
 from laneproof.definitions.lane import Lane
 from laneproof.engines.failures import engine_failure
 from laneproof.engines.protocol import Rendered, Request, prompt_text
-from laneproof.errors import DefinitionError
+from laneproof.errors import Cancelled, DefinitionError
 from laneproof.processes.log import Log
 from laneproof.processes.remote import Remote, RemoteError
 from laneproof.records.attempt import Prompt
@@ -89,7 +89,8 @@ class WorkerEngine:
                 raise missing_extra(lane, lane_python(lane, env)[0], lane.engine) from None
             raise
         capabilities = wire.Capabilities(**info.pop("capabilities"))
-        self.info = wire.EngineInfo(capabilities=capabilities, **info)
+        features = wire.Features(**info.pop("features"))
+        self.info = wire.EngineInfo(capabilities=capabilities, features=features, **info)
 
     def render(self, prompt: Prompt) -> Rendered:
         def ask(op: str, **payload: object) -> Any:
@@ -121,9 +122,16 @@ class WorkerEngine:
             overlap=request.overlap,
             logprobs=request.logprobs,
             ignore_eos=request.ignore_eos,
+            cancel_after=request.cancel_after,
             **dict(request.sampling),
         )
-        return wire.Completion(**self._call("generate", call, "attempt_s", "generating"))
+        done = self._call("generate", call, "attempt_s", "generating", request.patience)
+        if done is None:
+            raise Cancelled
+        return wire.Completion(**done)
+
+    def counters(self) -> wire.Counters:
+        return wire.Counters(**self._call("counters", None, "startup_s", "reading its counters"))
 
     def score(
         self, prompt_ids: list[int], token_ids: list[int], top_k: int, **control: Any
@@ -141,9 +149,12 @@ class WorkerEngine:
     def close(self) -> None:
         self._remote.close()
 
-    def _call(self, op: str, payload: object, deadline: str, doing: str) -> Any:
+    def _call(
+        self, op: str, payload: object, deadline: str, doing: str, patience: float = 1
+    ) -> Any:
         try:
-            result = self._remote.call(op, payload, getattr(self._lane.deadlines, deadline))
+            seconds = getattr(self._lane.deadlines, deadline) * patience
+            result = self._remote.call(op, payload, seconds)
         except RemoteError as error:
             if error.how == "refused":
                 message = f"lane {self._lane.name}, while {doing}: {error}"

@@ -1,15 +1,23 @@
 """A lane's fidelity, from stored runs and scores alone."""
 
 import math
-from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from laneproof.fidelity import pairing, pass_rates
+from laneproof.fidelity.coverage import coverage_of, uncovered
 from laneproof.fidelity.departures import compare_to_departures
 from laneproof.fidelity.evidence import AuditedOutput, Evidence
 from laneproof.fidelity.noise import Noise
 from laneproof.fidelity.precision import precision_of
-from laneproof.fidelity.records import Coverage, Fidelity, Side, Strictness, Timing, TokenInContext
+from laneproof.fidelity.records import (
+    FAILING_VERDICTS,
+    Fidelity,
+    Side,
+    Strictness,
+    Timing,
+    TokenInContext,
+)
+from laneproof.fidelity.suspects import in_common, suspects
 from laneproof.fidelity.tokens import Comparisons, TokenComparison, compare_tokens
 from laneproof.fidelity.verdict import Findings, decide
 from laneproof.metrics.notes import about_the_launches
@@ -27,6 +35,7 @@ def assess(
     references: Sequence[Evidence],
     scores: Scores,
     strictness: Strictness,
+    looks: float = 1,
 ) -> Fidelity:
     """`references` are runs of the one reference lane. The last is set beside the candidate."""
     given = {identity: output for run in references for identity, output in run.outputs.items()}
@@ -39,19 +48,22 @@ def assess(
     differing = pairing.settings_differences(candidate, beside) if beside else {}
     precision = precision_of(*(run.manifest for run in [candidate, *references]))
     under_test = {name: own for name, (own, _) in differing.items()}
-    noise = Noise.of(scores, theirs.measured.distances, precision, under_test)
+    noise = Noise.of(scores, theirs.measured, precision, under_test)
     paired = beside if beside and pairing.answers_all(candidate, beside) else None
     agreement = pairing.hash_agreement(candidate, beside) if beside else {}
     launches = [
         run.manifest.launches[-1] for run in [candidate, *references] if run.manifest.launches
     ]
+    coverage = coverage_of(candidate, comparisons)
     ruling = decide(
         ours,
         theirs,
         noise,
         strictness,
         unfinished=list(_unfinished(candidate, launches)),
+        uncovered=[*uncovered(candidate, beside, coverage, differing)] if beside else [],
         differing=differing,
+        looks=looks,
         same_tokens=agreement["tokens"].equal == agreement["tokens"].compared if paired else None,
         bits=pairing.bit_agreement(candidate, beside) if beside else None,
     )
@@ -63,21 +75,28 @@ def assess(
         reasons = [
             Note(code="not_exact", message="the tokens differ, and --exact asks for the same")
         ]
-    flipped = [compared for compared in ours.comparisons.tokens if compared.margin]
+    flipped = ours.measured.flipped
     worst = sorted(flipped, key=lambda compared: -compared.margin)[:_WORST_KEPT]
     first = first_difference(candidate, paired, flipped, shown) if paired else None
     passed = verdict in ("identical", "faithful") and not reasons
+    failing, scenario = [], None
+    if ruling.verdict in FAILING_VERDICTS:
+        failing = suspects(candidate, comparisons, ruling.floor)
+        names = [each.output.attempt.scenario for each in failing]
+        scenario = ruling.scenario or (names[0] if names and all(names) else None)
+    common = [in_common(candidate, scenario, failing)] if scenario else []
     return Fidelity(
         fidelity=verdict,
         passed=passed,
         reasons=reasons,
-        notes=[*about_delivery, *_notes(candidate, beside, ours.comparisons, passed)],
+        scenario=scenario,
+        notes=[*common, *about_delivery, *_notes(candidate, beside, ours.comparisons, passed)],
         interrupted=verdict == "inconclusive" and any(e.ending == "interrupted" for e in launches),
         error=next((launch.error for launch in reversed(launches) if launch.error), None),
         candidate=_side(candidate),
         reference=_side(beside) if beside else None,
         strictness=strictness,
-        coverage=_coverage(candidate, ours.comparisons),
+        coverage=coverage,
         signals=ours.measured.levels(),
         noise_floor=ruling.floor,
         power=ruling.power,
@@ -158,26 +177,6 @@ def _side(run: Evidence) -> Side:
     )
 
 
-def _coverage(run: Evidence, comparisons: Comparisons) -> Coverage:
-    roles = Counter(compared.role for compared in comparisons.tokens)
-    judged = (token for token in comparisons.tokens if token.role in ("free", "sampled"))
-    contexts = ((r.output.attempt.prompt_tokens or 0) + r.index for r in judged)
-    return Coverage(
-        outputs=len(run.outputs),
-        unaudited_outputs=len(comparisons.unaudited),
-        free_tokens=roles["free"],
-        forced_tokens=roles["forced"],
-        sampled_tokens=roles["sampled"],
-        unjudged_tokens=roles["unjudged"],
-        tokens_with_logprobs=sum(
-            compared.difference is not None for compared in comparisons.tokens
-        ),
-        forced_share=roles["forced"] / roles.total() if roles else None,
-        longest_context=max(contexts, default=None),
-        tasks={task: dict(own) for task, own in comparisons.roles().items()},
-    )
-
-
 _CONTEXT_CHARACTERS = 40
 
 
@@ -208,6 +207,7 @@ def _in_context(
     attempt, texts = output.attempt, _texts(output, scores)
     return TokenInContext(
         **attempt.model_dump(include={"task", "case", "launch", "request_number"}),
+        scenario=attempt.scenario,
         index=index,
         before="".join([attempt.prompt.prefill, *texts[:index]])[-_CONTEXT_CHARACTERS:],
         token=texts[index],

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from laneproof.definitions.base import parse
 from laneproof.definitions.files import shown
-from laneproof.definitions.request import Definitions, RunRequest, load_tasks, resolve
+from laneproof.definitions.request import AUTOMATIC, Definitions, RunRequest, load_tasks, resolve
 from laneproof.definitions.suite import Suite
 from laneproof.definitions.task import Task
 from laneproof.definitions.task_file import load_task, tagged
@@ -50,12 +50,15 @@ def compare(
         suite = Suite.at(candidate.suite)
         sampled = tagged(suite, SAMPLED_PROBE_TAG)
         probes = [*tagged(suite, PROBE_TAG), *sampled]
+        if "scenarios" not in candidate.model_fields_set:
+            candidate = candidate.with_changes({"scenarios": [AUTOMATIC]})
     request = with_probes(candidate, probes).with_changes({"plan": {"unseeded": True}})
     lane = reference.in_its_suite().model_dump(include={"lane", "lane_flags"}, exclude_unset=True)
     other = RunRequest.model_validate({**request.given(), "lane_flags": {}, **lane})
-    # The reference need only score these: its own draws would tell nothing.
-    other = other.with_changes({"plan": {"repeats_of": {Path(name).stem: 0 for name in sampled}}})
     ours, suite = Setup(request, resolve(request)), Suite.at(other.suite)
+    # The reference need only score these, and the scenarios: its own draws would tell nothing.
+    repeats = ours.definitions.plan.repeats_of | {Path(name).stem: 0 for name in sampled}
+    other = other.with_changes({"plan": {"repeats_of": repeats}, "scenarios": []})
     trusted, baseline = load_reference(suite, other.lane, other.lane_flags)
     asked = Definitions(lane=trusted, tasks=ours.definitions.tasks, plan=other.plan)
     theirs = Setup(other, asked, is_scoring=True)

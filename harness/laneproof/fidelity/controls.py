@@ -14,6 +14,7 @@ from laneproof.definitions.engine_registry import registered
 from laneproof.definitions.lane import Lane
 from laneproof.definitions.lane_file import load_lane
 from laneproof.definitions.request import Definitions, Plan
+from laneproof.definitions.scenario import SAMPLED
 from laneproof.definitions.suite import Suite
 from laneproof.differences import differences
 from laneproof.engines.controls import Control
@@ -21,7 +22,7 @@ from laneproof.engines.fingerprint import CACHE_SETTINGS
 from laneproof.engines.launch import EngineSpec
 from laneproof.errors import DefinitionError
 from laneproof.fidelity.precision import precision_of
-from laneproof.fidelity.records import Fidelity
+from laneproof.fidelity.records import Fidelity, NoiseFloor
 from laneproof.records.attempt import Attempt
 from laneproof.records.scores import ControlScores, output_key
 from laneproof.records.store import RunStore, StoredRun
@@ -33,7 +34,7 @@ from laneproof.worker.wire import Precision
 CONTROLS = "controls"
 
 _TOKENS_A_REQUEST = 64
-_SAMPLE_TOKENS, _MOST_SUSPECTS = 1500, 4
+_SAMPLE_TOKENS, _SAMPLE_OF_A_SCENARIO, _MOST_SUSPECTS = 1500, 450, 4
 
 Judge = Callable[[], Sequence[Fidelity | None]]
 """Gives the verdict on each lane that is being audited, by what has been stored so far."""
@@ -66,6 +67,23 @@ def measure_noise(reference: ActiveLaunch, runs: Sequence[StoredRun], judge: Jud
         verdicts = judge()
     if _wanting(verdicts) or any(found and found.fidelity == "corrupted" for found in verdicts):
         _write(reference, _IN_DOUBT.tokens(audited))
+    _under_like_load(reference, runs, _wanting(verdicts))
+
+
+def _under_like_load(
+    reference: ActiveLaunch, runs: Sequence[StoredRun], verdicts: Sequence[Fidelity]
+) -> None:
+    """Has the reference run the scenarios in doubt, since a batch may round in a way of its own."""
+    unsettled = (each for found in verdicts for each in found.noise_floor.unsettled().items())
+    wanted = {name for name, own in unsettled if not own.is_answered}
+    performed = (each.scenario for run in runs for each in run.manifest().scenarios())
+    for scenario in {each.name: each for each in performed if each.name in wanted}.values():
+        own = [at for at, request in enumerate(scenario.requests) if request.prompt]
+        plain = {"sampled": False, "logprobs": True}
+        requests = [request.model_copy(update=plain) for request in scenario.only(own).requests]
+        if reference.engine.info.slots() != 1 and len(own) > len(scenario.only(own).waves()):
+            reference.perform([scenario.model_copy(update={"requests": requests})])
+            reference.score([reference.store])
 
 
 def score_as_controls(
@@ -87,7 +105,7 @@ def launch_controls(
         return
     tried: set[str] = set()
     while wanting := _wanting(judge()):
-        tried |= {control.name for found in wanting for control in found.noise_floor.controls}
+        tried |= set.intersection(*(_heard(found.noise_floor) for found in wanting))
         precisions = (found.noise_floor.precision for found in wanting)
         left = (
             each for p in precisions for each in _lanes(reference, p) if each[0].name not in tried
@@ -97,6 +115,12 @@ def launch_controls(
         tried.add(chosen[0].name)
         if not all(_is_under_test(chosen[0], found) for found in wanting):
             _launch(*chosen, reference, _sample([*runs, reference.store], wanting), context)
+
+
+def _heard(floor: NoiseFloor) -> set[str]:
+    """The controls that have nothing to add."""
+    names = {control.name for control in floor.controls}
+    return names.intersection(*(own.controls for own in floor.unsettled().values() if own.is_long))
 
 
 def _wanting(verdicts: Sequence[Fidelity | None]) -> list[Fidelity]:
@@ -110,7 +134,8 @@ def _write(reference: ActiveLaunch, tokens: int) -> None:
         return
     reference.observer.doing("measuring the reference's own noise")
     done = [attempt.tokens or 1 for attempt in own if attempt.phase == "logprobs"]
-    turns = ((task, index) for index in itertools.count() for task in attempts.definitions.tasks)
+    tasks = [task for task in attempts.definitions.tasks if task.name != SAMPLED]
+    turns = ((task, index) for index in itertools.count() for task in tasks)
     turns_left, written = itertools.islice(turns, len(done), None), sum(done)
     while written < tokens:
         task, index = next(turns_left)
@@ -121,21 +146,27 @@ def _write(reference: ActiveLaunch, tokens: int) -> None:
 
 
 def _sample(runs: Sequence[StoredRun], verdicts: Sequence[Fidelity]) -> list[Attempt]:
-    """What a control scores: the suspects, and then the outputs that best show noise."""
+    """What a control scores: the suspects, and then the outputs that best show noise, of ordinary
+    requests and of each scenario that has not passed."""
+    room: dict[str | None, int] = {None: _SAMPLE_TOKENS}
+    room |= {name: _SAMPLE_OF_A_SCENARIO for f in verdicts for name in f.noise_floor.unsettled()}
     worst = (token for found in verdicts for token in found.worst_tokens[:_MOST_SUSPECTS])
     suspects = {(token.task, token.request_number) for token in worst}
     rescored: dict[str, Attempt] = {}
     by_worth: list[dict[str, Attempt]] = [{}, {}, {}]
-    for attempt in (a for run in runs for a in run.attempts() if a.token_ids):
+    for attempt in (
+        a for run in runs for a in run.attempts() if a.token_ids and a.scenario in room
+    ):
         if (attempt.task, attempt.request_number) in suspects:
             rescored[output_key(attempt)] = attempt
         outputs = by_worth[0 if attempt.logprobs else 2 if attempt.grammar else 1]
-        if len(outputs) < _SAMPLE_TOKENS:
+        if len(outputs) < _SAMPLE_TOKENS or attempt.part:
             outputs[output_key(attempt)] = attempt
-    sample, tokens = dict(itertools.islice(rescored.items(), 2 * len(suspects))), 0
+    sample = dict(itertools.islice(rescored.items(), 2 * len(suspects)))
     for key, attempt in (item for outputs in by_worth for item in outputs.items()):
-        if tokens < _SAMPLE_TOKENS:
-            sample[key], tokens = attempt, tokens + len(attempt.token_ids or ())
+        if room[attempt.scenario] > 0:
+            sample[key] = attempt
+            room[attempt.scenario] -= len(attempt.token_ids or ())
     return list(sample.values())
 
 

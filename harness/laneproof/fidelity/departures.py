@@ -13,6 +13,7 @@ from laneproof.fidelity.tokens import Comparisons, compare_tokens
 from laneproof.keys import key_of
 from laneproof.records.attempt import Attempt
 from laneproof.records.scores import TOP_K, Scored, ScoredToken, Scores, TopLogprob, output_key
+from laneproof.runner.prompts import shared_length
 
 _WORD = re.compile(r"\s*(?:\w+|\W)?")
 
@@ -55,16 +56,11 @@ def _asked(attempt: Attempt) -> tuple[object, ...]:
 def _beginning(attempt: Attempt, paths: list[_Path]) -> list[ScoredToken]:
     if not (paths and (ids := attempt.token_ids)):
         return []
-    path, known = max(paths, key=lambda each: _shared(ids, each[0]))
-    tokens = known[: (shared := _shared(ids, path))]
+    path, known = max(paths, key=lambda each: shared_length(ids, each[0]))
+    tokens = known[: (shared := shared_length(ids, path))]
     if shared < min(len(ids), len(known)):
         tokens.append(_instead(known[shared], path[shared], ids[shared], _rest(attempt, tokens)))
     return tokens
-
-
-def _shared(ours: list[int], theirs: list[int]) -> int:
-    parting = (i for i, (a, b) in enumerate(zip(ours, theirs, strict=False)) if a != b)
-    return next(parting, min(len(ours), len(theirs)))
 
 
 def _rest(attempt: Attempt, tokens: list[ScoredToken]) -> str:

@@ -53,7 +53,8 @@ class Evidence:
         for attempt in attempts:
             evidence.rows.append(Row.of(attempt))
             is_unseeded = attempt.sampling.seed is None and not attempt.sampling.greedy
-            evidence.requests.append(None if is_unseeded else request_key(attempt))
+            # What shares a batch with a scenario's request is not the same from run to run.
+            evidence.requests.append(None if is_unseeded or attempt.part else request_key(attempt))
             if attempt.outcome != "engine_error":
                 grammar = grammars.get(attempt.task) if attempt.grammar else None
                 usable = not (has_logits or attempt.saw_nan)
@@ -135,4 +136,5 @@ def request_key(attempt: Attempt) -> str:
 def _identity(output: AuditedOutput) -> str:
     attempt = output.attempt
     said = [keyed(attempt.prompt), attempt.token_ids, attempt.text, attempt.finish_reason]
-    return sha256_json([*said, attempt.streamed_ids, *_choosing(attempt)])
+    part = [attempt.scenario, attempt.repeat_index] if attempt.part else []
+    return sha256_json([*said, *part, attempt.streamed_ids, *_choosing(attempt)])

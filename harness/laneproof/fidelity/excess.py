@@ -11,6 +11,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from scipy.special import ndtri
+
 from laneproof.fidelity.distances import NEGLIGIBLE, RESOLUTION, Distances, Tail, least_mean
 from laneproof.fidelity.noise import GROSS_LEVEL, STRAY_NATS, TOLERANCE, Noise
 from laneproof.fidelity.records import Power, Signal
@@ -62,6 +64,8 @@ class Examination:
     """The user's limits. Each takes the place of its test."""
     is_quantized: bool = False
     """The lanes' weights or KV types differ."""
+    looks: float = 1
+    """So many examinations share the risk of one."""
 
     def corruption(self) -> list[Note]:
         """Tokens that stand out even from the lane's own drift, and faults of its sampler."""
@@ -105,11 +109,16 @@ class Examination:
         return measured | dict(self.given)
 
     @property
+    def margin_limit(self) -> float:
+        """Past which a token is a suspect."""
+        return min(self.limits["margin"], self.spike_bar or math.inf)
+
+    @property
     def passing_level(self) -> float:
         return self._usual.level * self._passing_ratio
 
     def power(self) -> Power:
-        risks = [_REFUSE[s] * _LOOKS.get(s, 1) for s in _REFUSE if self.lane.values[s]]
+        risks = [self._risk(s) * _LOOKS.get(s, 1) for s in _REFUSE if self.lane.values[s]]
         of_the_sampler = 1 / ODDS if self.lane.comparisons.sampled else 0
         is_known = bool(self.lane.distances) and "mean_difference" not in self.given
         return Power(
@@ -119,6 +128,9 @@ class Examination:
             if is_known
             else None,
         )
+
+    def _risk(self, signal: Signal) -> float:
+        return _REFUSE[signal] / self.looks
 
     def _catches_a_stray(self, token: TokenComparison) -> float:
         reach, (nearest, furthest) = self.limits["margin"], _STRAYS
@@ -144,7 +156,8 @@ class Examination:
     @property
     def _passing_ratio(self) -> float:
         """A lane's own spread is no part of it, or an uneven fault would excuse itself."""
-        return self.noise.tolerance * math.exp(self._error)
+        errors = float(ndtri(_DOUBT_A_MEAN / self.looks) / ndtri(_DOUBT_A_MEAN))
+        return self.noise.tolerance * math.exp(errors * self._error)
 
     def _is_doubted(self, signal: Signal) -> bool:
         if signal in self.given:
@@ -152,10 +165,10 @@ class Examination:
         if signal == "mean_difference":
             return bool(self.lane.distances) and self._ratio > self._passing_ratio
         if signal == "mean_margin":
-            return least_mean(self._free_margins, _DOUBT_A_MEAN) > self.limits[signal]
+            return least_mean(self._free_margins, _DOUBT_A_MEAN / self.looks) > self.limits[signal]
         worsts = self._worsts(signal)
         surprise, _ = self.noise.tail.surprise(worsts, self._exposure(signal))
-        return surprise < _DOUBT / 2 or max(worsts, default=0) > self.limits[signal]
+        return surprise < _DOUBT / 2 / self.looks or max(worsts, default=0) > self.limits[signal]
 
     def _is_refused(self, signal: Signal) -> bool:
         if signal in self.given:
@@ -163,10 +176,11 @@ class Examination:
         ours, is_controlled = self.lane.distances, self.noise.is_controlled
         if signal == "mean_margin":
             limit = self.limits[signal] if is_controlled else GROSS_LEVEL
-            return least_mean(self._free_margins, _REFUSE["mean_margin"]) > limit
+            return least_mean(self._free_margins, self._risk(signal)) > limit
         if signal == "mean_difference":
             is_sure = (
-                bool(ours) and ours.least_ratio(self._usual, _REFUSE[signal]) > self.noise.tolerance
+                bool(ours)
+                and ours.least_ratio(self._usual, self._risk(signal)) > self.noise.tolerance
             )
             is_gross = ours.level / math.exp(ours.usual_error) > GROSS_LEVEL
             return is_sure and (is_controlled or is_gross) and self._is_doubted(signal)
@@ -180,7 +194,7 @@ class Examination:
         found = (tail.surprise(worsts, self._exposure(signal)) for tail in tails)
         surprise, deciding = max(found)
         is_enough = bool(deciding[1:]) or max(deciding, default=0) > _ONE_EXPERT_NATS
-        return deciding if surprise < _REFUSE[signal] and is_enough else []
+        return deciding if surprise < self._risk(signal) and is_enough else []
 
     @cached_property
     def spike_bar(self) -> float | None:
@@ -190,7 +204,7 @@ class Examination:
             return max(least, limit)
         least = least if self.noise.is_controlled else max(least, GROSS_MARGIN)
         worsts = [worst for worst in self._worsts("margin") if worst > least]
-        is_garbage = least_mean(self._free_margins, _REFUSE["mean_margin"]) > GROSS_LEVEL
+        is_garbage = least_mean(self._free_margins, self._risk("mean_margin")) > GROSS_LEVEL
         deciding = self._convicting(worsts, "margin") or worsts * is_garbage
         if not deciding or (deciding[0] <= limit and self._has_drifted and not is_garbage):
             return None
@@ -198,7 +212,7 @@ class Examination:
 
     def _spikes(self) -> Iterator[Note]:
         bar = math.inf if self.spike_bar is None else self.spike_bar
-        over = [token for token in self.lane.judged if self._margin(token) > bar]
+        over = [token for token in self.lane.flipped if self._margin(token) > bar]
         for is_greedy, said in [
             (True, "that the reference would not have chosen, by"),
             (False, "that the sampler could not have drawn, out of its reach by"),
@@ -226,7 +240,8 @@ class Examination:
         """A lane that has drifted would look like a faulty sampler."""
         if self._has_drifted:
             return []
-        comparisons = self.lane.comparisons
+        if not (comparisons := self.lane.comparisons).sampled:
+            return []
         noise = noise_of(comparisons.differences(), self._usual.level * TOLERANCE)
         if is_sure and not (self.noise.is_controlled or self.lane.distances):
             noise = max(noise, _UNKNOWN_SAMPLER_NOISE)
@@ -240,7 +255,7 @@ class Examination:
 
     def _spike_limit(self, signal: Signal) -> float:
         """However heavy the tail may be, nothing passes that is far past the worst yet seen."""
-        tail, tokens = self.noise.tail, self._exposure(signal)
+        tail, tokens = self.noise.tail, self._exposure(signal) * self.looks
         seen = _PAST_THE_WORST[signal] * tail.worst * max(tokens / tail.tokens, 1) ** (1 / 3)
         return max(min(tail.limit(tokens, _DOUBT / 2), seen), NEGLIGIBLE)
 
@@ -254,7 +269,7 @@ class Examination:
     def _worsts(self, signal: Signal) -> list[float]:
         """One for each request, since what goes wrong in one token carries into the next."""
         worsts: defaultdict[str, float] = defaultdict(float)
-        for token in self.lane.comparisons.tokens:
+        for token in self.lane.flipped if signal == "margin" else self.lane.with_logprobs:
             if size := self._margin(token) if signal == "margin" else token.difference:
                 worsts[token.output.key] = max(worsts[token.output.key], size)
         return list(worsts.values())

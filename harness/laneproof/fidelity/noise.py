@@ -3,12 +3,14 @@
 import statistics
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from laneproof.fidelity.distances import RESOLUTION, Distances, Tail, log_odds
 from laneproof.fidelity.precision import FINEST_FIRST
 from laneproof.fidelity.records import ControlNoise
+from laneproof.fidelity.signals import GROSS_MARGIN, Measured
+from laneproof.fidelity.tokens import Comparisons
 from laneproof.records.scores import ControlScores, Scores
 from laneproof.worker.wire import Precision
 
@@ -23,6 +25,7 @@ _SPIKY, _SPIKE_NATS = 5, 1
 _AGREEMENT, _LEAST_TOLERANCE = 2, 1.15
 _FAR_DOWN = -5.0  # further down, rounding moves a log-probability more than it does a chosen one's
 _FEWEST_TOKENS = 8
+_BATCHED_LEVEL = 0.15  # as loud as 8 bits: a batch may take kernels that one request does not
 
 
 @dataclass
@@ -68,13 +71,60 @@ class Noise:
     controls: list[ControlNoise]
     lifts: Mapping[str, list[list[float]]]
     """By output: for each control, how much likelier it finds each token than the reference."""
+    scenarios: Mapping[str, "Noise"] = field(default_factory=dict)
+    """As far as it was measured on the outputs of each."""
 
     @classmethod
     def of(
-        cls, scores: Scores, own: Distances, precision: Precision, under_test: Mapping[str, Any]
-    ) -> Self:
+        cls, scores: Scores, own: Measured, precision: Precision, under_test: Mapping[str, Any]
+    ) -> "Noise":
         """`under_test` has the settings in which the lane differs from the reference."""
-        lines = _by_control(scores)
+
+        def on(scenario: str | None) -> "Noise":
+            written = own.parts.get(scenario, Measured(Comparisons())).distances
+            return cls._on(scores, scenario, written, precision, under_test)
+
+        scored = (line.control.scenario for line in scores.values() if line.control)
+        return replace(
+            on(None), scenarios={name: on(name) for name in {*own.parts, *scored} if name}
+        )
+
+    def under(self, scenario: str | None, *, is_long: bool) -> Self:
+        """With the noise of like load and length, where that is the greater.
+
+        The reference may have a fault there too, so what only it shows counts only so far.
+        """
+        if scenario is None:
+            return self
+        like = self.scenarios.get(scenario)
+        is_controlled = self.is_controlled and (not is_long or bool(like and like.is_controlled))
+        if like is None:
+            return replace(self, is_controlled=is_controlled)
+        loudest = max(_AGREEMENT * self.usual.level, _BATCHED_LEVEL)
+        furthest = max(_SPIKY * self.tail.worst, GROSS_MARGIN * TOLERANCE)
+        others = [(like.usual, like.tail), (like.own, Tail.of(like.own, scale=TOLERANCE))]
+        samples = [(self.usual, self.tail), *others[: like.is_corroborated]]
+        samples += [
+            (s, tail) for s, tail in others if s.level <= loudest and tail.worst <= furthest
+        ]
+        return replace(
+            self,
+            usual=max((sample for sample, _ in samples), key=_least_level),
+            tail=max((tail for _, tail in samples), key=lambda tail: tail.worst),
+            is_controlled=is_controlled,
+            lifts=like.lifts,
+        )
+
+    @classmethod
+    def _on(
+        cls,
+        scores: Scores,
+        scenario: str | None,
+        own: Distances,
+        precision: Precision,
+        under_test: Mapping[str, Any],
+    ) -> Self:
+        lines = _by_control(scores, scenario)
         every = [_Measured(each[0], _distances(each, scores)) for each in lines.values()]
         for measured in every:
             measured.left_out = _objection(measured, own, precision, under_test)
@@ -95,7 +145,7 @@ class Noise:
         return cls(
             precision=precision,
             own=own,
-            usual=max(trusted, key=lambda s: s.level / (1 + 2 * s.usual_error), default=own),
+            usual=max(trusted, key=_least_level, default=own),
             tolerance=max(TOLERANCE * middle / loudest, _LEAST_TOLERANCE),
             tail=Tail.of(*samples or [own], scale=TOLERANCE),
             is_controlled=bool(covering) and not is_disputed,
@@ -110,10 +160,14 @@ class Noise:
         return max(margin - max(statistics.median([0, *lifts]), 0), 0) if margin else 0
 
 
-def _by_control(scores: Scores) -> dict[str, list[ControlScores]]:
+def _least_level(sample: Distances) -> float:
+    return sample.level / (1 + 2 * sample.usual_error)
+
+
+def _by_control(scores: Scores, scenario: str | None) -> dict[str, list[ControlScores]]:
     lines = defaultdict(list)
     for line in (scored.control for scored in scores.values()):
-        if line and line.of in scores:
+        if line and line.scenario == scenario and line.of in scores:
             lines[line.identity].append(line)
     return lines
 

@@ -52,7 +52,7 @@ def first_parting(
         theirs[request_key(output.attempt)].append(output)
     for output in candidate.outputs.values():
         sampling = output.attempt.sampling
-        is_repeatable = sampling.greedy or sampling.seed is not None
+        is_repeatable = (sampling.greedy or sampling.seed is not None) and not output.attempt.part
         for other in theirs[request_key(output.attempt)] if is_repeatable else ():
             pairs = zip(output.attempt.token_ids or (), other.attempt.token_ids or (), strict=False)
             for index, (own, expected) in enumerate(pairs):
@@ -107,7 +107,7 @@ def bit_agreement(candidate: Evidence, reference: Evidence) -> BitAgreement | No
     equal_at, partings, requests = 0, [], 0
     for output in candidate.outputs.values():
         attempt = output.attempt
-        if output.logprobs and (other := theirs.get(request_key(attempt))):
+        if output.logprobs and not attempt.part and (other := theirs.get(request_key(attempt))):
             same = [ours == own for ours, own in zip(output.logprobs, other, strict=False)]
             steps = same.index(False) if False in same else len(same)
             if steps < min(2, len(same)):

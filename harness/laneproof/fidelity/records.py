@@ -49,6 +49,25 @@ class Side(Record):
     rejected_attempts: int
 
 
+Feature = Literal[
+    "batching", "prefix cache", "chunked prefill", "speculation", "preemption", "cancellation"
+]
+
+
+class Conditions(Record):
+    """Under which the lane was really seen to work."""
+
+    context_limit: int | None
+    """The lane's own."""
+    longest_answer: int
+    in_flight: int
+    sampling: list[str]
+    seen: dict[Feature, str]
+    """Each with the count that shows it."""
+    unseen: dict[Feature, str]
+    """Those that the lane has, or may have, each with the reason."""
+
+
 class Coverage(Record):
     """Of the candidate's distinct outputs. Only free and sampled tokens can speak for a lane."""
 
@@ -62,10 +81,22 @@ class Coverage(Record):
     forced_share: float | None
     longest_context: int | None
     tasks: dict[str, dict[Role, int]] = {}
+    conditions: Conditions | None = None
 
     def judged(self) -> str:
         sampled = f" and {self.sampled_tokens:,} sampled" if self.sampled_tokens else ""
         return plural(self.free_tokens, "free token") + sampled
+
+    def line(self) -> str:
+        """What a verdict holds for."""
+        if (own := self.conditions) is None:
+            return "nothing"
+        reach = f"contexts up to {self.longest_context or 0:,} tokens"
+        reach += f" (of {own.context_limit:,})" if own.context_limit else ""
+        load = f"{own.in_flight} requests at once" if own.in_flight > 1 else "one request at a time"
+        features = ", ".join(feature for feature in own.seen if feature != "batching")
+        parts = [reach, f"answers up to {own.longest_answer:,}", load, " and ".join(own.sampling)]
+        return "; ".join(filter(None, [*parts, features]))
 
 
 class ControlNoise(Record):
@@ -75,6 +106,23 @@ class ControlNoise(Record):
     worst: float
     left_out: str | None
     """Why it does not count."""
+
+
+class ScenarioNoise(Record):
+    """A scenario's tokens are examined apart from the rest, against noise under like load."""
+
+    tokens: int
+    lane_level: float | None
+    passing_level: float
+    worst_margin: float
+    margin_limit: float
+    status: Literal["passed", "in doubt", "failed"]
+    is_long: bool
+    """If so, only controls that have scored its outputs can convict it of a small fault."""
+    is_answered: bool
+    """The reference has run it too."""
+    controls: list[str]
+    """Those that have scored its outputs."""
 
 
 class NoiseFloor(Record):
@@ -95,6 +143,15 @@ class NoiseFloor(Record):
     """If not, only a gross fault is refused."""
     wants_controls: bool = False
     """More of them could change the verdict."""
+    scenarios: dict[str, ScenarioNoise] = {}
+
+    def margin_in(self, scenario: str | None) -> float:
+        """The most that passes."""
+        own = self.scenarios.get(scenario or "")
+        return own.margin_limit if own else self.limits["margin"]
+
+    def unsettled(self) -> dict[str, ScenarioNoise]:
+        return {name: own for name, own in self.scenarios.items() if own.status != "passed"}
 
 
 class Power(Record):
@@ -115,6 +172,7 @@ class TokenInContext(Record):
     case: str | None
     launch: int
     request_number: int
+    scenario: str | None = None
     index: int
     before: str
     token: str
@@ -149,6 +207,8 @@ class Fidelity(Record):
     fidelity: Verdict
     passed: bool
     reasons: list[Note]
+    scenario: str | None = None
+    """The one that it takes to show the fault."""
     notes: list[Note]
     interrupted: bool
     error: Problem | None

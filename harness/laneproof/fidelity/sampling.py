@@ -164,6 +164,7 @@ class SampledOutput:
     """Equal for equal answers to one prompt."""
     sampler: Sampler
     draws: list[Draw]
+    scenario: str | None = None
 
 
 _LOOKS = {

@@ -13,6 +13,7 @@ from laneproof.fidelity.tokens import Comparisons, TokenComparison
 SIGNALS: tuple[Signal, ...] = get_args(Signal)
 GROSS_MARGIN = 2.0
 """Without controls, no smaller margin convicts."""
+_USUAL_CONTEXT = 768
 
 
 @dataclass(frozen=True)
@@ -20,13 +21,34 @@ class Measured:
     comparisons: Comparisons
 
     @cached_property
+    def parts(self) -> dict[str | None, "Measured"]:
+        """By scenario, for a fault that needs one is lost among the tokens of all the others."""
+        parts = self.comparisons.by_scenario()
+        return (
+            {name: Measured(own) for name, own in parts.items()} if len(parts) > 1 else {None: self}
+        )
+
+    @cached_property
+    def is_long(self) -> bool:
+        """Whether rounding may have built up over more context than the probes have."""
+        return any(token.context > _USUAL_CONTEXT for token in self.comparisons.tokens)
+
+    @cached_property
     def judged(self) -> list[TokenComparison]:
         return [t for t in self.comparisons.tokens if t.role in ("free", "sampled") or t.margin]
 
     @cached_property
+    def flipped(self) -> list[TokenComparison]:
+        return [token for token in self.comparisons.tokens if token.margin]
+
+    @cached_property
+    def with_logprobs(self) -> list[TokenComparison]:
+        return [token for token in self.comparisons.tokens if token.difference is not None]
+
+    @cached_property
     def values(self) -> dict[Signal, list[float]]:
         tokens = self.comparisons.tokens
-        differences = [token.difference for token in tokens if token.difference is not None]
+        differences = [token.difference or 0.0 for token in self.with_logprobs]
         return {
             "margin": [token.margin for token in self.judged],
             "mean_margin": [token.margin for token in self.comparisons.free()],

@@ -43,6 +43,12 @@ class TokenComparison:
     draw: Draw | None = None
 
     @property
+    def context(self) -> int:
+        """The tokens before it."""
+        attempt = self.output.attempt
+        return (attempt.prompt_tokens or len(attempt.prompt_token_ids or ())) + self.index
+
+    @property
     def difference(self) -> float | None:
         if self.logprob is None or self.own_logprob is None:
             return None
@@ -57,6 +63,17 @@ class Comparisons:
     unscored: int = 0
     """Outputs that stand only because the reference gave the same."""
     sampled: list[SampledOutput] = field(default_factory=list)
+
+    def by_scenario(self) -> dict[str | None, "Comparisons"]:
+        """The tokens of ordinary requests come first, under None."""
+        parts: dict[str | None, Comparisons] = {None: Comparisons()}
+        for token in self.tokens:
+            if (name := token.output.attempt.scenario) not in parts:
+                parts[name] = Comparisons()
+            parts[name].tokens.append(token)
+        for output in self.sampled:
+            parts[output.scenario].sampled.append(output)
+        return parts
 
     def free(self) -> list[TokenComparison]:
         return [token for token in self.tokens if token.role == "free"]
@@ -107,6 +124,7 @@ def compare_tokens(
                         output.key,
                         sampler,
                         draws,
+                        attempt.scenario,
                     )
                 )
             comparisons.tokens += _with_logprobs(each, output, scored, twin, bool(steering))

@@ -1,19 +1,20 @@
 """The one fidelity verdict, which audit, compare, promote, sweep and bisect all take from here."""
 
-import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
+from laneproof.definitions.scenario import SAMPLED
 from laneproof.fidelity.evidence import AuditedOutput, Evidence
 from laneproof.fidelity.excess import Examination
 from laneproof.fidelity.noise import Noise
 from laneproof.fidelity.pairing import BitAgreement
-from laneproof.fidelity.records import NoiseFloor, Power, Strictness, Verdict
+from laneproof.fidelity.records import NoiseFloor, Power, ScenarioNoise, Signal, Strictness, Verdict
 from laneproof.fidelity.signals import Measured
 from laneproof.fidelity.tokens import Comparisons
+from laneproof.metrics.rows import place_of
 from laneproof.printable import plural
 from laneproof.records.attempt import Attempt
 from laneproof.records.preflight import GRAMMAR_IGNORED
@@ -44,7 +45,8 @@ class Findings:
 
     def chose_as_the_reference(self) -> bool:
         """At every greedy step. Under a penalty, a margin of nothing does not show that."""
-        greedy = [t for t in self.comparisons.tokens if t.output.attempt.sampling.greedy]
+        ordinary = self.measured.parts[None].comparisons.tokens
+        greedy = [token for token in ordinary if token.output.attempt.sampling.greedy]
         return bool(greedy) and all(
             token.output.attempt.sampling.repetition_penalty == 1 and not token.margin
             for token in greedy
@@ -57,6 +59,69 @@ class Ruling:
     reasons: list[Note]
     floor: NoiseFloor
     power: Power
+    scenario: str | None
+    """The one in which the lane's tokens failed, if those of its ordinary requests did not."""
+
+
+class _Examinations:
+    """One for a lane's ordinary requests, and one for each scenario."""
+
+    def __init__(
+        self,
+        lane: Measured,
+        noise: Noise,
+        given: Mapping[Signal, float],
+        is_quantized: bool = False,
+        looks: float = 1,
+    ) -> None:
+        scenarios = len(lane.parts) - 1
+        self.each = {
+            name: Examination(
+                part,
+                noise.under(name, is_long=bool(name) and part.is_long),
+                given,
+                is_quantized,
+                looks * (scenarios if name else 1),
+            )
+            for name, part in lane.parts.items()
+        }
+        self.main = next((e for e in self.each.values() if e.lane.judged), self.each[None])
+
+    def found(self, test: Callable[[Examination], list[Note]]) -> list[Note]:
+        """In the first that shows anything. A fault of ordinary requests needs no scenario."""
+        name = self.first(test)
+        where = f"in the scenario {name}, " if name else ""
+        return [Note(code=n.code, message=where + n.message) for n in test(self.each[name])]
+
+    def first(self, test: Callable[[Examination], list[Note]]) -> str | None:
+        return next((name for name, own in self.each.items() if test(own)), None)
+
+    def scenarios(self) -> Iterator[tuple[str, ScenarioNoise]]:
+        for name, own in self.each.items():
+            like = own.noise.scenarios.get(name or "")
+            has_failed = own.corruption() or own.drift() or own.self_gap()
+            summary = ScenarioNoise(
+                tokens=len(own.lane.judged),
+                lane_level=own.lane.distances.level if own.lane.distances else None,
+                passing_level=own.passing_level,
+                worst_margin=own.lane.level("margin") or 0,
+                margin_limit=own.margin_limit,
+                status="failed" if has_failed else "in doubt" if own.doubts() else "passed",
+                is_long=own.lane.is_long,
+                is_answered=bool(like and len(like.own.sizes)),
+                controls=[control.name for control in like.controls] if like else [],
+            )
+            yield from [(name, summary)] if name else []
+
+    def power(self) -> Power:
+        powers = [(own.power(), len(own.lane.judged)) for own in self.each.values()]
+        risks = [power.false_refusal for power, _ in powers]
+        caught = sum(power.stray_token * tokens for power, tokens in powers)
+        return Power(
+            false_refusal=None if None in risks else sum(filter(None, risks)),
+            stray_token=caught / max(sum(tokens for _, tokens in powers), 1),
+            smallest_shift=self.main.power().smallest_shift,
+        )
 
 
 def decide(
@@ -67,55 +132,64 @@ def decide(
     *,
     differing: Mapping[str, Any],
     unfinished: Sequence[Note] = (),
+    uncovered: Sequence[Note] = (),
     same_tokens: bool | None = None,
     bits: BitAgreement | None = None,
+    looks: float = 1,
 ) -> Ruling:
     """`differing` has the settings in which the lanes differ. `same_tokens` and `bits` are known
-    where the reference answered the same requests."""
+    where the reference answered the same requests. `looks` verdicts share the risk of one."""
     given, is_quantized = strictness.limits, any(map(_QUANTIZES.search, differing))
-    ours = Examination(candidate.measured, noise, given, is_quantized)
-    theirs = Examination(reference.measured, noise, {})
-    plain = candidate.defects + ours.self_gap()
-    unfit = reference.defects + theirs.self_gap()
-    theirs = theirs.without_controls() if given else theirs  # the user has said what noise is
-    broken = unfit + (theirs.corruption() or theirs.drift())
-    corruption = [] if broken else ours.corruption()
+    ours = _Examinations(candidate.measured, noise, given, is_quantized, looks)
+    plain = candidate.defects + ours.found(Examination.self_gap)
+    # Where the user has said what noise is, the controls have no say.
+    trusted = replace(noise, is_controlled=False) if given else noise
+    theirs = _Examinations(reference.measured, trusted, {})
+    unfit = reference.defects + theirs.found(Examination.self_gap)
+    broken = unfit + (theirs.found(Examination.corruption) or theirs.found(Examination.drift))
+    corruption = [] if broken else ours.found(Examination.corruption)
     verdict: Verdict = "inconclusive"
     wants_controls = not unfit
     if plain or corruption:
         verdict, reasons = "corrupted", plain + corruption
-        wants_controls = not (plain or ours.without_controls().corruption() or "margin" in given)
+        is_gross = ours.found(lambda own: own.without_controls().corruption())
+        wants_controls = not (plain or is_gross or "margin" in given)
     elif broken:
         said = "the reference is itself broken"
         reasons = [Note(code="reference_broken", message=f"{said}: {n.message}") for n in broken]
-    elif reasons := ours.drift():
+    elif reasons := ours.found(Examination.drift):
         verdict = "drifted"
         wants_controls = not any(reason.code in given for reason in reasons)
-    elif doubts := ours.doubts():
-        reasons = [*unfinished, _in_doubt(doubts, noise)]
+    elif doubts := ours.found(Examination.doubts):
+        doubted = ours.each[ours.first(Examination.doubts)]
+        reasons = [*unfinished, _in_doubt(doubts, doubted.noise)]
     else:
-        wants_controls = ours.needs_the_noise() and not (noise.is_corroborated or given)
+        needs_the_noise = any(own.needs_the_noise() for own in ours.each.values())
+        wants_controls = needs_the_noise and not (noise.is_corroborated or given)
         wants_controls &= noise.usual.level > _SLIGHT_NATS or not noise.controls
-        reasons = list(unfinished or _gaps(candidate.comparisons, strictness))
+        reasons = list(unfinished or [*_gaps(candidate.comparisons, strictness), *uncovered])
         if not reasons and bits and bits.parting and "difference" not in given:
             reasons = [bits.parting]
         if not reasons:
             is_same = candidate.chose_as_the_reference() if same_tokens is None else same_tokens
             verdict = "identical" if is_same else "faithful"
+    main = ours.main
     floor = NoiseFloor(
         precision=noise.precision,
-        limits=ours.limits | {"margin": min(ours.limits["margin"], ours.spike_bar or math.inf)},
+        limits=main.limits | {"margin": main.margin_limit},
         reference_signals=reference.measured.levels(),
         reference_tokens=len(reference.comparisons.free()),
-        lane_level=ours.lane.distances.level if ours.lane.distances else None,
-        passing_level=None if "mean_difference" in given else ours.passing_level,
+        lane_level=main.lane.distances.level if main.lane.distances else None,
+        passing_level=None if "mean_difference" in given else main.passing_level,
         reference_level=noise.own.level if noise.own else None,
         controls=noise.controls,
         controlled=noise.is_controlled,
         wants_controls=wants_controls,
+        scenarios=dict(ours.scenarios()),
     )
     power = ours.power().model_copy(update={"bit_identical": bool(bits and bits.is_whole)})
-    return Ruling(verdict, reasons, floor, power)
+    test = Examination.drift if verdict == "drifted" else lambda e: e.self_gap() + e.corruption()
+    return Ruling(verdict, reasons, floor, power, ours.first(test))
 
 
 def _in_doubt(doubts: list[Note], noise: Noise) -> Note:
@@ -138,7 +212,7 @@ def _gaps(comparisons: Comparisons, strictness: Strictness) -> Iterator[Note]:
         yield Note(code="unaudited", message=said)
     roles, fewest = comparisons.roles(), min(_FEWEST_DRAWS, strictness.min_free_tokens)
     for task, own in roles.items():
-        if 0 < (drawn := own["sampled"]) < fewest:
+        if 0 < (drawn := own["sampled"]) < fewest and task != SAMPLED:  # which is no one's task
             said = f"{task} has only {plural(drawn, 'sampled token')}, of the {fewest} needed"
             yield Note(code="too_few_sampled_tokens", message=f"{said}; give it more repeats")
     if (free := sum(r["free"] + r["sampled"] for r in roles.values())) < strictness.min_free_tokens:
@@ -176,10 +250,10 @@ def _each(run: Evidence, scores: Scores) -> Iterator[tuple[str, str]]:
     for row in run.rows:
         for code, failure in {f.code: f for f in reversed(row.failures)}.items():
             if code == "nan_logprobs" or (row.judged and is_the_engines(failure)):
-                yield code, f"{failure.message} ({row.task}, request {row.request_number})"
+                yield code, f"{failure.message} ({place_of(row)})"
     for output in run.outputs.values():
         attempt = output.attempt
-        place = f"({attempt.task}, request {attempt.request_number})"
+        place = f"({place_of(attempt)})"
         if _is_stuck_at_zero(output):
             yield "token_zero", f"token 0 over and over, as from NaN or zeroed logits {place}"
         tokens = [t.text for t in scores[output.key].tokens] if output.key in scores else []

@@ -23,7 +23,7 @@ def notes(manifest: Manifest, rows: Sequence[Row]) -> list[Note]:
         *_about_rejects(rows),
         *_about_patterns(manifest, rows),
     ]
-    for task in manifest.definitions.tasks:
+    for task in filter(manifest.definitions.plan.repeats, manifest.definitions.tasks):
         own = [row for row in rows if row.task == task.name]
         about = [*_about_a_task(manifest.definitions, task, own)]
         about += (("traffic", said) for said in about_traffic(task, manifest.skipped(task.name)))

@@ -83,7 +83,7 @@ def patterns(rows: Sequence[Row], failed: Collection[int]) -> Iterator[Note]:
         )
         return
     for task in dict.fromkeys(row.task for row in rows):
-        own = sorted(row.request_number for row in rows if row.task == task)
+        own = sorted(row.request_number for row in rows if row.task == task and not row.scenario)
         if first := onset([number for number in own if number in failed], own):
             later = [number in failed for number in own if number >= first]
             yield Note(

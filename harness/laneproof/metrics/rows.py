@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Self
+from typing import Protocol, Self
 
 from laneproof.definitions.task import HashLevel
 from laneproof.hashing import sha256_text
@@ -20,6 +20,7 @@ class Row:
     task: str = ""
     case: str | None = None
     phase: Phase = "measured"
+    scenario: str | None = None
     repeat_index: int = 0
     attempt_index: int = 0
     launch: int = 0
@@ -62,6 +63,7 @@ class Row:
             task=attempt.task,
             case=attempt.case,
             phase=attempt.phase,
+            scenario=attempt.scenario,
             repeat_index=attempt.repeat_index,
             attempt_index=attempt.attempt_index,
             launch=attempt.launch,
@@ -86,6 +88,20 @@ class Row:
             text=attempt.text if attempt.repeat_index == 0 else None,
             failures=tuple(attempt.validation.failures),
         )
+
+
+class _Asked(Protocol):
+    @property
+    def task(self) -> str: ...
+    @property
+    def scenario(self) -> str | None: ...
+    @property
+    def request_number(self) -> int: ...
+
+
+def place_of(asked: _Asked) -> str:
+    what = f"the scenario {asked.scenario}" if asked.scenario else asked.task
+    return f"{what}, request {asked.request_number}"
 
 
 def _request_key(attempt: Attempt) -> str:

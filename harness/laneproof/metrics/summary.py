@@ -28,11 +28,14 @@ def result_of(
     tasks = {
         task.name: _task_result(task, plan, [row for row in rows if row.task == task.name], closed)
         for task in manifest.definitions.tasks
+        if plan.repeats(task)
     }
     last = manifest.launches[-1] if manifest.launches else None
     statuses = {task.status for task in tasks.values()}
     if (last and last.error) or time_left_s(plan, rows):
         statuses.add("incomplete")
+    if plan.fail_fast and last and last.ending == "stopped":
+        statuses = {"failed"}
     refused = last and last.error and last.error.source == "preflight"
     status = "refused" if refused else _worst(statuses)
     return Result(

@@ -19,6 +19,7 @@ from laneproof.checks.checker_process import CheckerProcess
 from laneproof.definitions.files import shown
 from laneproof.definitions.filling import MARKER, argument_slots, uses, values_of
 from laneproof.definitions.request import RunRequest
+from laneproof.definitions.scenario import FREE, SAMPLED
 from laneproof.definitions.suite import BUILT_IN, Suite
 from laneproof.definitions.task import Case, Task
 from laneproof.definitions.task_file import TaskFlags, load_task
@@ -55,7 +56,7 @@ class CurrentTask:
 
 def current_tasks(manifest: Manifest, suite: str | None, given: Sequence[str]) -> list[CurrentTask]:
     """`suite` and the `given` tasks go before whatever the run recorded."""
-    stored = manifest.definitions.tasks
+    stored = [task for task in manifest.definitions.tasks if task.name not in (FREE, SAMPLED)]
     request = RunRequest.model_validate(manifest.request)
     suites = [Suite.at(suite)]
     if suite is None and request.suite and os.path.isdir(request.suite):
@@ -296,7 +297,8 @@ def _current_manifest(manifest: Manifest, tasks: list[Task]) -> Manifest:
     launches = list(manifest.launches)
     if launches and launches[-1].error and launches[-1].error.source == "check":
         launches[-1] = launches[-1].model_copy(update={"error": None})
-    definitions = manifest.definitions.model_copy(update={"tasks": tasks})
+    own = [task for task in manifest.definitions.tasks if task.name in (FREE, SAMPLED)]
+    definitions = manifest.definitions.model_copy(update={"tasks": [*tasks, *own]})
     return manifest.model_copy(update={"definitions": definitions, "launches": launches})
 
 

@@ -1,7 +1,7 @@
 """The audit of all that the candidate generated."""
 
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from laneproof.definitions.derived import origin
 from laneproof.fidelity.assessment import assess
@@ -38,6 +38,11 @@ class CampaignAudit:
         is_fit = not is_unfit(state, REFERENCE)  # a broken reference fails no lane
         self._references = list(filter(None, [state.evidence(REFERENCE)])) if is_fit else []
         self.scores = state.scores() if is_fit else {}
+
+    @staticmethod
+    @lru_cache(2)
+    def of(state: CampaignState) -> "CampaignAudit":
+        return CampaignAudit(state)
 
     def _counts(self, attempt: Attempt) -> bool:
         """A narrow promotion rests on what was delivered, and on what no healthy lane gives."""
@@ -124,16 +129,18 @@ class FaultLocations:
     def requests(self) -> set[Request]:
         """Those with a token that stands out, or a failure that no healthy lane gives."""
         found = self._audit.fidelity
-        limit = found.noise_floor.limits["margin"] if found else 0
         keys = {
-            compared.output.key for compared in self._comparisons.tokens if compared.margin > limit
+            (token.output.key, name)
+            for token in self._comparisons.tokens
+            for name in [token.output.attempt.scenario]
+            if token.margin > (found.noise_floor.margin_in(name) if found else 0)
         }
         return {
             (run.name, attempt.request_number)
             for run in self._state.candidate_runs
             for attempt, row in zip(run.attempts, run.rows, strict=True)
             if row.judged
-            if output_key(attempt) in keys or any(map(is_the_engines, row.failures))
+            if (output_key(attempt), row.scenario) in keys or any(map(is_the_engines, row.failures))
         }
 
     def corrupted_tasks(self, undelivered: bool) -> list[str]:
@@ -155,7 +162,7 @@ class FaultLocations:
         tasks = self._state.campaign.promoted_for
         for run in self._state.candidate_runs:
             numbers = sorted(number for name, number in self.requests if name == run.name)
-            if numbers:
+            if any(not row.scenario for row in run.rows if row.request_number in numbers):
                 apart = f", {numbers[1] - numbers[0]} apart" if len(numbers) == 2 else ""
                 said = f"{len(numbers)} of {plural(len(run.rows), 'request')} went wrong"
                 message = f"in {run.name}, {said}: {requests(numbers)}{apart}"

@@ -7,6 +7,7 @@ from datetime import datetime
 from laneproof.definitions.derived import varied
 from laneproof.engines.fingerprint import has_fingerprint
 from laneproof.fidelity.records import Fidelity
+from laneproof.fidelity.suspects import IN_COMMON
 from laneproof.metrics.summary import result_of, runtime_of
 from laneproof.promotion import delivery, history, launches, paired, reference
 from laneproof.promotion.audit import CampaignAudit, FaultLocations
@@ -33,7 +34,7 @@ _UNJUDGEABLE = ("own_reference", "shared_compile_cache", reference.BROKEN, "chec
 
 
 def decide(state: CampaignState, ledger: Sequence[Entry] = ()) -> Promotion:
-    campaign, audit = state.campaign, CampaignAudit(state)
+    campaign, audit = state.campaign, CampaignAudit.of(state)
     policy, ours, theirs = campaign.policy, *map(state.identity, (CANDIDATE, REFERENCE))
     located = FaultLocations(state, audit)
     requirements = list(_requirements(state, audit, located, ledger))
@@ -84,6 +85,9 @@ def decide(state: CampaignState, ledger: Sequence[Entry] = ()) -> Promotion:
             if (run := state.fullest(task))
         },
         fidelity=audit.failure or audit.fidelity,
+        coverage=audit.fidelity.coverage.line()
+        if decision == "promoted" and audit.fidelity
+        else None,
         corrupted_tasks=corrupted,
         speed=speed,
         untested={name: value for name, value in shared.items() if value not in (None, [], "")},
@@ -205,7 +209,9 @@ def about_the_campaign(state: CampaignState, fidelity: Fidelity | None) -> Itera
 
 def _about_the_audit(fidelity: Fidelity, is_whole: bool) -> Iterator[Note]:
     for note in fidelity.notes:
-        if note.code == "option_not_honoured" or (is_whole and note.code in _OF_THE_AUDIT):
+        if note.code in ("option_not_honoured", IN_COMMON) or (
+            is_whole and note.code in _OF_THE_AUDIT
+        ):
             yield note
     if is_whole and not fidelity.coverage.tokens_with_logprobs:
         said = "without the lane's own log-probabilities, only a fault that changes a token shows"

@@ -10,6 +10,7 @@ from pathlib import Path
 from laneproof.definitions.files import shown
 from laneproof.definitions.lane import Lane
 from laneproof.definitions.request import Definitions, Plan
+from laneproof.definitions.scenario import Scenarios
 from laneproof.engines.fingerprint import CACHE_SETTINGS, OWN_CACHES
 from laneproof.errors import DefinitionError
 from laneproof.fidelity.audit import reference_setup
@@ -43,6 +44,7 @@ from laneproof.promotion.records import (
     StoredCampaign,
 )
 from laneproof.promotion.reference import is_unfit
+from laneproof.promotion.replay import write_replay
 from laneproof.promotion.state import CampaignState
 from laneproof.promotion.tally import Tally
 from laneproof.records import disk
@@ -80,11 +82,13 @@ def run_promotions(
         with contextlib.suppress(KeyboardInterrupt):
             _take_turns([_Driver(p, context, override, len(campaigns) > 1) for p in campaigns])
             is_interrupted = False
-        return [_concluded(prepared, is_interrupted) for prepared in campaigns]
+        decided = [record_decision(each, interrupted=is_interrupted) for each in campaigns]
+        return [_concluded(*both, context) for both in zip(campaigns, decided, strict=True)]
 
 
-def _concluded(prepared: PreparedPromotion, is_interrupted: bool) -> Promotion:
-    promotion = record_decision(prepared, interrupted=is_interrupted)
+def _concluded(prepared: PreparedPromotion, promotion: Promotion, context: Context) -> Promotion:
+    if promotion.decision == "refused" and not promotion.interrupted:
+        promotion = promotion.model_copy(update={"replay": write_replay(prepared, context)})
     disk.replace(prepared.folder / PROMOTION, promotion.model_dump_json(indent=2) + "\n")
     if not promotion.next_step:
         shutil.rmtree(prepared.folder / OWN_CACHES, ignore_errors=True)
@@ -259,7 +263,8 @@ class _Driver:
         if is_audit:
             setup = reference_setup(asked, lane, runs, tasks, remaining)
         else:
-            plan = step.plan.model_copy(update={"repeats_of": remaining})
+            changes = {"repeats_of": remaining, "scenarios": self._scenarios(step, state)}
+            plan = step.plan.model_copy(update=changes)
             setup = Setup(asked, Definitions(lane=lane, tasks=tasks, plan=plan))
         folder, first = self._stored.next_folder(step), state.identity(step.lane)
         with launched(setup, folder, self._context, with_result=not is_audit) as launch:
@@ -282,6 +287,15 @@ class _Driver:
                 held.keep(launch)
         return launch
 
+    def _scenarios(self, step: Step, state: CampaignState) -> Scenarios | None:
+        """They go no further than the reference could score, if that is known by now."""
+        if step.plan.scenarios is None:
+            return None
+        kept = self._kept.read()
+        reference = state.identity(REFERENCE) or (kept.launch if kept else None)
+        limit = reference.engine.context_length if reference and reference.engine else None
+        return step.plan.scenarios.model_copy(update={"reference_context": limit})
+
     def _score_earlier(self, reference: ActiveLaunch, state: CampaignState) -> None:
         """What it cannot take is left unscored, which the decision says."""
         fetch(self._prepared.ledger, state)
@@ -296,7 +310,7 @@ class _Driver:
 
     def _verdicts(self, step: Step) -> list[Fidelity | None]:
         is_reference = step.lane == REFERENCE
-        return [CampaignAudit(CampaignState.of(self._stored)).fidelity] if is_reference else []
+        return [CampaignAudit.of(CampaignState.of(self._stored)).fidelity] if is_reference else []
 
     def _is_pointless(self, step: Step) -> bool:
         """Now that its launch has a fingerprint, and has been through preflight."""

@@ -52,7 +52,9 @@ def faults(runs: Sequence[StepRun]) -> Iterator[Finding]:
     for run in runs:
         error, found = run.launch.error, run.launch.preflight
         if error and error.source == "engine" and error.code != RATE_LIMITED:
-            yield "failed", error.code, f"the engine failed in {run.name}: {error.message}"
+            going = [each.scenario.name for each in run.launch.scenarios if not each.is_over]
+            where = f"the scenario {going[0]} of {run.name}" if going else run.name
+            yield "failed", error.code, f"the engine failed in {where}: {error.message}"
         for fault in found.retried_faults if found else ():
             if fault.code != RATE_LIMITED:
                 yield "failed", fault.code, f"{fault.message} (preflight of {run.name})"

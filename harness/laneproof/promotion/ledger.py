@@ -27,8 +27,8 @@ from laneproof.records.store import read_versioned
 
 ENTRY, ARCHIVE = "entry.json", "evidence.tar.xz"
 
-Kind = Decision | Literal["override", "revoked"]
-Finder = Literal["promote", "compare", "audit", "sweep"]
+Kind = Decision | Literal["override", "revoked", "changed"]
+Finder = Literal["promote", "compare", "audit", "sweep", "watch"]
 
 _DRAFT = ".draft"
 _ENTRY_FOLDER = re.compile(r"\d{8}T\d{6}Z-")
@@ -73,6 +73,7 @@ class Entry(Record):
     corrupted_tasks: list[str] = []
     corrupted_grammars: list[str] = []
     """The hashes of their grammars, where `tasks` may not have them."""
+    coverage: str | None = None
     concessions: list[str] = []
     policy_sha256: str | None = None
     evidence: dict[str, str] = {}

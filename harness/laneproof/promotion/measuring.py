@@ -1,4 +1,5 @@
-"""Making a baseline: the reference answers what `compare` and `promote` first ask of a lane."""
+"""Making a baseline: the reference answers what `compare` and `promote` first ask, and the
+scenarios."""
 
 import shutil
 from pathlib import Path
@@ -8,8 +9,6 @@ from laneproof.definitions.files import shown
 from laneproof.definitions.lane_file import load_lane
 from laneproof.definitions.request import Definitions, Plan, RunRequest, load_tasks
 from laneproof.definitions.suite import Suite
-from laneproof.definitions.task import Task
-from laneproof.definitions.task_file import load_task
 from laneproof.engines.fingerprint import OWN_CACHES
 from laneproof.errors import DefinitionError
 from laneproof.fidelity.baseline import ITS_RUN, Baseline, baseline_named, seal
@@ -86,7 +85,13 @@ def measure(
     def verdicts() -> list[Fidelity]:
         """Every control is wanted, for any of them may share a setting with a lane to come."""
         found = so_far().verdict_on()
-        floor = found.noise_floor.model_copy(update={"wants_controls": True})
+        # Rounding builds up with length, so they score the long contexts too.
+        ladders = {
+            name: own.model_copy(update={"status": "in doubt"})
+            for name, own in found.noise_floor.scenarios.items()
+            if name == "long_context"
+        }
+        floor = found.noise_floor.model_copy(update={"wants_controls": True, "scenarios": ladders})
         return [found.model_copy(update={"noise_floor": floor})]
 
     with launched(setup, folder / ITS_RUN, context, with_result=False) as launch:
@@ -112,21 +117,21 @@ def _setup(asked: RunRequest, given: str | Policy | None, folder: Path) -> tuple
         raise DefinitionError(f"{asked.lane}: is a folder; name the lane to make a baseline of")
     lane = load_lane(suite, asked.lane, asked.lane_flags)
     lane = with_own_cache(lane, lane, folder / OWN_CACHES / REFERENCE)
-
-    def load(reference: str) -> Task:
-        return load_task(suite, str(suite.find("task", reference, policy_file)))
-
-    planner = Planner(policy, promoted_tasks(suite, asked, policy, policy_file)[0], load)
-    screen, known = [*planner.steps([])][:2]
+    tasks_promoted = promoted_tasks(suite, asked, policy, policy_file)[0]
+    planner = Planner(policy, tasks_promoted, suite, policy_file)
+    screen, known, main = [*planner.steps([])][:3]
     assert known.name == SCREEN_AUDIT
     compared = with_probes(asked, None)
-    tasks = {name: planner.tasks[name] for name in screen.plan.repeats_of}
+    of_scenarios = {name: 0 for name, count in main.plan.repeats_of.items() if not count}
+    tasks = {name: planner.tasks[name] for name in [*screen.plan.repeats_of, *of_scenarios]}
     tasks |= {task.name: task for task in load_tasks(suite, compared)}
     # Whether the model passes a task is no concern of a baseline's.
     bare = [task.model_copy(update={"validators": [], "pins": []}) for task in tasks.values()]
     questions = [planner.tasks[name] for name in known.plan.repeats_of]
-    repeats = screen.plan.repeats_of | compared.plan.repeats_of | known.plan.repeats_of
-    plan = Plan(warmup_runs=0, repeats_of=repeats, logprobs=True)
+    repeats = (
+        of_scenarios | screen.plan.repeats_of | compared.plan.repeats_of | known.plan.repeats_of
+    )
+    plan = Plan(warmup_runs=0, repeats_of=repeats, logprobs=True, scenarios=main.plan.scenarios)
     definitions = Definitions(lane=lane, tasks=[*questions, *bare], plan=plan)
     return Setup(asked, definitions, is_scoring=True), known
 

@@ -15,7 +15,6 @@ from laneproof.definitions.lane_file import FLAGS, LaneFile, lane_chain, load_la
 from laneproof.definitions.request import RunRequest, load_tasks
 from laneproof.definitions.suite import BUILT_IN, Suite
 from laneproof.definitions.task import Task
-from laneproof.definitions.task_file import load_task
 from laneproof.differences import first_few, flat
 from laneproof.engines.environment import lane_environment, masker_for, masker_for_all
 from laneproof.engines.fingerprint import OWN_CACHES
@@ -195,7 +194,7 @@ def _prepare(
     holders = {(model, t): e for (_, t), e in holders.items() if e.lane.model == model} | holders
     baselines = _baselines(policy, lane, [holders.get((model, task.name)) for task in tasks])
     lanes |= {key: _runnable(entry.lane, lane, suite) for key, entry in baselines.items() if entry}
-    planner = Planner(policy, tasks, lambda reference: load_task(suite, found(reference)))
+    planner = Planner(policy, tasks, suite, policy_file)
     steps = list(planner.steps(list(baselines), from_a_baseline=baseline is not None))
     for step in steps:
         refuse_tools(lanes[step.lane], map(planner.tasks.__getitem__, step.plan.repeats_of))

@@ -8,6 +8,7 @@ from pydantic import Field, PositiveFloat, PositiveInt, field_validator, model_v
 
 from laneproof.definitions.base import Definition, parse
 from laneproof.definitions.files import read_toml, shown
+from laneproof.definitions.scenario import BUILT_IN_SCENARIOS, MAX_CONTEXT, MAX_IN_FLIGHT, BuiltIn
 from laneproof.definitions.task import HashLevel
 from laneproof.fidelity.pass_rates import MARGIN
 from laneproof.fidelity.records import Strictness
@@ -37,6 +38,26 @@ class Probes(Definition):
     long_max_tokens: PositiveInt = 384
     sampled: list[str] = ["fidelity_sampled"]
     """Whose prompts are asked `requests` times too, at the model's own sampling settings."""
+
+
+class ScenarioPolicy(Definition):
+    """Those that the lane's settings call for are run, unless this narrows them."""
+
+    skip: list[BuiltIn] = []
+    add: list[str] = []
+    """Your own, by name or path."""
+    max_context: int = Field(default=MAX_CONTEXT, ge=256, le=1 << 21)
+    max_in_flight: int = Field(default=MAX_IN_FLIGHT, gt=0, le=MAX_IN_FLIGHT)
+    seed: int = Field(default=0, ge=0, le=1000)
+
+    def concessions(self) -> Iterator[str]:
+        if set(self.skip) == set(BUILT_IN_SCENARIOS):
+            yield "no built-in scenarios"
+            return
+        yield from (f"no scenario {name}" for name in dict.fromkeys(self.skip))
+        for key in ("max_context", "max_in_flight"):
+            if getattr(self, key) < type(self).model_fields[key].default:
+                yield f"scenarios.{key} {getattr(self, key)}"
 
 
 class Reference(Definition):
@@ -106,6 +127,8 @@ class Policy(Definition):
     contexts: list[Annotated[int, Field(ge=256, le=10_000_000)]] = []
     """Lengths in tokens, prompt and budget together."""
     probes: Probes = Probes()
+    scenarios: ScenarioPolicy = ScenarioPolicy()
+    """`false` skips all the built-in ones."""
     reference: Reference = Reference()
     fidelity: Strictness = Strictness()
     speed: Speed | None = None
@@ -116,6 +139,13 @@ class Policy(Definition):
     @classmethod
     def _yes_or_no(cls, level: object) -> object:
         return ("tokens" if level else None) if isinstance(level, bool) else level
+
+    @field_validator("scenarios", mode="before", json_schema_input_type=ScenarioPolicy | bool)
+    @classmethod
+    def _all_or_none(cls, given: object) -> object:
+        return (
+            {"skip": [] if given else [*BUILT_IN_SCENARIOS]} if isinstance(given, bool) else given
+        )
 
     def concessions(self) -> Iterator[str]:
         """Where it asks for less than the default policy, which every report then says."""
@@ -137,6 +167,7 @@ class Policy(Definition):
             yield "no long probes"
         if not (self.narrow or self.probes.sampled):
             yield "no sampled probes"
+        yield from self.scenarios.concessions()
         if not self.reference.known_answers:
             yield "no known answers"
         if not self.reference.own_cache:

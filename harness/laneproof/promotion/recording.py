@@ -89,6 +89,7 @@ def claims(state: CampaignState, promotion: Promotion) -> dict[str, Any]:
         "corrupted_tasks": promotion.corrupted_tasks,
         "corrupted_grammars": grammars_of(earlier, promotion.corrupted_tasks),
         "earlier": list(state.earlier),
+        "coverage": promotion.coverage,
         "concessions": [*campaign.concessions(), *skips(state)],
         "policy_sha256": key_of(campaign.policy),
     }

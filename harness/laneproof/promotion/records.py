@@ -21,7 +21,7 @@ from laneproof.records.store import ATTEMPTS, MANIFEST, SCORES, StoredRun, read_
 CAMPAIGN = "campaign.json"
 CANDIDATE, REFERENCE, DRIFT = "candidate", "reference", "drift"
 SCREEN_AUDIT, MAIN_AUDIT = "screen-audit", "audit"
-EARLIER = "earlier"
+EARLIER, REPLAY = "earlier", "replay"
 PROBES = "probes@free"
 """The task that holds the varied probes' prompts."""
 
@@ -140,6 +140,10 @@ class StoredCampaign:
         found = sorted(self.folder.glob(f"{EARLIER}/*/{CAMPAIGN}"))
         return {path.parent.name: StoredCampaign(path.parent) for path in found}
 
+    def replay(self) -> "Replay | None":
+        path = self.folder / REPLAY / "replay.json"
+        return read_versioned(path, Replay, "a replay") if path.exists() else None
+
     def next_folder(self, step: Step) -> Path:
         last = max((number for number, _, _ in self._numbered()), default=0)
         return self.folder / f"{last + 1:02}-{step.name}"
@@ -152,7 +156,7 @@ class StoredCampaign:
         return {str(file.relative_to(self.folder)): file for file in files if file.exists()}
 
     def _numbered(self) -> list[tuple[int, str, Path]]:
-        found = ((_RUN.fullmatch(path.name), path) for path in self.folder.iterdir())
+        found = ((_RUN.fullmatch(path.name), path) for path in self.folder.glob("*"))
         return sorted((int(named[1]), named[2], path) for named, path in found if named)
 
 
@@ -190,6 +194,17 @@ class SpeedFindings(Record):
     over: list[Speedup]
 
 
+class Replay(Record):
+    """The fewest of a scenario's requests that were found to show a fault."""
+
+    format_version: int = FORMAT_VERSION
+    scenario: str
+    requests: int
+    is_confirmed: bool
+    """The lane was started again, and they showed it there."""
+    command: list[str]
+
+
 class Promotion(Record):
     format_version: int = FORMAT_VERSION
     campaign_id: str
@@ -217,6 +232,9 @@ class Promotion(Record):
     tasks: dict[str, TaskResult]
     """Each from the launch that has most of its repeats."""
     fidelity: Fidelity | None
+    coverage: str | None = None
+    """What the verdict holds for, in a line."""
+    replay: Replay | None = None
     corrupted_tasks: list[str]
     """Where corruption showed; "free text" is any output with no grammar. Such a refusal stands."""
     speed: SpeedFindings | None

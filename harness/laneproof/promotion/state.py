@@ -3,15 +3,15 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Self
+from functools import cached_property, lru_cache
+from pathlib import Path
 
 from laneproof.definitions.files import shown
 from laneproof.definitions.request import LOGPROB_CASES
 from laneproof.definitions.task import Task
 from laneproof.errors import LANE_CHANGED, DefinitionError
 from laneproof.fidelity.evidence import Evidence
-from laneproof.metrics.rows import Row, by_repeat
+from laneproof.metrics.rows import Row, by_repeat, place_of
 from laneproof.promotion.identity import Identity
 from laneproof.promotion.records import (
     CANDIDATE,
@@ -65,10 +65,10 @@ class StepRun:
         return self.launch.ending == "finished" and all(self.repeats[t] >= n for t, n in asked)
 
     def place(self, row: Row) -> str:
-        return f"{row.task}, request {row.request_number} of {self.name}"
+        return f"{place_of(row)} of {self.name}"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class CampaignState:
     folder: str
     campaign: Campaign
@@ -77,7 +77,16 @@ class CampaignState:
     """What the lane wrote in other campaigns, by their entries in the ledger."""
 
     @classmethod
-    def of(cls, stored: StoredCampaign, read: Reader = StoredRun.attempts) -> Self:
+    def of(cls, stored: StoredCampaign, read: Reader = StoredRun.attempts) -> "CampaignState":
+        """The same object until a file changes, so that what is worked out from it is kept."""
+        stats = [(name, path.stat()) for name, path in stored.evidence().items()]
+        stamps = tuple((name, own.st_ino, own.st_size, own.st_ctime_ns) for name, own in stats)
+        return cls._read(stored.folder, read, stamps)
+
+    @classmethod
+    @lru_cache(2)
+    def _read(cls, folder: Path, read: Reader, _stamps: object) -> "CampaignState":
+        stored = StoredCampaign(folder)
         campaign, runs = stored.campaign(), []
         steps = {step.name: step for step in campaign.steps}
         for name, run in stored.runs():
@@ -157,11 +166,17 @@ def _remaining_of_main(
 ) -> Iterator[tuple[str, int]]:
     """A task's repeats count only if one launch made them all, but each task stands by itself."""
     asked_again = {r.task for run in tries for r in run.rows if r.phase == "logprobs" and r.judged}
+    has_scenarios_left = step.plan.scenarios and not any(
+        run.launch.has_run_its_scenarios for run in tries
+    )
     for task, repeats in step.plan.repeats_of.items():
+        wants_logprobs = step.plan.logprobs and repeats and not tasks[task].model_sampling
         if not any(run.repeats[task] >= repeats for run in tries):
             yield task, repeats
-        elif step.plan.logprobs and task not in asked_again and not tasks[task].model_sampling:
+        elif wants_logprobs and task not in asked_again:
             yield task, min(repeats, LOGPROB_CASES)
+        elif has_scenarios_left:
+            yield task, 0
 
 
 Finding = tuple[RequirementStatus, str, str]

@@ -43,6 +43,7 @@ class PromotedLane(Record):
     fingerprint: str | None
     scope: Scope
     tok_s: float | None
+    coverage: str | None
     concessions: list[str]
     doubts: list[str]
     """What the ledger has learned since, short of withdrawing it."""
@@ -122,6 +123,7 @@ def status(
                 task=task,
                 lane=entry.lane.name,
                 lane_changes=entry.lane_changes,
+                coverage=entry.coverage,
                 concessions=entry.concessions,
                 doubts=list(_doubts(entry, entries)),
                 entry=entry.id,
@@ -142,6 +144,10 @@ def _doubts(promotion: Entry, entries: list[Entry]) -> Iterator[str]:
     for entry in unsettled(since, promotion.identity, promotion.campaign_id)[-1:]:
         if entry.kind == "inconclusive":
             yield f"a later campaign of this lane reached no decision (entry {entry.id})"
+    for entry in [e for e in since if (e.kind, e.lane.name) == ("changed", promotion.lane.name)][
+        -1:
+    ]:
+        yield f"watch has since found its server changed (entry {entry.id})"
     named = (promotion.lane.name, promotion.lane_changes)
     refusals = [e for e in since if e.kind == "refused" and (e.lane.name, e.lane_changes) == named]
     for entry in refusals[-1:]:
@@ -181,6 +187,7 @@ class Review:
         own = [entry for entry in entries if entry.is_decision_of(state.campaign.campaign_id)]
         entry = own[-1] if own else None
         promotion = decide(state, entries[: entries.index(entry)] if entry else entries)
+        promotion = promotion.model_copy(update={"replay": StoredCampaign(folder).replay()})
         objection = _objection(folder, entry, entries) if promotion.passed else None
         return cls(state, promotion, entry, objection)
 

@@ -1,11 +1,22 @@
 """The launches that a policy calls for, cheapest evidence first, and the tasks that they run."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 from laneproof.definitions.derived import derived, folded, unconstrained, varied
 from laneproof.definitions.request import Plan
+from laneproof.definitions.scenario import (
+    BUILT_IN_SCENARIOS,
+    FREE,
+    SAMPLED,
+    Scenarios,
+    load_scenarios,
+    own_tasks,
+)
+from laneproof.definitions.suite import Suite
 from laneproof.definitions.task import Sampling, Task
+from laneproof.definitions.task_file import load_task
 from laneproof.definitions.traffic import SAMPLE
 from laneproof.errors import DefinitionError
 from laneproof.metrics.statistics import repeats_to_show
@@ -34,9 +45,9 @@ Work = list[tuple[Task, int]]
 
 
 class Planner:
-    def __init__(self, policy: Policy, tasks: list[Task], load: Callable[[str], Task]) -> None:
-        """`load` finds a task that the policy names."""
-        self._policy, self._promoted, self._load = policy, tasks, load
+    def __init__(self, policy: Policy, tasks: list[Task], suite: Suite, file: Path | None) -> None:
+        """`file` is the policy's."""
+        self._policy, self._promoted, self._suite, self._file = policy, tasks, suite, file
         self.tasks: dict[str, Task] = {}
         """All that the steps so far have named."""
         self._sampled: list[Task] = []
@@ -46,11 +57,13 @@ class Planner:
             self._varied, self._requests = varied(tasks[0]), policy.narrow.requests
         else:
             probes = policy.probes
-            self._varied = self._fit(folded(PROBES, [*map(load, probes.tasks)], probes.max_tokens))
+            self._varied = self._fit(
+                folded(PROBES, [*map(self._load, probes.tasks)], probes.max_tokens)
+            )
             self._requests = probes.requests
             _refuse_monotony(self._varied, self._requests)
             if probes.sampled:
-                task = folded(SAMPLED_PROBES, [*map(load, probes.sampled)], probes.max_tokens)
+                task = folded(SAMPLED_PROBES, [*map(self._load, probes.sampled)], probes.max_tokens)
                 own = {"model_sampling": True, "sampling": Sampling(seed=_SAMPLED_SEED)}
                 self._sampled = [self._fit(task.model_copy(update=own))]
 
@@ -64,8 +77,10 @@ class Planner:
         else:
             yield self._audit(SCREEN_AUDIT, REFERENCE, self._known_answers())
         # Asking for log-probabilities drops the grammar, and a narrow policy wants no free text.
+        scenarios, their_tasks = self._scenarios()
+        main = [*self._main(), *((task, 0) for task in their_tasks)]
         yield self._step(
-            "main", "main", list(self._main()), logprobs=not policy.narrow, unseeded=True
+            "main", "main", main, logprobs=not policy.narrow, unseeded=True, scenarios=scenarios
         )
         for count in sorted(set(policy.concurrency) - {1}):
             probes = [(task, _ROUNDS_IN_FLIGHT * count) for task in (self._varied, *self._sampled)]
@@ -84,6 +99,27 @@ class Planner:
             yield self._audit("speed-audit", REFERENCE)
         if policy.drift:
             yield self._audit("drift-audit", DRIFT, self._known_answers())
+
+    def _load(self, reference: str) -> Task:
+        return load_task(self._suite, str(self._suite.find("task", reference, self._file)))
+
+    def _scenarios(self) -> tuple[Scenarios, list[Task]]:
+        """With the tasks that only they run."""
+        asked, is_narrow = self._policy.scenarios, self._policy.narrow is not None
+        written, named = load_scenarios(self._suite, asked.add, self._promoted, self._file)
+        mixed = [task for task in self._promoted if task.grammar or task.has_tools]
+        scenarios = Scenarios(
+            built_in=[name for name in BUILT_IN_SCENARIOS if name not in asked.skip],
+            written=written,
+            is_automatic=True,
+            tasks=[task.name for task in ([self._varied] if is_narrow else mixed)],
+            only_tasks=is_narrow,
+            **asked.model_dump(include={"max_context", "max_in_flight", "seed"}),
+        )
+        needed = {request.task_name for each in written for request in each.requests}
+        if scenarios.built_in and not is_narrow:
+            needed |= {FREE, SAMPLED} if self._sampled else {FREE}
+        return scenarios, [*named, *(self._fit(t) for t in own_tasks("chat") if t.name in needed)]
 
     def _each(self, repeats: int) -> Work:
         return [(task, repeats) for task in self._promoted]

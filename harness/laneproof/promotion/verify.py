@@ -45,7 +45,7 @@ def verify(
     entry: Entry, folder: Path, is_current: bool, suite: str | None, context: Context
 ) -> Iterator[Note]:
     """`folder` is the entry's own. One that is only history needs no more than its evidence."""
-    if entry.kind in ("override", "revoked"):
+    if entry.kind in ("override", "revoked", "changed"):
         return
     original = campaign_folder(folder.parent, entry)
     if original and _holds_campaign(original, entry):
@@ -105,6 +105,8 @@ def _found_again(entry: Entry, audited: AuditedRuns) -> Iterator[Note]:
     lane, _ = audited.identities()
     if lane is None or lane.fingerprint != entry.fingerprint:
         yield Note(code="evidence_altered", message="its evidence is not that of its fingerprint")
+    elif entry.found_by == "watch":  # which alarms at drift too, under a test of its own
+        return
     elif excuse := audited.case().excuse():
         said = f"judged today, entry {entry.id} would not stand, for {excuse}; see --override"
         yield Note(code=NOT_CONFIRMED, message=said)

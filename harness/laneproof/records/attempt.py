@@ -13,7 +13,7 @@ from laneproof.records.base import Record, finite
 from laneproof.records.validation import Validation
 from laneproof.worker.wire import Completion, Parsed
 
-Phase = Literal["warmup", "measured", "logprobs"]
+Phase = Literal["warmup", "measured", "logprobs", "scenario"]
 Outcome = Literal["accepted", "rejected", "engine_error", "check_error"]
 MISCOUNT = "token_counts_differ"
 
@@ -107,12 +107,21 @@ class Sample(Record):
         return any(stop in self.text for stop in self.stop)
 
 
+class Part(Record):
+    """A request's part in a scenario."""
+
+    scenario: str
+    place: int
+    """Among its requests, from 0."""
+
+
 class Generation(Sample):
     """A request and what the engine answered, before any check."""
 
     model_config = ConfigDict(extra="forbid")  # what an engine reports must not vanish unstored
 
     phase: Phase
+    part: Part | None = Field(default=None, exclude_if=_is_none)
     repeat_index: int = Field(ge=0)
     attempt_index: int = Field(ge=0)
     """The rejects before this one in its repeat. An error uses up no index."""
@@ -137,12 +146,16 @@ class Generation(Sample):
     draft_tokens: int | None = None
     accepted_draft_tokens: int | None = None
     logprobs: list[tuple[float, float]] | None = None
-    """In that phase: each token's log-probability, and that of the engine's own favourite."""
+    """If asked for: each token's log-probability, and that of the engine's own favourite."""
 
     @field_validator("logprobs")
     @classmethod
     def _storable(cls, pairs: list[tuple[float, float]] | None) -> list[tuple[float, float]] | None:
         return pairs and [(finite(own), finite(best)) for own, best in pairs]
+
+    @property
+    def scenario(self) -> str | None:
+        return self.part.scenario if self.part else None
 
     def answered(
         self, request_number: int, completion: Completion, backoff_s: float | None = None

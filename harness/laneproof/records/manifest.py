@@ -5,10 +5,11 @@ from typing import Any, Literal, Self
 from pydantic import Field
 
 from laneproof.definitions.request import Definitions
+from laneproof.definitions.scenario import Scenario
 from laneproof.records.attempt import Problem
 from laneproof.records.base import FORMAT_VERSION, Record
 from laneproof.records.preflight import Preflight
-from laneproof.worker.wire import EngineInfo
+from laneproof.worker.wire import Counters, EngineInfo
 
 Ending = Literal["finished", "stopped", "interrupted", "failed"]
 
@@ -18,6 +19,17 @@ class Hardware(Record):
     cpu: str
     cpu_count: int | None
     memory_gb: float
+
+
+class ScenarioRun(Record):
+    scenario: Scenario
+    """As it was made to fit the lane."""
+    is_over: bool = False
+    cut_short: str | None = None
+    """Why the rest of it could not be asked."""
+    cancelled: int = 0
+    counters: Counters = Counters()
+    """The most that were running at once, and by how much the totals grew."""
 
 
 class Launch(Record):
@@ -36,6 +48,8 @@ class Launch(Record):
     concurrency: int = 1
     skipped: dict[str, dict[str, str]] = Field(default={}, exclude_if=lambda tasks: not tasks)
     """By task and case, why this lane could not be asked a request of its traffic."""
+    scenarios: list[ScenarioRun] = Field(default=[], exclude_if=lambda runs: not runs)
+    has_run_its_scenarios: bool = Field(default=False, exclude_if=lambda has: not has)
     attempts: int | None = None
     """How many it had stored when it ended."""
     peak_memory_bytes: int | None = None
@@ -59,6 +73,9 @@ class Manifest(Record):
 
     def last_started(self) -> Launch | None:
         return next((launch for launch in reversed(self.launches) if launch.engine), None)
+
+    def scenarios(self) -> list[ScenarioRun]:
+        return [each for launch in self.launches for each in launch.scenarios]
 
     def skipped(self, task: str) -> dict[str, str]:
         return {c: why for each in self.launches for c, why in each.skipped.get(task, {}).items()}

@@ -61,6 +61,7 @@ class ControlScores(Record):
     """Its distances count so many times, where it stands for another precision than its own."""
     of: str
     """The output's key."""
+    scenario: str | None = Field(default=None, exclude_if=lambda name: name is None)
     logprobs: list[float | None]
 
     @property

@@ -8,6 +8,7 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
 from laneproof.definitions.base import Definition
 from laneproof.definitions.lane_file import LaneFile
+from laneproof.definitions.scenario import ScenarioFile
 from laneproof.definitions.task_file import TaskFile
 from laneproof.fidelity.records import Fidelity
 from laneproof.promotion.policy import Policy
@@ -19,6 +20,7 @@ MODELS: dict[str, type[BaseModel]] = {
     "task": TaskFile,
     "lane": LaneFile,
     "policy": Policy,
+    "scenario": ScenarioFile,
     "sweep": SweepFile,
     "result": Result,
     "fidelity": Fidelity,

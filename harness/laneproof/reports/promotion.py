@@ -1,5 +1,6 @@
 """The reports of a promotion, of its plan, and of the ledger."""
 
+import shlex
 import statistics
 from collections.abc import Iterator
 from dataclasses import replace
@@ -36,6 +37,7 @@ from laneproof.reports.sections import lane_sections
 from laneproof.reports.sections.attempts import describe_lane, repeat_section, what_ran
 from laneproof.reports.sections.fidelity import (
     AuditedTokens,
+    coverage_facts,
     fidelity_badge,
     fidelity_figures,
     token_facts,
@@ -74,7 +76,11 @@ def plan_report(campaign: Campaign) -> Report:
 
 
 def _work(step: Step) -> str:
-    asked = [f"{n} x {task.replace(PROBES, 'probes')}" for task, n in step.plan.repeats_of.items()]
+    counts = step.plan.repeats_of.items()
+    asked = [f"{n} x {task.replace(PROBES, 'probes')}" for task, n in counts if n]
+    if own := step.plan.scenarios:
+        asked += ["the scenarios that its settings call for"] * bool(own.built_in)
+        asked += (f"the scenario {each.name}" for each in own.written)
     if step.purpose == "baseline":
         return "no launch: judge the screen by the stored scores"
     if step.purpose == "audit":
@@ -113,7 +119,7 @@ def promotion_report(promotion: Promotion) -> Report:
         ],
         notes=[note for note in notes if note != NOT_CLEARED],
         summary=[
-            facts_section(_tokens(promotion)),
+            facts_section([*_tokens(promotion), *_replay(promotion), *_covered(promotion)]),
             facts_section(_requirements(promotion)),
             facts_section(_lane(promotion)),
         ],
@@ -171,6 +177,18 @@ def _promoted_for(promotion: Promotion) -> str:
 def _tokens(promotion: Promotion) -> Iterator[Fact]:
     if promotion.fidelity and any(each.code in FAILING_VERDICTS for each in promotion.reasons):
         yield from token_facts("worst", tokens_over_the_floor(promotion.fidelity, _MOST_TOKENS))
+
+
+def _covered(promotion: Promotion) -> Iterator[Fact]:
+    if promotion.fidelity and promotion.coverage:
+        yield from coverage_facts(promotion.fidelity.coverage)
+
+
+def _replay(promotion: Promotion) -> Iterator[Fact]:
+    if replay := promotion.replay:
+        how = "which showed it again" if replay.is_confirmed else "not tried again"
+        yield "replay", f"{plural(replay.requests, 'request')} of {replay.scenario}, {how}:"
+        yield "", shlex.join(replay.command)
 
 
 def _requirements(promotion: Promotion) -> Iterator[Fact]:
@@ -298,7 +316,10 @@ def status_report(status: Status) -> Report:
 
 
 def _promoted_row(grant: PromotedLane) -> TableRow:
-    limits = [*grant.doubts]
+    covered = (
+        grant.coverage or "what its policy asked for; it was promoted before scenarios were run"
+    )
+    limits = [*grant.doubts, f"covers {covered}"]
     if grant.lane_changes:
         limits.insert(0, f"not as its file stands, but with {', '.join(grant.lane_changes)}")
     if grant.scope == "narrow":

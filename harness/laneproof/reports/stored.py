@@ -14,7 +14,7 @@ from laneproof.fidelity.audit import AUDITS, FIDELITY, evidence_of
 from laneproof.fidelity.compare import CANDIDATE, REFERENCE
 from laneproof.fidelity.evidence import Evidence
 from laneproof.fidelity.records import Fidelity, Strictness
-from laneproof.metrics.rows import Row
+from laneproof.metrics.rows import Row, place_of
 from laneproof.metrics.summary import result_of
 from laneproof.records.attempt import Attempt
 from laneproof.records.base import Record
@@ -25,7 +25,7 @@ from laneproof.records.store import MANIFEST, StoredRun, read_versioned
 _COLUMNS = (
     *("task", "case", "phase", "launch", "request_number", "repeat_index", "attempt_index"),
     *("outcome", "finish_reason", "started_at", "elapsed_s", "first_token_s", "tok_s"),
-    *("token_sha256", "prompt_tokens", "cached_tokens", "normal_tokens"),
+    *("token_sha256", "prompt_tokens", "cached_tokens", "normal_tokens", "scenario"),
 )
 
 
@@ -71,11 +71,11 @@ class OpenRun:
         return f" of {self.launches[launch]}" if launch < len(self.launches) != 1 else ""
 
     def place(self, attempt: Attempt | Row) -> str:
-        return f"{attempt.task}, request {attempt.request_number}{self.of_launch(attempt.launch)}"
+        return place_of(attempt) + self.of_launch(attempt.launch)
 
 
 def is_reported(row: Row) -> bool:
-    """The pass for log-probabilities has no grammar, so only the engine can fail at it."""
+    """Only the engine can fail at the pass for log-probabilities, which has no grammar."""
     grave = not row.judged or any(failure.class_ == "engine" for failure in row.failures)
     return row.phase != "logprobs" or grave
 

@@ -5,9 +5,10 @@ import itertools
 import random
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 from pydantic import ValidationError
 
@@ -20,14 +21,23 @@ from laneproof.engines.protocol import Engine, Request
 from laneproof.engines.thinking import generate_after_thinking
 from laneproof.errors import CheckError, DefinitionError, EngineError
 from laneproof.hashing import sha256_text
-from laneproof.records.attempt import Attempt, Generation, GrammarUse, Phase, Problem, Sample
+from laneproof.records.attempt import (
+    Attempt,
+    Generation,
+    GrammarUse,
+    Part,
+    Phase,
+    Problem,
+    Sample,
+)
 from laneproof.records.manifest import Launch
 from laneproof.records.scores import KEY_VERSION
 from laneproof.records.validation import Failure, FailureClass, Validation
-from laneproof.runner.prompts import TaskPrompts
+from laneproof.runner.prompts import FilledPrompt, TaskPrompts
 from laneproof.worker.wire import Completion, EngineInfo
 
 _LONGEST_PAUSE_S = 0.5
+_ABANDON_WAIT_S = 15
 
 
 class Abandoned(Exception):
@@ -41,6 +51,16 @@ class PreparedTask:
     task: Task
     prompts: TaskPrompts
     grammar: GrammarUse | None
+
+
+@dataclass(frozen=True)
+class Staged:
+    """What is decided of one request in place of its task and the plan, as by a scenario."""
+
+    prompt: FilledPrompt
+    changes: Mapping[str, Any]
+    """To the `Request`."""
+    part: Part | None = None
 
 
 class _Slot:
@@ -91,6 +111,45 @@ class Attempts:
         self.stopping.set()
         self.engine.close()
 
+    def together(
+        self, calls: Sequence[Callable[[], object]], meanwhile: Callable[[], float] | None = None
+    ) -> None:
+        """Each in a thread. The first error stops the others, and is raised once they have ended.
+
+        `meanwhile` is called again after as many seconds as it returns.
+        """
+        errors: list[BaseException] = []
+        # Starting a thread beside busy ones is slow, and the first requests would trickle out.
+        all_started = threading.Event()
+
+        def work(call: Callable[[], object]) -> None:
+            try:
+                all_started.wait()
+                call()
+            except Abandoned:
+                pass
+            except BaseException as error:
+                errors.append(error)
+                self.stopping.set()
+
+        # Not Thread.join: once interrupted, it takes a thread that still runs for finished.
+        pool, working = ThreadPoolExecutor(len(calls)), []
+        try:
+            for call in calls:
+                working.append(pool.submit(work, call))
+            all_started.set()
+            while wait(working, meanwhile() if meanwhile else None).not_done:
+                pass
+        except KeyboardInterrupt:
+            self.abandon()
+            all_started.set()
+            wait(working, _ABANDON_WAIT_S)
+            raise
+        finally:
+            pool.shutdown(wait=False)
+        if errors:
+            raise errors[0]
+
     def prepare(self, task: Task) -> PreparedTask:
         if task.model_sampling and task.sampling.greedy:
             given = task.sampling.model_dump(exclude_defaults=True)
@@ -125,13 +184,19 @@ class Attempts:
         return self.make(PreparedTask(task, prepared.prompts, None), "logprobs", repeat_index, 0)
 
     def make(
-        self, prepared: PreparedTask, phase: Phase, repeat_index: int, attempt_index: int
+        self,
+        prepared: PreparedTask,
+        phase: Phase,
+        repeat_index: int,
+        attempt_index: int,
+        staged: Staged | None = None,
     ) -> Attempt:
         task, plan, preflight = prepared.task, self.definitions.plan, self.launch.preflight
-        filled = prepared.prompts.of(phase, repeat_index)
+        filled = staged.prompt if staged else prepared.prompts.of(phase, repeat_index)
         grammar, is_alone = prepared.grammar, self.launch.concurrency == 1
         # Log-probabilities are wanted without a mask, and a chat endpoint may have one.
-        if is_chat := phase != "logprobs" and filled.rendered.prompt.conversation is not None:
+        is_the_tasks = bool(task.conversation or (filled.case and filled.case.request))
+        if is_chat := phase != "logprobs" and is_the_tasks:
             task = task.asking(filled.case)
             if own := task.grammar:
                 grammar = GrammarUse(name=own.name, sha256=own.sha256, backend=None)
@@ -149,6 +214,8 @@ class Attempts:
             parses=is_chat and self.definitions.lane.traits.is_server,
             both_ways=is_chat and is_alone and _is_asked_twice(repeat_index),
         )
+        if staged:
+            request = replace(request, both_ways=False, **staged.changes)
         asked = Generation(
             task=task.name,
             case=filled.case.id if filled.case else None,
@@ -163,6 +230,7 @@ class Attempts:
             cold=request.cold,
             ignore_eos=request.ignore_eos,
             phase=phase,
+            part=staged.part if staged else None,
             repeat_index=repeat_index,
             attempt_index=attempt_index,
             launch=self.launch.index,
@@ -182,15 +250,17 @@ class Attempts:
     def _generate(self, request: Request, asked: Generation) -> Generation:
         """Each try that fails is an attempt on the record, charged with the wait after it."""
         limit, retries_made = self.definitions.plan.transport_retries, 0
+        slots = (
+            threading.Semaphore() if asked.part else self._slots
+        )  # a scenario keeps its own time
         while True:
-            with _Slot(self._slots, self.stopping) as slot:
+            with _Slot(slots, self.stopping) as slot:
                 if self.stopping.is_set():
                     raise Abandoned
                 number = next(self._request_numbers)
                 try:
-                    done = generate_after_thinking(
-                        self.engine, replace(request, answered=slot.hand_on)
-                    )
+                    sent = request if asked.part else replace(request, answered=slot.hand_on)
+                    done = generate_after_thinking(self.engine, sent)
                     _refuse_overrun(done, request.max_tokens)
                     return asked.answered(number, done)
                 except EngineError as error:

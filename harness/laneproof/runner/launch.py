@@ -23,6 +23,7 @@ import psutil
 
 import laneproof
 from laneproof.checks.checker_process import CheckerProcess
+from laneproof.definitions.scenario import FREE, SAMPLED, Scenario, Scenarios
 from laneproof.definitions.traffic import about_traffic
 from laneproof.differences import differences
 from laneproof.engines.environment import relevant
@@ -35,13 +36,15 @@ from laneproof.hashing import sha256_json
 from laneproof.processes.log import Log
 from laneproof.processes.memory import PeakMemory
 from laneproof.records.attempt import Attempt, Problem
-from laneproof.records.manifest import Ending, Hardware, Launch
+from laneproof.records.manifest import Ending, Hardware, Launch, ScenarioRun
 from laneproof.records.store import ENGINE_LOG, RunStore, StoredRun
 from laneproof.runner.attempts import Attempts
+from laneproof.runner.built_in_scenarios import scenarios_for
 from laneproof.runner.context import Context
-from laneproof.runner.prompts import skipped_requests
+from laneproof.runner.prompts import length_of, prompt_of, skipped_requests
 from laneproof.runner.publishing import publish
 from laneproof.runner.repeats import Repeats, Work
+from laneproof.runner.scenarios import Performance
 from laneproof.runner.scoring import Scorer
 from laneproof.runner.setup import Setup, refuse_changed_lane
 
@@ -87,13 +90,7 @@ class ActiveLaunch:
         self.manifest = store.manifest().model_copy(update={"request": setup.stored_request()})
         """True even when the disk would no longer take it."""
         self._earlier = self.manifest.launches
-        self.record = Launch(
-            index=len(self._earlier),
-            laneproof_version=laneproof.__version__,
-            started_at=_now(),
-            hardware=hardware(),
-            environment=setup.masker.data(relevant(self._lane, setup.env), "env"),
-        )
+        self.record = new_launch(setup, len(self._earlier))
 
     @contextlib.contextmanager
     def held(self) -> Iterator[Self]:
@@ -166,6 +163,9 @@ class ActiveLaunch:
             with peak:
                 work = work or Work.left(self.setup.definitions, [])
                 Repeats(self.attempts, work, self.observer).run()
+            if plan := self.setup.definitions.plan.scenarios:
+                self.perform(self._scenarios(plan))
+                self._update(has_run_its_scenarios=not self.stopped)
         finally:
             self._stop_when = None
             figures = {
@@ -173,6 +173,23 @@ class ActiveLaunch:
                 "peak_gpu_memory_bytes": peak.gpu_bytes,
             }
             self.record = self.record.model_copy(update=figures)
+
+    def perform(self, scenarios: Iterable[Scenario]) -> None:
+        """Each is on the record before it begins, so that a crash can be put down to it."""
+        for scenario in scenarios:
+            if not self.stopped:
+                earlier = self.record.scenarios
+                self._update(scenarios=[*earlier, ScenarioRun(scenario=scenario)])
+                done = Performance(scenario, self.attempts, self.observer).run()
+                self._update(scenarios=[*earlier, done])
+
+    def _scenarios(self, plan: Scenarios) -> Iterator[Scenario]:
+        tasks = {task.name: task for task in self.setup.definitions.tasks}
+        if plan.built_in and not self.stopped:
+            own = tasks[plan.tasks[0] if plan.only_tasks else FREE]
+            overhead = length_of(self.engine, prompt_of(own, own.case_for(0), None))
+            yield from scenarios_for(plan, self.engine.info, overhead, samples=SAMPLED in tasks)
+        yield from plan.written
 
     def score(
         self, runs: Iterable[StoredRun], skip: Container[str] = (), *, runners_up: bool = False
@@ -237,6 +254,16 @@ class ActiveLaunch:
         launches = [*self._earlier, self.record]
         self.manifest = self.manifest.model_copy(update={"launches": launches})
         self.store.save(self.manifest)
+
+
+def new_launch(setup: Setup, index: int = 0) -> Launch:
+    return Launch(
+        index=index,
+        laneproof_version=laneproof.__version__,
+        started_at=_now(),
+        hardware=hardware(),
+        environment=setup.masker.data(relevant(setup.definitions.lane, setup.env), "env"),
+    )
 
 
 def _now() -> str:

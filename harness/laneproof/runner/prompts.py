@@ -2,7 +2,7 @@
 
 import bisect
 import random
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from laneproof.definitions.conversation import content_of
@@ -15,7 +15,7 @@ from laneproof.markers import marker_for
 from laneproof.records.attempt import Phase, Prompt
 from laneproof.runner.context import Observer
 
-_LEAST_ROOM = 128
+_LEAST_ROOM, _CHARACTERS_A_TOKEN = 128, 3
 _TOO_LONG = "too_long"
 
 
@@ -54,6 +54,17 @@ def prompt_of(task: Task, case: Case | None, marker: str | None, filler: str = "
         format=task.prompt_format,
         keep_thinking=task.keep_thinking,
     )
+
+
+def length_of(engine: Engine, prompt: Prompt) -> int:
+    """In tokens. Where the engine cannot count them, it errs on the long side for prose."""
+    ids = engine.render(prompt).token_ids
+    return len(prompt.text() + prompt.prefill) // _CHARACTERS_A_TOKEN if ids is None else len(ids)
+
+
+def shared_length(ours: Sequence[int], theirs: Sequence[int]) -> int:
+    parting = (i for i, (a, b) in enumerate(zip(ours, theirs, strict=False)) if a != b)
+    return next(parting, min(len(ours), len(theirs)))
 
 
 class TaskPrompts:
@@ -146,6 +157,12 @@ _WHERE = ["at the quay", "in the yard", "by the gate", "near the bridge", "on th
 _WHEN = ["before dawn", "on Monday", "after lunch", "last spring", "during the storm", "at dusk"]
 
 
+def sentence(pick: random.Random) -> str:
+    parts = [pick.choice(choices) for choices in (_WHO, _DID, _WHAT, _WHERE, _WHEN)]
+    parts.insert(2, str(pick.randrange(2, 90)))
+    return f"{' '.join(parts)}."
+
+
 def padding(seed: str, target: int, tokens_with: Callable[[str], int]) -> str:
     """The most filler with which the prompt stays within `target` tokens.
 
@@ -155,9 +172,7 @@ def padding(seed: str, target: int, tokens_with: Callable[[str], int]) -> str:
     pick = random.Random(seed)
     words: list[str] = []
     while len(words) < target:  # a word is at least a token
-        parts = [pick.choice(choices) for choices in (_WHO, _DID, _WHAT, _WHERE, _WHEN)]
-        parts.insert(2, str(pick.randrange(2, 90)))
-        words += f"{' '.join(parts)}.".split()
+        words += sentence(pick).split()
     fitting = bisect.bisect_right(
         range(1, len(words)), target, key=lambda count: tokens_with(" ".join(words[:count]))
     )

@@ -3,8 +3,7 @@
 import contextlib
 import itertools
 import threading
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor, wait
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from laneproof.definitions.request import LOGPROB_CASES, Definitions
@@ -14,7 +13,6 @@ from laneproof.records.attempt import Attempt
 from laneproof.runner.attempts import Abandoned, Attempts, PreparedTask
 from laneproof.runner.context import Observer
 
-_ABANDON_WAIT_S = 15
 _MOST_AWAITING_A_BROWSER = 1024
 _LOGPROB_TOKENS = 128
 
@@ -67,7 +65,9 @@ class Work:
         return cls(unsettled, expected, 0, {task: [] for task in sizes})
 
     def involves(self, task: str) -> bool:
-        return bool(self.soak_s or self.unsettled[task] or self.logprobs[task])
+        return bool(
+            (self.expected[task] and self.soak_s) or self.unsettled[task] or self.logprobs[task]
+        )
 
 
 class Repeats:
@@ -147,45 +147,18 @@ class Repeats:
             for job in jobs:
                 self._repeat(job)
             return
-        errors: list[BaseException] = []
 
         def work() -> None:
-            try:
-                while job := self._take(jobs):
-                    self._repeat(job)
-            except Abandoned:
-                pass
-            except BaseException as error:
-                errors.append(error)
-                self._attempts.stopping.set()
+            while job := self._take(jobs):
+                self._repeat(job)
 
         # Two threads a slot: while one judges and records, the other keeps the engine busy.
         threads = 2 * self._attempts.launch.concurrency
         if self._attempts.checker.opens_pages and not self._work.soak_s:
             # A browser is slower than many engines, whose batches must not thin out for it.
             threads = max(threads, min(self._total, _MOST_AWAITING_A_BROWSER))
-        self._in_threads(work, threads)
-        if errors:
-            raise errors[0]
+        self._attempts.together([work] * threads)
 
     def _take(self, jobs: Iterator[Job]) -> Job | None:
         with self._lock:
             return next(jobs, None)
-
-    def _in_threads(self, work: Callable[[], object], count: int) -> None:
-        # Not Thread.join: once interrupted, it takes a thread that still runs for finished.
-        pool = ThreadPoolExecutor(count)
-        # Starting a thread beside busy ones is slow, and the first requests would trickle out.
-        all_started, working = threading.Event(), []
-        try:
-            for _ in range(count):
-                working.append(pool.submit(lambda: all_started.wait() and work()))
-            all_started.set()
-            wait(working)
-        except KeyboardInterrupt:
-            self._attempts.abandon()
-            all_started.set()
-            wait(working, _ABANDON_WAIT_S)
-            raise
-        finally:
-            pool.shutdown(wait=False)

@@ -6,14 +6,16 @@ Only a mistake found before anything was started is raised.
 import contextlib
 import importlib.util
 import os
+from functools import partial
 from pathlib import Path
 
 from laneproof.checks.checker_process import CheckerProcess
 from laneproof.definitions.files import shown
-from laneproof.definitions.request import RunRequest, resolve
+from laneproof.definitions.request import Plan, RunRequest, resolve
 from laneproof.definitions.suite import Suite
 from laneproof.engines.worker_engine import package_folder
 from laneproof.grammar.commands import grammar_warnings
+from laneproof.records.attempt import Attempt
 from laneproof.records.result import Result
 from laneproof.records.store import RunStore
 from laneproof.runner.context import Context
@@ -64,9 +66,14 @@ def _complete(setup: Setup, store: RunStore, checker: CheckerProcess, context: C
     if failed or any(map(work.involves, work.expected)):
         with ActiveLaunch(setup, store, checker, context).held() as launch:
             launch.start(expect=manifest.last_started())
-            launch.run(work)
+            launch.run(work, partial(_is_given_up, setup.definitions.plan))
         manifest = launch.manifest
     return publish(store, manifest, setup)
+
+
+def _is_given_up(plan: Plan, attempt: Attempt) -> bool:
+    is_last_try = attempt.phase == "measured" and attempt.attempt_index + 1 >= plan.retry_until_pass
+    return plan.fail_fast and is_last_try and attempt.outcome == "rejected"
 
 
 def with_default_lane(request: RunRequest) -> tuple[RunRequest, str | None]:

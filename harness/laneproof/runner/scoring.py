@@ -33,6 +33,7 @@ from laneproof.records.scores import (
 from laneproof.records.store import RunStore, StoredRun
 from laneproof.runner.batches import Output, scored_in_batches
 from laneproof.runner.context import Observer
+from laneproof.runner.prompts import shared_length
 from laneproof.worker.wire import TokenScore
 
 _SHOWN_TOKENS = 4
@@ -96,14 +97,17 @@ class Scorer:
             self._done.add(scored.key)
 
     def _unscored(self, run: StoredRun, skip: Container[str]) -> Iterator[Output]:
-        seen = set()
+        seen, room = set(), self._engine.info.context_length
         for attempt in run.attempts():
             key = output_key(attempt)
             if attempt.token_ids is not None and key not in seen and key not in skip:
                 seen.add(key)
                 prompt_ids = self._same_prompt(run, attempt)  # even if another run gave it too
-                if key not in self._done:
-                    yield Output(attempt, prompt_ids)
+                output = Output(attempt, prompt_ids)
+                # The verdict says so, and what follows in the run may yet show a fault.
+                is_too_long = attempt.part and output.length > (room or math.inf)
+                if key not in self._done and not is_too_long:
+                    yield output
 
     def as_a_control(
         self,
@@ -121,7 +125,8 @@ class Scorer:
             self._engine.info,
         ):
             logprobs = [_stored(each.logprob) if each.exact else None for each in scores]
-            control = line(of=output_key(output.attempt), logprobs=logprobs)
+            attempt = output.attempt
+            control = line(of=output_key(attempt), scenario=attempt.scenario, logprobs=logprobs)
             key = f"{control.of}/{control.identity}"
             reference.append_scores(
                 Scored(key=key, tokens=[], elapsed_s=elapsed_s, control=control)
@@ -271,8 +276,7 @@ class Scorer:
         if theirs is None:
             how = f"it counted {attempt.prompt_tokens} tokens, and the reference has {len(ours)}"
         else:
-            pairs = enumerate(zip(ours, theirs, strict=False))
-            at = next((i for i, (a, b) in pairs if a != b), min(len(ours), len(theirs)))
+            at = shared_length(ours, theirs)
             expected = quote("".join(self._engine.decode_tokens(ours[at : at + _SHOWN_TOKENS])))
             how = f"they part at token {at}, where the reference has {expected}"
         raise DefinitionError(

@@ -20,12 +20,15 @@ from laneproof.records.store import new_run_id
 from laneproof.runner.context import Context
 from laneproof.runner.prompts import prompt_of
 
+MOST_REPEATS, _MOST_TRIES, _MOST_TOKENS = 1_000_000, 10_000, 10_000_000
+
 
 class Setup:
     def __init__(
         self, request: RunRequest, definitions: Definitions, *, is_scoring: bool = False
     ) -> None:
         self.request, self.definitions, self.is_scoring = request, definitions, is_scoring
+        refuse_oversized(definitions)
         for task in definitions.tasks:
             for case in task.every_case():
                 prompt_of(task, case, marker_for(task.name, 0))
@@ -54,6 +57,21 @@ class Setup:
 
     def checker(self, context: Context) -> CheckerProcess:
         return context.start_checker(self.definitions.tasks, self.definitions.lane.model)
+
+
+def refuse_oversized(definitions: Definitions) -> None:
+    """Checked here and not as they are read, so that any run which was stored still opens."""
+    plan, tasks = definitions.plan, definitions.tasks
+    sizes = {
+        "repeats in all": (sum(map(plan.repeats, tasks)), MOST_REPEATS),
+        "warm-up runs": (plan.warmup_runs, _MOST_TRIES),
+        "attempts at one output": (plan.retry_until_pass, _MOST_TRIES),
+        "transport retries": (plan.transport_retries, _MOST_TRIES),
+        "tokens in one output": (max((t.max_tokens for t in tasks), default=0), _MOST_TOKENS),
+    }
+    for what, (size, most) in sizes.items():
+        if size > most:
+            raise DefinitionError(f"{size:,} {what} were asked for, and the most is {most:,}")
 
 
 def refuse_tools(lane: Lane, tasks: Iterable[Task]) -> None:

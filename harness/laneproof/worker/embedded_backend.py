@@ -21,7 +21,9 @@ from .wire import (
     EVERY_GRAMMAR,
     Capabilities,
     Completion,
+    Counters,
     EngineInfo,
+    Features,
     Generate,
     GrammarKind,
     Refusal,
@@ -126,6 +128,7 @@ class EmbeddedBackend:
                 for name, value in options.items()
                 if name not in _OPTIONS and _ALWAYS.get(name) != value
             },
+            features=Features(prefix_cache=False, chunk=0, speculation=False),
             compiled=_has_compiled(),
             versions=provenance.versions(),
             build_sha256=provenance.build_sha256("transformers"),
@@ -138,6 +141,9 @@ class EmbeddedBackend:
 
     def step(self) -> bool:
         return False
+
+    def counters(self) -> Counters:
+        return Counters()
 
     def compile_grammar(self, kind: GrammarKind, grammar: str) -> str:
         self._grammars.compile(kind, grammar)

@@ -12,6 +12,7 @@ from .wire import (
     NOT_INSTALLED,
     Channel,
     Completion,
+    Counters,
     EngineInfo,
     Generate,
     GrammarKind,
@@ -30,7 +31,8 @@ class Backend(Protocol):
 
     def describe(self) -> EngineInfo: ...
     def compile_grammar(self, kind: GrammarKind, grammar: str) -> str | None: ...
-    def generate(self, request: Generate) -> Completion | Future[Completion]: ...
+    def generate(self, request: Generate) -> Completion | Future[Completion | None]: ...
+    def counters(self) -> Counters: ...
     def step(self) -> bool: ...
     def score(self, request: Score) -> list[TokenScore] | Future[list[TokenScore]]: ...
 
@@ -71,6 +73,8 @@ class _Router:
                 return self.backend.compile_grammar(**payload)
             case "generate":
                 return self.backend.generate(Generate(**payload))
+            case "counters":
+                return self.backend.counters()
             case "score":
                 return self.backend.score(Score(**payload))
             case "load_grammar_backend":

@@ -25,6 +25,7 @@ from .wire import (
     VLLM_GRAMMAR_FIELDS,
     Capabilities,
     Completion,
+    Counters,
     EngineInfo,
     Generate,
     GrammarKind,
@@ -48,8 +49,13 @@ class VllmBackend:
         self._chunks = spec.is_scoring and vllm_settings.scoring_arguments(spec.options, known)
         arguments = vllm_settings.arguments_for(spec.mode, spec.options) | (self._chunks or {})
         self._probe = vllm_settings.probe_arguments(spec.options, _PROBE)
+        if "disable_log_stats" in known:  # on, as in its server, for they show what really ran
+            arguments.setdefault("disable_log_stats", False)
+        self._has_counters = arguments.get("disable_log_stats") is False
         self._llm = vllm.LLM(model=spec.model, **arguments, **self._probe)
         self._in_flight: dict[str, tuple[Future[Any], Callable[[Any], Any]]] = {}
+        self._steps_left: dict[str, int] = {}
+        """For each request that is to be cancelled."""
         self._grammar_backend: str | None = None
         self._config = self._llm.llm_engine.vllm_config
         self.tokens = Tokenizer(self._llm.get_tokenizer(), _chat_template(spec.options))
@@ -91,7 +97,7 @@ class VllmBackend:
         self._grammar_backend = self._grammar_backend or picked
         return self._grammar_backend
 
-    def generate(self, request: Generate) -> Completion | Future[Completion]:
+    def generate(self, request: Generate) -> Completion | Future[Completion | None]:
         prompt: dict[str, Any] = {"prompt_token_ids": request.prompt_token_ids}
         if request.cold:
             prompt["cache_salt"] = uuid.uuid4().hex
@@ -101,18 +107,24 @@ class VllmBackend:
         def finish(output: Any) -> Completion:
             return self._completion(request, output, started_at, time.perf_counter() - clock)
 
-        if not request.overlap:
+        if not (request.overlap or request.cancel_after):
             return finish(self._run(prompt, params))
-        return self._enqueue(prompt, params, finish)
+        return self._enqueue(prompt, params, finish, request.cancel_after)
 
     def _enqueue(
-        self, prompt: dict[str, Any], params: Any, finish: Callable[[Any], T]
+        self,
+        prompt: dict[str, Any],
+        params: Any,
+        finish: Callable[[Any], T],
+        cancel_after: int | None = None,
     ) -> Future[T]:
+        """A request that is cancelled has None for its result."""
         with _refusals():
             (queued,) = self._llm.enqueue([prompt], params, use_tqdm=False)
         future: Future[T] = Future()
         # vLLM adds a random suffix to its counter here, and takes it off again in the output.
-        self._in_flight[queued.partition("-")[0]] = future, finish
+        self._in_flight[number := queued.partition("-")[0]] = future, finish
+        self._steps_left |= {number: cancel_after} if cancel_after else {}
         return future
 
     def step(self) -> bool:
@@ -121,7 +133,16 @@ class VllmBackend:
             if output.finished:
                 future, finish = self._in_flight.pop(output.request_id)
                 future.set_result(finish(output))
+        self._steps_left = {n: k - 1 for n, k in self._steps_left.items() if n in self._in_flight}
+        for number in (number for number, left in self._steps_left.items() if not left):
+            self._llm.llm_engine.abort_request([number])
+            self._in_flight.pop(number)[0].set_result(None)
         return bool(self._in_flight)
+
+    def counters(self) -> Counters:
+        metrics = self._llm.get_metrics() if self._has_counters else ()
+        wanted = (each for each in metrics if each.name in vllm_settings.COUNTERS)
+        return Counters.of(((each.name, each.value) for each in wanted), vllm_settings.COUNTERS)
 
     def _completion(
         self, request: Generate, output: Any, started_at: float, elapsed_s: float
@@ -146,7 +167,6 @@ class VllmBackend:
             finish_reason=choice.finish_reason,
             started_at=started_at,
             elapsed_s=elapsed_s,
-            # Only with the option disable_log_stats = false.
             first_token_s=getattr(output.metrics, "first_token_latency", None),
             prompt_tokens=len(request.prompt_token_ids),
             normal_tokens=len(self.tokens.encode(text)),

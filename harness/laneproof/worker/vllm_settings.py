@@ -6,7 +6,7 @@ import enum
 from collections.abc import Container
 from typing import Any, NamedTuple
 
-from .wire import Mode, ResolvedMode
+from .wire import Features, Mode, ResolvedMode
 
 # The resolved settings worth recording. The others include ports and sizes that vary by launch.
 _RECORDED = {
@@ -29,6 +29,14 @@ _ALIASES = {"half": "float16", "float": "float32"}
 # Names that vLLM expands or normalizes, so that a difference is no refusal.
 _REWRITTEN = {"tokenizer", "tokenizer_mode", "revision", "quantization", "served_model_name"}
 _MISSING = object()
+
+COUNTERS = {
+    "vllm:num_requests_running": "running",
+    "vllm:prefix_cache_hits": "cached_tokens",
+    "vllm:spec_decode_num_draft_tokens": "draft_tokens",
+    "vllm:spec_decode_num_accepted_tokens": "accepted_draft_tokens",
+    "vllm:num_preemptions": "preemptions",
+}
 
 Rank = dict[str, Any]
 """What the probe reports of one of vLLM's workers."""
@@ -106,8 +114,25 @@ def described(
         "graphs_assumed": modes == {"graph"} and any(state.replays is None for state in states),
         "compiled": max((r["compiled"] for r in after if r["compiled"] is not None), default=None),
         "settings": settings,
+        "features": _features(config, settings),
         "unhonoured": unhonoured(options, config) | cut,
     }
+
+
+def _features(config: Any, settings: dict[str, Any]) -> Features:
+    block = settings.get("block_size")
+    blocks = getattr(getattr(config, "cache_config", None), "num_gpu_blocks", None)
+    speculation = getattr(config, "speculative_config", _MISSING)
+    is_chunked = settings.get("enable_chunked_prefill") is not False
+    return Features(
+        capture_sizes=[*(getattr(config.compilation_config, "cudagraph_capture_sizes", ()) or ())],
+        prefix_cache=settings.get("enable_prefix_caching"),
+        block_size=block,
+        chunk=settings.get("max_num_batched_tokens") if is_chunked else 0,
+        speculation=None if speculation is _MISSING else speculation is not None,
+        kv_tokens=block * blocks if block and blocks else None,
+        preempts=True,
+    )
 
 
 class _State(NamedTuple):

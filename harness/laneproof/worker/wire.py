@@ -11,6 +11,7 @@ from __future__ import annotations
 import dataclasses
 import faulthandler
 import json
+import math
 import os
 import queue
 import signal
@@ -18,7 +19,7 @@ import socket
 import threading
 import time
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from functools import partial
@@ -63,6 +64,43 @@ class Capabilities:
 
 
 @dataclass(frozen=True)
+class Features:
+    """The resolved settings that decide which requests can expose a fault."""
+
+    capture_sizes: list[int] = field(default_factory=list)
+    """The batch sizes for which graphs were captured."""
+    prefix_cache: bool | None = None
+    block_size: int | None = None
+    chunk: int | None = None
+    """The most prompt tokens in one step, or 0 if a prompt is never split."""
+    speculation: bool | None = None
+    kv_tokens: int | None = None
+    """How many its KV cache holds, over all requests."""
+    preempts: bool = False
+    """When that is full it sets a request aside, and does not fail it."""
+
+
+@dataclass(frozen=True)
+class Counters:
+    """An engine's own account of its work. All but `running` are totals since it started."""
+
+    running: int | None = None
+    cached_tokens: int | None = None
+    draft_tokens: int | None = None
+    accepted_draft_tokens: int | None = None
+    preemptions: int | None = None
+
+    @classmethod
+    def of(cls, metrics: Iterable[tuple[str, float]], fields: dict[str, str]) -> Counters:
+        """From Prometheus samples. `fields` says which of them add up to which counter."""
+        totals: dict[str, int] = {}
+        for name, value in metrics:
+            if (own := fields.get(name.removesuffix("_total"))) and math.isfinite(value):
+                totals[own] = totals.get(own, 0) + int(value)
+        return cls(**totals)
+
+
+@dataclass(frozen=True)
 class EngineInfo:
     """What really started, as opposed to what was asked for."""
 
@@ -96,12 +134,17 @@ class EngineInfo:
     """The model's own `temperature`, `top_p` and the like, as far as it has any."""
     scoring_chunk: int | None = None
     """To score, it was made to read prompts in chunks of this size, which slows longer ones."""
+    features: Features = field(default_factory=Features)
+    """Unlike `settings`, these are no part of the fingerprint, for some vary between launches."""
+
+    def slots(self) -> int | None:
+        """How many requests it would run together."""
+        limits = (self.settings.get(name) for name in ("max_num_seqs", "slots"))
+        most = min((each for each in limits if isinstance(each, int) and each > 0), default=None)
+        return most if self.capabilities.concurrent else 1
 
     def most_at_once(self, wanted: int) -> int:
-        """How many of so many requests it would run together, as far as it says."""
-        limits = (self.settings.get(name) for name in ("max_num_seqs", "slots"))
-        most = min([wanted, *(limit for limit in limits if isinstance(limit, int) and limit > 0)])
-        return most if self.capabilities.concurrent else 1
+        return min(wanted, self.slots() or wanted)
 
     def model_for(self, named: str | None) -> str | None:
         """For the record: the name that the lane gives, unless the server has loaded another."""
@@ -125,6 +168,7 @@ class Generate:
     min_p: float = 0.0
     repetition_penalty: float = 1.0
     seed: int | None = 0
+    cancel_after: int | None = None
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,16 @@ from typing import Self
 
 from laneproof.fidelity.departures import compare_to_departures
 from laneproof.fidelity.evidence import AuditedOutput, Evidence, request_key
-from laneproof.fidelity.records import FAILING_VERDICTS, Fidelity, NoiseFloor, Side, TokenInContext
+from laneproof.fidelity.records import (
+    FAILING_VERDICTS,
+    Coverage,
+    Fidelity,
+    NoiseFloor,
+    Side,
+    TokenInContext,
+)
 from laneproof.fidelity.tokens import TokenComparison
+from laneproof.metrics.rows import place_of
 from laneproof.metrics.statistics import CONFIDENCE
 from laneproof.printable import plural, quote, visible
 from laneproof.records.scores import Scores
@@ -131,12 +139,14 @@ def _power(found: Fidelity) -> Iterator[Fact]:
 
 
 def tokens_over_the_floor(found: Fidelity, most: int) -> list[TokenInContext]:
-    return [t for t in found.worst_tokens if t.margin > found.noise_floor.limits["margin"]][:most]
+    return [t for t in found.worst_tokens if t.margin > found.noise_floor.margin_in(t.scenario)][
+        :most
+    ]
 
 
 def token_facts(label: str, tokens: Iterable[TokenInContext]) -> Iterator[Fact]:
     for number, token in enumerate(tokens):
-        place = f"{token.task}, request {token.request_number}, token {token.index}"
+        place = f"{place_of(token)}, token {token.index}"
         context = f"{token.before[-_BEFORE:]}[{token.token}]{token.after[:_AFTER]}"
         yield "" if number else label, f"{place}:  ...{visible(context)}..."
         if token.expected is None:
@@ -200,11 +210,16 @@ def _coverage(found: Fidelity) -> Iterator[Fact]:
         outputs = plural(seen.outputs - seen.unaudited_outputs, "distinct output")
         yield (
             "audited",
-            (
-                f"{seen.judged()} in {outputs}, to a context of "
-                f"{seen.longest_context or 0}; grammars forced {seen.forced_share:.0%}"
-            ),
+            (f"{seen.judged()} in {outputs}; grammars forced {seen.forced_share:.0%}"),
         )
+    yield from coverage_facts(seen)
+
+
+def coverage_facts(coverage: Coverage) -> Iterator[Fact]:
+    if own := coverage.conditions:
+        yield "covers", coverage.line()
+        if own.unseen:
+            yield "not covered", ", ".join(f"{name} ({why})" for name, why in own.unseen.items())
 
 
 class AuditedTokens:
@@ -258,13 +273,16 @@ class AuditedTokens:
         )
 
     def _is_over(self, token: TokenComparison) -> bool:
-        return token.margin > self._limits["margin"] or self._differs(token)
+        return self._stands_out(token) or self._differs(token)
+
+    def _stands_out(self, token: TokenComparison) -> bool:
+        return token.margin > self.found.noise_floor.margin_in(token.output.attempt.scenario)
 
     def _differs(self, token: TokenComparison) -> bool:
         return (token.difference or 0) > self._limits["difference"]
 
     def _style(self, token: TokenComparison) -> Style:
-        if token.margin > self._limits["margin"]:
+        if self._stands_out(token):
             return "strong" if token.margin > _GROSS_NATS else "clear"
         return "faint" if token.margin or self._differs(token) else "plain"
 

@@ -1,12 +1,12 @@
-"""Judging a launch by what the good lane said once, so that it need not be started again.
+"""Judging a launch by what a good lane said once, so that it need not be started again.
 
 Its scores judge any output as far as the first token that departs from its own. What follows a
-harmless departure is scored by the mix itself, if that scores the good lane's outputs as it did.
+harmless departure is scored by the launch itself, if that scores the good lane's outputs as it did.
 """
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from laneproof.fidelity.assessment import assess, in_context
 from laneproof.fidelity.departures import compare_to_departures
@@ -40,7 +40,9 @@ class Judgement:
     reasons: list[Note]
     worst: TokenInContext | None = None
     stood_in: bool = False
-    """The mix's own scores were needed."""
+    """The launch's own scores were needed."""
+    tokens: int = 0
+    """Those that were judged."""
 
     @property
     def faults(self) -> list[Note]:
@@ -53,8 +55,11 @@ class Judgement:
 
 
 class Oracle:
-    def __init__(self, good: Evidence, scores: Scores, strictness: Strictness) -> None:
-        self._good, self._strictness = good, strictness
+    def __init__(
+        self, good: Evidence, scores: Scores, strictness: Strictness, load: str | None = None
+    ) -> None:
+        """`load` names a scenario whose noise is allowed for in every request."""
+        self._good, self._strictness, self._load = good, strictness, load
         self._own = Findings.of([good], scores, compare_tokens([good], scores, {}))
         self._scored: dict[str, Attempt] = {}
         self.scores: dict[str, Scored] = {}
@@ -69,7 +74,8 @@ class Oracle:
         differing = settings_differences(Evidence("", bad), self._good)
         under_test = {name: own for name, (own, _) in differing.items()}
         own = self._own
-        self._noise = Noise.of(self._noise_scores, own.measured.distances, precision, under_test)
+        noise = Noise.of(self._noise_scores, own.measured, precision, under_test)
+        self._noise = noise.under(self._load, is_long=False)
         self.floor = decide(own, own, self._noise, self._strictness, differing={}).floor
 
     def learn(self, attempts: Iterable[Attempt], scores: Scores) -> None:
@@ -85,31 +91,37 @@ class Oracle:
         """Of a whole launch, with `more` that the good lane has scored."""
         return assess(run, [self._good], {**self._noise_scores, **more}, self._strictness)
 
-    def judge(self, manifest: Manifest, attempts: Sequence[Attempt], own: Scores) -> Judgement:
+    def judge(
+        self, manifest: Manifest, attempts: Sequence[Attempt], own: Scores, looks: float = 1
+    ) -> Judgement:
         """`own` is what the launch made of the good lane's outputs, and of its own."""
-        known = self._judge(manifest, attempts, self.scores, stood_in=False)
+        known = self._judge(manifest, attempts, self.scores, looks)
         if known.fidelity != "inconclusive" or not self._can_stand_in(own):
             return known
-        return self._judge(manifest, attempts, {**own, **self.scores}, stood_in=True)
+        return replace(
+            self._judge(manifest, attempts, {**own, **self.scores}, looks), stood_in=True
+        )
 
     def _judge(
-        self, manifest: Manifest, attempts: Sequence[Attempt], scores: Scores, stood_in: bool
+        self, manifest: Manifest, attempts: Sequence[Attempt], scores: Scores, looks: float
     ) -> Judgement:
         run = Evidence.of("", manifest, attempts)
         known = self._good.outputs, self._scored.values()
         comparisons, shown = compare_to_departures(run, scores, *known)
+        findings = Findings.of([run], scores, comparisons)
         ruling = decide(
-            Findings.of([run], scores, comparisons),
+            findings,
             self._own,
             self._noise,
             self._strictness,
             differing=settings_differences(run, self._good),
+            looks=looks,
         )
-        verdict, reasons = ruling.verdict, ruling.reasons
+        found = Judgement(ruling.verdict, ruling.reasons, tokens=len(findings.measured.judged))
         worst = max(comparisons.tokens, key=lambda compared: compared.margin, default=None)
-        if worst is None or worst.margin <= ruling.floor.limits["margin"]:
-            return Judgement(verdict, reasons, None, stood_in)
-        return Judgement(verdict, reasons, in_context(worst, shown), stood_in)
+        if worst is None or worst.margin <= ruling.floor.margin_in(worst.output.attempt.scenario):
+            return found
+        return replace(found, worst=in_context(worst, shown))
 
     def _can_stand_in(self, own: Scores) -> bool:
         """Scoring is one pass over the prompt, which a fault in decoding leaves alone."""

@@ -2,8 +2,8 @@
 
 import pytest
 
-from laneproof.bisect.oracle import Oracle
 from laneproof.definitions.task import Sampling
+from laneproof.fidelity.oracle import Oracle
 from laneproof.fidelity.records import Strictness
 from laneproof.records.scores import TopLogprob
 from laneproof.records.validation import Failure

@@ -1,0 +1,41 @@
+"""The report of a watch."""
+
+from pathlib import Path
+
+from laneproof.definitions.files import shown
+from laneproof.printable import plural
+from laneproof.reports.document import Badge, Ending, Report, Tone, facts_section
+from laneproof.reports.sections.fidelity import token_facts
+from laneproof.watch.driver import Watched
+from laneproof.watch.rounds import State
+
+_ENDINGS: dict[State, tuple[Tone, Ending]] = {
+    "healthy": ("good", "good"),
+    "unsure": ("unsure", "unsure"),
+    "corrupted": ("bad", "bad"),
+    "changed": ("bad", "bad"),
+    "unreachable": ("bad", "engine"),
+}
+_COVERS = "short greedy answers in free text; not sampling, grammars or long contexts"
+
+
+def watch_report(done: Watched) -> Report:
+    tone, ending = _ENDINGS[done.state]
+    checked = f"{done.tokens:,} tokens in {plural(done.rounds, 'round')}"
+    risk = f"a healthy server raises an alarm in at most {done.false_alarms_a_month:.0%} of months"
+    facts = [
+        *token_facts("worst", filter(None, [done.worst_token])),
+        ("checked", f"{checked}, against the baseline {shown(Path(done.baseline))}"),
+        ("covers", _COVERS),
+        ("risk", risk),
+    ]
+    return Report(
+        kind="watch",
+        subject=done.lane,
+        verdict=Badge(done.state, tone),
+        reasons=[each.message for each in done.reasons] or ["it writes what the baseline expects"],
+        notes=[note.message for note in done.notes],
+        summary=[facts_section(facts)],
+        interrupted=done.interrupted,
+        ending="interrupted" if done.interrupted else ending,
+    )

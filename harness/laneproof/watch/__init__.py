@@ -1,0 +1,1 @@
+"""Checking a running server against a baseline, round after round, with no reference loaded."""
