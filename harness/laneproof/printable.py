@@ -21,5 +21,12 @@ def quote(text: str, limit: int = 60) -> str:
     return f'"{visible(text[:limit])}{"..." if len(text) > limit else ""}"'
 
 
+def duration(seconds: float) -> str:
+    """Roughly."""
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+
+
 def plural(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 's'}"

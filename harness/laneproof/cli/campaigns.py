@@ -69,7 +69,10 @@ def promote(
         campaigns = prepare_all(request, lanes, run_dir, ["laneproof", *sys.argv[1:]])
     else:
         raise click.UsageError("give a LANE and its --reference, or a campaign to --resume")
-    plans = [(each.campaign.outline(), plan_report(each.campaign), None) for each in campaigns]
+    plans = [
+        (each.campaign.outline(each.estimate), plan_report(each.campaign, each.estimate), None)
+        for each in campaigns
+    ]
     if dry_run:
         return conclude_all("plans", plans, as_json)
     for _, report, _ in plans:

@@ -4,6 +4,7 @@ import contextlib
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -20,8 +21,10 @@ from laneproof.engines.environment import lane_environment, masker_for, masker_f
 from laneproof.engines.fingerprint import OWN_CACHES
 from laneproof.errors import DefinitionError
 from laneproof.fidelity.baseline import Baseline, baseline_named, load_reference
+from laneproof.fidelity.kept import KeptBaseline
 from laneproof.masking.masker import Masker
 from laneproof.masking.seals import MASK, could_be, is_foreign, is_sealed, unsealed
+from laneproof.promotion.estimate import estimate
 from laneproof.promotion.ledger import Entry, Ledger, promoted
 from laneproof.promotion.policy import Policy, read_policy
 from laneproof.promotion.records import (
@@ -31,6 +34,7 @@ from laneproof.promotion.records import (
     REFERENCE,
     Campaign,
     StoredCampaign,
+    TimeEstimate,
 )
 from laneproof.promotion.steps import Planner
 from laneproof.records.store import new_run_id
@@ -98,6 +102,11 @@ class PreparedPromotion:
     @property
     def ledger(self) -> Ledger:
         return Ledger(Path(str(self.request.ledger)))
+
+    @cached_property
+    def estimate(self) -> TimeEstimate:
+        kept = KeptBaseline(self.lanes[REFERENCE], self.request.reference.suite)
+        return estimate(self.campaign, self.baseline or kept.read())
 
 
 def prepare(

@@ -45,6 +45,17 @@ class Step(Record):
         return (self.purpose, self.lane) == ("audit", lane)
 
 
+class TimeEstimate(Record):
+    """For a lane that passes, and needs no control launched."""
+
+    seconds: dict[str, float]
+    """By step."""
+    is_measured: bool
+    """The pace is that of a baseline. If not, it is only a usual one."""
+    decode_tok_s: float
+    start_s: float
+
+
 class Outline(Record):
     """What `--dry-run --json` prints."""
 
@@ -54,6 +65,7 @@ class Outline(Record):
     promoted_for: list[str]
     policy: Policy
     steps: list[Step]
+    estimate: TimeEstimate
 
 
 class OneTask(NamedTuple):
@@ -95,10 +107,14 @@ class Campaign(Record):
     reference_run: str | None = None
     """The id of the run in the baseline, if the reference was given as one."""
 
-    def outline(self) -> Outline:
+    def outline(self, estimate: TimeEstimate) -> Outline:
         names = {key: lane.name for key, lane in self.lanes.items()}
         return Outline(
-            lanes=names, promoted_for=self.promoted_for, policy=self.policy, steps=self.steps
+            lanes=names,
+            promoted_for=self.promoted_for,
+            policy=self.policy,
+            steps=self.steps,
+            estimate=estimate,
         )
 
     @property

@@ -10,9 +10,17 @@ from laneproof.definitions.files import shown
 from laneproof.engines.fingerprint import OWN_CACHES
 from laneproof.fidelity.compare import CANDIDATE, REFERENCE
 from laneproof.fidelity.records import FAILING_VERDICTS
-from laneproof.printable import plural
+from laneproof.printable import duration, plural
 from laneproof.promotion.plan import DEFAULT_TASK
-from laneproof.promotion.records import NOT_CLEARED, PROBES, Campaign, Promotion, Revocation, Step
+from laneproof.promotion.records import (
+    NOT_CLEARED,
+    PROBES,
+    Campaign,
+    Promotion,
+    Revocation,
+    Step,
+    TimeEstimate,
+)
 from laneproof.promotion.state import CampaignState
 from laneproof.promotion.status import Event, PromotedLane, Review, Status
 from laneproof.reports.document import (
@@ -49,7 +57,7 @@ _MOST_SETTINGS, _MOST_TOKENS = 8, 2
 _CHOSEN = ("options.", "environment.")
 
 
-def plan_report(campaign: Campaign) -> Report:
+def plan_report(campaign: Campaign, estimate: TimeEstimate) -> Report:
     named = {
         key: f"{lane.name} ({lane.mode})" if lane.mode else lane.name
         for key, lane in campaign.lanes.items()
@@ -58,10 +66,9 @@ def plan_report(campaign: Campaign) -> Report:
         TableRow([str(number), step.name, named[step.lane], _work(step)])
         for number, step in enumerate(campaign.steps, 1)
     )
-    ahead = [step.plan for step in campaign.steps if step.lane == CANDIDATE]
-    work = [(campaign.tasks[task], n) for plan in ahead for task, n in plan.repeats_of.items()]
-    requests, tokens = sum(n for _, n in work), sum(task.max_tokens * n for task, n in work)
-    said = f"{requests} requests and up to {tokens:,} tokens of the lane, besides warm-ups"
+    pace = f"{estimate.decode_tok_s:g} tok/s and {duration(estimate.start_s)} a launch"
+    pace = f"the reference's {pace}" if estimate.is_measured else f"a guessed {pace}"
+    said = f"about {duration(sum(estimate.seconds.values()))}, at {pace}"
     tasks = ", ".join(campaign.promoted_for)
     return Report(
         kind="plan",
@@ -70,7 +77,9 @@ def plan_report(campaign: Campaign) -> Report:
         notes=[*_about_the_plan(campaign)],
         summary=[
             table_section(["#", "Step", "Lane", "Work"], steps),
-            facts_section([("in all", f"{said}; it stops once refusal is certain")]),
+            facts_section(
+                [("time", f"{said}; less if it is refused, and more if noise must be measured")]
+            ),
         ],
     )
 
