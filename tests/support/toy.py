@@ -102,6 +102,7 @@ class ToyEngine:
             can,
             settings={"dtype": "float32"},
             model_sampling=own,
+            context_length=self.does.get("context", 1024),
         )
 
     def logits(self, ids, shape, noisier=1):

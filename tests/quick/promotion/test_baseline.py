@@ -310,3 +310,14 @@ def test_a_second_campaign_is_screened_by_the_baseline_that_the_first_kept(stage
     # Both lanes have changed unseen, and what was kept would wrong this one.
     stage.quirks["fast"] = stage.quirks["plain"] = {"says": "It is Paris, Tokyo, Rome, Berlin."}
     assert "corrupted" not in codes(promote(stage, reference="plain").reasons)
+
+
+def test_the_time_of_a_campaign_is_estimated_from_the_baselines_own_pace(stage):
+    def estimate(folder, tok_s):
+        stage.quirks["plain"]["tok_s"] = tok_s
+        policy = {"scenarios": False}
+        assert laneproof.baseline("plain", folder, "status", policy=policy, context=stage.context)
+        plan = stage.workspace.laneproof("promote", "fast", "--reference", folder, "--dry-run", "--json")
+        return sum(plan.json["estimate"]["seconds"].values())
+
+    assert 8 < estimate("slow", 1) / estimate("quick", 10) < 11

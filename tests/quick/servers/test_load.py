@@ -6,6 +6,7 @@ import signal
 import pytest
 
 from laneproof.definitions.request import Plan, RunRequest
+from laneproof.errors import Cancelled, DefinitionError
 from laneproof.metrics.rows import Row
 from laneproof.metrics.soak import time_left_s, timeline
 from laneproof.runner.context import Context
@@ -28,6 +29,43 @@ def test_exactly_n_are_in_flight_and_each_must_pass(bench, workspace):
     assert sorted(a["repeat_index"] for a in workspace.attempts()) == list(range(12))
     metrics = result.metrics
     assert metrics.effective_wall_accepted_output_tok_s > metrics.effective_accepted_output_tok_s
+
+
+def test_a_soak_can_stop_at_its_first_output_that_is_not_delivered(bench, workspace):
+    bench.attach(at={n: {"text": "re\0dy"} for n in (2, 5, 6)})
+
+    result = bench.run(duration_s=600, retry_until_pass=2, fail_fast=True)
+
+    assert (result.status, result.metrics.accepted_outputs) == ("failed", 3)
+    assert len(workspace.attempts()) == 6
+
+
+@pytest.mark.parametrize("size", ["repeat", "warmup_runs", "retry_until_pass", "transport_retries"])
+def test_a_size_past_its_limit_is_refused_before_anything_starts(bench, workspace, size):
+    bench.attach()
+
+    with pytest.raises(DefinitionError, match=r"1,000,000,000 .* and the most is"):
+        bench.run(**{size: 10**9})
+
+    assert (bench.server.paths, (workspace.folder / "run").exists()) == ([], False)
+
+
+def test_a_cancelled_stream_is_dropped_without_waiting_for_its_end(bench, dialect):
+    bench.attach(dialect, every={"text": "ready " * 5, "keep": 12, "then": "stall"}).launch()
+
+    with pytest.raises(Cancelled):
+        bench.generate(cancel_after=3)
+
+
+def test_vllms_counters_are_read_from_its_metrics(bench):
+    bench.attach("vllm-server", drafts=[5, 3]).launch()
+    before = bench.engine.counters()
+
+    bench.generate()
+
+    after = bench.engine.counters()
+    assert after.accepted_draft_tokens - before.accepted_draft_tokens == 3
+    assert after.running is None
 
 
 def test_requests_do_not_wait_for_a_browser(bench, workspace):
