@@ -7,7 +7,7 @@ LLAMA_CPP := llama.cpp=9222=cpu*
 # The tests start laneproof thousands of times.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-browser test-engines lint schemas clean
+.PHONY: demo test test-browser test-engines lint docs clean
 .DELETE_ON_ERROR:
 
 DEMO := runs/demo-$(shell date +%Y%m%dT%H%M%S)
@@ -39,10 +39,11 @@ lint: .venv/ready
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/mypy docs/tables.py
 	$(BIN)/lint-imports
 
-schemas: .venv/ready
-	for file in docs/schemas/*.json; do $(BIN)/laneproof schema $$(basename $$file .json) >$$file; done
+docs: .venv/ready
+	$(BIN)/python docs/tables.py
 
 .venv/ready: requirements/dev.txt pyproject.toml
 	$(PYTHON) -m venv .venv

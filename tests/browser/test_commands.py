@@ -8,7 +8,8 @@ from laneproof.checks.web.browser import SETTING
 from laneproof.definitions.suite import BUILT_IN
 from support.workspace import Workspace
 
-EXAMPLE = re.search(r"(?s)```python\n(.*?)```", (BUILT_IN / "docs/pages.md").read_text())[1]
+MANUAL = (BUILT_IN / "docs/checks.md").read_text(encoding="utf-8")
+EXAMPLE = re.search(r"(?s)## Pages in a browser\n.*?```python\n(.*?)```", MANUAL)[1]
 TASK = 'prompt = "A counter."\nformat = "html"\nvalidators = [{ use = "counts_clicks" }]'
 PAGE = '<button onclick="count.value++">Add</button><output id="count">0</output>'
 

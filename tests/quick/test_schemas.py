@@ -21,7 +21,7 @@ def checker(name):
 
 @pytest.mark.parametrize("name", sorted({*MODELS, *SCHEMAS}))
 def test_each_is_what_the_code_gives_today(name):
-    assert (PUBLISHED / f"{name}.json").read_text() == schema_text(name), "run make schemas"
+    assert (PUBLISHED / f"{name}.json").read_text() == schema_text(name), "run make docs"
     jsonschema.Draft202012Validator.check_schema(checker(name).schema)
 
 

@@ -21,7 +21,7 @@ from laneproof.hashing import sha256_json, sha256_text, sha256_tokens
 from laneproof.markers import marker_for
 from laneproof.printable import plural, quote
 from laneproof.records.attempt import MISCOUNT, Sample
-from laneproof.records.validation import Failure, Rejection, Validation
+from laneproof.records.validation import Failure, FailureClass, Rejection, Validation
 
 _MOST_OF_ONE_CODE = 5
 # Several words, or a script that has no spaces, and then nothing that could end them.
@@ -29,6 +29,24 @@ _MID_SENTENCE = re.compile(r"(?:\S\s+\S+\s+\S*|[^\s!-~]{8})[\w,;:(\[{<=\-，、]
 _UNSHOWN_TOKENS = 6
 
 Check = Callable[[Output], Iterable[Failure]]
+
+# The codes that no task can turn off, each with its class and its line in the manual.
+FIXED_CODES: dict[str, tuple[FailureClass, str]] = {
+    "outside_grammar": (
+        "engine",
+        "The text does not match its grammar. It is a behaviour failure if it breaks only a "
+        "keyword that some back ends drop, such as `uniqueItems`.",
+    ),
+    "text_differs": ("engine", "The text is not what its token ids decode to."),
+    "nan_logits": ("engine", "The engine computed NaN."),
+    MISCOUNT: (
+        "behaviour",
+        "The reported token count disagrees with the ids or the text, so the attempt cannot be "
+        "audited.",
+    ),
+    "stopped_early": ("behaviour", "A stop string ended the output inside its grammar."),
+    "unknown_finish": ("behaviour", "The finish reason is neither `stop` nor `length`."),
+}
 
 
 class Checker:
@@ -148,15 +166,20 @@ class Checker:
         if wrong is None or (wrong.unfinished and cut_off):
             return
         if wrong.unfinished and sample.text.endswith(tuple(sample.stop)):
-            yield Failure("stopped_early", "a stop string ended the output inside its grammar", end)
+            yield _fixed("stopped_early", "a stop string ended the output inside its grammar", end)
         else:
             at = len(output.prefill) + wrong.position
             if mismatch(enforced(grammar), sample.text[start:]):
-                yield Failure("outside_grammar", wrong.message, at, "engine")
+                yield _fixed("outside_grammar", wrong.message, at)
             else:
                 yield Failure(
                     "outside_grammar", f"{wrong.message} (engines do not enforce that)", at
                 )
+
+
+def _fixed(code: str, message: str, position: int = 0) -> Failure:
+    class_, _ = FIXED_CODES[code]
+    return Failure(code, message, position, class_)
 
 
 def _as_parsed(sample: Sample) -> Sample:
@@ -200,14 +223,14 @@ def _generation_failures(sample: Sample, output: Output) -> Iterator[Failure]:
     """NaN logits, wrong counts and an unknown finish. None can be off."""
     end = len(output.text)
     if sample.saw_nan:
-        yield Failure("nan_logits", "the engine computed NaN", 0, "engine")
+        yield _fixed("nan_logits", "the engine computed NaN")
     if sample.text_differs:
-        yield Failure("text_differs", "the text is not what its tokens spell", 0, "engine")
+        yield _fixed("text_differs", "the text is not what its tokens spell")
     elif said := _miscount(sample):
-        yield Failure(MISCOUNT, said)
+        yield _fixed(MISCOUNT, said)
     if sample.finish_reason not in ("stop", "length"):
         reason = quote(sample.finish_reason) if sample.finish_reason else "no stated reason"
-        yield Failure("unknown_finish", f"generation ended for {reason}", end)
+        yield _fixed("unknown_finish", f"generation ended for {reason}", end)
 
 
 def _miscount(sample: Sample) -> str | None:

@@ -35,7 +35,7 @@ class Percentiles(Record):
 
 
 class Metrics(Record):
-    """docs/metrics.md gives each formula. A figure that cannot be known is None."""
+    """docs/formats.md gives each formula. A figure that cannot be known is None."""
 
     effective_accepted_output_tok_s: float | None
     effective_accepted_normal_tok_s: float | None

@@ -74,8 +74,7 @@ def test_a_task_can_name_every_check():
     assert [check.code for check in CHECKS] == CODES
 
 
-def test_the_docs_give_every_code_its_class_and_every_setting_its_default():
-    for check in CHECKS:
-        assert f"| `{check.code}` | {check.class_} |" in DOCS
+def test_the_docs_give_every_threshold_its_default():
     for name, field in CheckSettings.model_fields.items():
-        assert f"| `{name}` | `{field.default}` |" in DOCS
+        if isinstance(field.default, int):
+            assert f"`{name}` ({field.default})" in DOCS

@@ -20,7 +20,7 @@ _MOST_OF_ONE_CODE = 5
 
 @dataclass(frozen=True)
 class CorruptionCheck:
-    """The name of `find` is the code of its failures."""
+    """The name of `find` is its code, and the manual shows the first line of its docstring."""
 
     find: Callable[[Scan], Iterable[Hit]]
     class_: FailureClass = "behaviour"

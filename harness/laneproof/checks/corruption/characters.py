@@ -26,11 +26,13 @@ def name_of(char: str) -> str:
 
 
 def nul_character(scan: Scan) -> Iterator[Hit]:
+    """The text holds a NUL."""
     for found in _NUL.finditer(scan.text):
         yield Hit(*found.span(), "the output holds NUL")
 
 
 def control_character(scan: Scan) -> Iterator[Hit]:
+    """The text holds a control character other than NUL, a tab or a line end."""
     for found in _CONTROL.finditer(scan.text):
         is_page_break = scan.text.startswith(("\n\f\n", "\n\f\r\n"), found.start() - 1)
         if not is_page_break:
@@ -38,11 +40,13 @@ def control_character(scan: Scan) -> Iterator[Hit]:
 
 
 def replacement_character(scan: Scan) -> Iterator[Hit]:
+    """The text holds U+FFFD."""
     for found in _REPLACEMENT.finditer(scan.text):
         yield Hit(*found.span(), "U+FFFD stands for bytes that were not UTF-8")
 
 
 def invalid_character(scan: Scan) -> Iterator[Hit]:
+    """A lone surrogate, unassigned character, direction override or the like appears."""
     if scan.text.isascii():
         return
     for found in _INVALID.finditer(scan.text):

@@ -57,6 +57,7 @@ _SAID_AGAIN = re.compile(rf"(?<![A-Za-z])(?=(\S.{{0,{_LONGEST_CHUNK}}}?)\1)", re
 
 
 def lost_spaces(scan: Scan) -> Iterator[Hit]:
+    """Words run together: `Thekilnwasfired,andthencooled.`"""
     for found in _UNSPACED.finditer(scan.text):
         if _is_sentence(scan, found) and not scan.asks_about(_SPACING):
             yield Hit(*found.span(), f"a sentence without spaces: {quote(found[0], 40)}")
@@ -80,7 +81,7 @@ def _is_sentence(scan: Scan, found: re.Match[str]) -> bool:
 
 
 def added_spaces(scan: Scan) -> Iterator[Hit]:
-    """Throughout the text: two spaces between words, or one before each comma and full stop."""
+    """Extra spaces stand between words or before punctuation, throughout."""
     text = scan.prose[len(scan.prefill) :]
     wide, loose = len(_WIDE_GAP.findall(text)), len(_LOOSE_MARK.findall(text))
     if (wide < 4 and loose < 2) or scan.asks_about(_SPACING) or _LOOSE_MARK.search(scan.given):
@@ -95,6 +96,7 @@ def added_spaces(scan: Scan) -> Iterator[Hit]:
 
 
 def leftover_escapes(scan: Scan) -> Iterator[Hit]:
+    r"""Escapes remain after decoding: `caf\u00e9`."""
     if ("\\" not in scan.text and "&" not in scan.text) or scan.asks_about(_ESCAPING):
         return
     for found in _ESCAPES.finditer(scan.prose):
@@ -122,7 +124,10 @@ def _stands_in_text(scan: Scan, found: regex.Match[str]) -> bool:
 
 
 def random_characters(scan: Scan) -> Iterator[Hit]:
-    """Tokens of one byte, drawn by chance. Noise made of words is left to the audit."""
+    """A run of 40 or more letters, digits and marks looks random.
+
+    Such a run is one-byte tokens, drawn by chance. Noise made of words is left to the audit.
+    """
     for found in _PRINTABLE_RUN.finditer(scan.text):
         if "://" in found[0] or not _is_noise(found[0][-_SAMPLE:]) or scan.asks_about(_RANDOMNESS):
             continue
@@ -147,6 +152,7 @@ def _is_noise(text: str) -> bool:
 
 
 def cumulative_chunks(scan: Scan) -> Iterator[Hit]:
+    """Each streamed chunk repeats those before it."""
     start = len(scan.prefill)
     for found in _SAID_AGAIN.finditer(scan.text, start, start + _OPENING + 2 * _LONGEST_CHUNK):
         chunks = [*_growing_chunks(scan.text, found.start(), found[1])]

@@ -29,6 +29,7 @@ _PIECE_OF_TAG = re.compile(
 
 
 def empty_output(scan: Scan) -> Iterator[Hit]:
+    """There is no visible answer and no tool call."""
     start = max(len(scan.prefill), _answer_start(scan.text))
     is_thinking = bool(scan.output.reasoning) and _may_end_in_thought(scan)
     if not (is_thinking or scan.output.tool_calls or _SOMETHING_VISIBLE.search(scan.text, start)):
@@ -36,11 +37,13 @@ def empty_output(scan: Scan) -> Iterator[Hit]:
 
 
 def truncated(scan: Scan) -> Iterator[Hit]:
+    """The token budget ran out before the answer ended."""
     if scan.output.finish_reason == "length":
         yield Hit(len(scan.text), len(scan.text), "the token budget ran out")
 
 
 def doubled_prefill(scan: Scan) -> Iterator[Hit]:
+    """The output repeats its prefill or starts over."""
     at = _echo(scan) or _second_page(scan) or _false_start(scan.text)
     if at:
         yield Hit(at, at, f"the output starts over: {quote(scan.after(at))}")
@@ -101,6 +104,7 @@ def _may_end_in_thought(scan: Scan) -> bool:
 
 
 def unclosed_thinking(scan: Scan) -> Iterator[Hit]:
+    """A thinking block never closes."""
     if _may_end_in_thought(scan):
         return
     if scan.output.thinking_open:
@@ -110,6 +114,7 @@ def unclosed_thinking(scan: Scan) -> Iterator[Hit]:
 
 
 def stray_thinking_tag(scan: Scan) -> Iterator[Hit]:
+    """A thinking tag stands outside one closed block before the answer."""
     opening = _opening(scan.text)
     start = max(len(scan.prefill), opening.end() if opening else 0, _answer_start(scan.text))
     tags = list(THINKING_TAG.finditer(scan.text, start))

@@ -51,12 +51,14 @@ _FOLLOWS_WORDS = set("\xa0\xad«»‹›‘’“”…–—®™°²³ŠšŽž
 
 
 def foreign_marker(scan: Scan) -> Iterator[Hit]:
+    """The marker of another request appears."""
     for found in markers_in(scan.text):
         if found[0] != scan.output.marker and found[0] not in scan.output.prompt:
             yield Hit(*found.span(), f"{found[0]} is the marker of another request")
 
 
 def special_token(scan: Scan) -> Iterator[Hit]:
+    """A special token or template tag appears, such as `</s>`."""
     text = scan.text
     tokens = {*_WELL_KNOWN_TOKEN.findall(text)}
     for head, own in _by_head(scan.output.special_tokens).items():
@@ -97,7 +99,10 @@ def _by_head(tokens: frozenset[str]) -> dict[str, list[str]]:
 
 
 def undecoded_tokens(scan: Scan) -> Iterator[Hit]:
-    """Markers in place of spaces, throughout. A weak model may write a marker, but not so."""
+    """`▁` or `Ġ` replaces every space.
+
+    A weak model may write a marker, but not throughout.
+    """
     if scan.text.isascii() or _SPACE_MARKER.search(scan.given):
         return
     start = len(scan.prefill)
@@ -108,6 +113,7 @@ def undecoded_tokens(scan: Scan) -> Iterator[Hit]:
 
 
 def tokenizer_marker(scan: Scan) -> Iterator[Hit]:
+    """A single `▁`, `Ġ`, `<0x0A>` or the like appears."""
     for found in _markers(scan):
         if not scan.is_quoted(*found.span()):
             yield Hit(*found.span(), f"a tokenizer's marker in {quote(found[0], 30)}")
@@ -128,6 +134,7 @@ def _markers(scan: Scan) -> Iterator[re.Match[str]]:
 
 
 def mojibake(scan: Scan) -> Iterator[Hit]:
+    """UTF-8 is shown byte by byte: `cafÃ©`."""
     if scan.text.isascii():
         return
     for found in _UTF8_SEQUENCES.finditer(scan.text):

@@ -49,6 +49,7 @@ _LONGEST_BARE_COUNT = 100
 
 
 def whitespace_runaway(scan: Scan) -> Iterator[Hit]:
+    """Blank lines or spaces run on."""
     settings = scan.settings
     shortest = min(settings.max_blank_lines, settings.max_spaces // _TAB_WIDTH, _LONGEST_TAIL)
     for found in re.finditer(rf"\s\s{{{shortest},}}+", scan.text):
@@ -62,6 +63,7 @@ def whitespace_runaway(scan: Scan) -> Iterator[Hit]:
 
 
 def punctuation_filler(scan: Scan) -> Iterator[Hit]:
+    """Punctuation runs on: `!!!!!!!!`."""
     for found in _PUNCTUATION.finditer(scan.text):
         start, end = found.span()
         if _is_filler(scan, start, end):
@@ -119,11 +121,13 @@ def _breaks_sentence(scan: Scan, start: int, end: int) -> bool:
 
 
 def character_loop(scan: Scan) -> Iterator[Hit]:
+    """A character or syllable repeats."""
     repeats = (r for r in scan.repeats if _is_characters(r.unit) and not r.unit.isspace())
     return _excessive(scan, repeats, _character_allowance)
 
 
 def phrase_loop(scan: Scan) -> Iterator[Hit]:
+    """A phrase, line, paragraph or long answer repeats."""
     repeats = (r for r in scan.repeats if not _is_characters(r.unit))
     yield from _excessive(scan, repeats, _phrase_allowance)
     yield from _said_twice(scan)
@@ -261,6 +265,7 @@ def _said_twice(scan: Scan) -> Iterator[Hit]:
 
 
 def counting_loop(scan: Scan) -> Iterator[Hit]:
+    """Text repeats with only a counter changing."""
     fewest = max(scan.settings.max_counted_repeats // 2, 3)
     shape, numbers = _COUNTER.subn("0", scan.text)
     repeats = [

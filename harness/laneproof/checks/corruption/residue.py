@@ -66,6 +66,7 @@ _DIALOGUE = re.compile(
 
 
 def tool_markup(scan: Scan) -> Iterator[Hit]:
+    """Unparsed tool-call markup is left in the text."""
     opened = set()
     for tag in _TOOL_TAG.finditer(scan.prose):
         name = tag["name"]
@@ -93,11 +94,13 @@ def _is_xml(scan: Scan, tag: re.Match[str]) -> bool:
 
 
 def role_name(scan: Scan) -> Iterator[Hit]:
+    """A role or channel name is left behind: `assistantfinal`."""
     for found in _ROLE_NAME.finditer(scan.prose):
         yield Hit(*found.span(), f"a role's or channel's name in {quote(found[0].strip(), 40)}")
 
 
 def extra_turn(scan: Scan) -> Iterator[Hit]:
+    """The output runs on into the next turn."""
     at = _glued_role(scan) or _next_turn(scan)
     if at:
         yield Hit(at, at, f"the output runs past the end of its turn: {quote(scan.after(at), 40)}")

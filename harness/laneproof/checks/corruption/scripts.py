@@ -95,6 +95,7 @@ _GLOSS = regex.compile(
 
 
 def foreign_script(scan: Scan) -> Iterator[Hit]:
+    """A character is in a script that nothing calls for."""
     if scan.text.isascii() or not (used := scripts_in(scan.text)):
         return
     allowed = {*scan.settings.allow_scripts, *scripts_in(scan.given)}

@@ -35,6 +35,7 @@ _SENTENCES, _FEW_SENTENCES = 16, 4
 
 
 def word_loop(scan: Scan) -> Iterator[Hit]:
+    """A word repeats: `whiskey whiskey whiskey`."""
     for double in scan.doubles:
         word, copies = double.said, double.copies
         if copies > scan.settings.max_word_repeats and not (
@@ -49,6 +50,7 @@ def word_loop(scan: Scan) -> Iterator[Hit]:
 
 
 def stutter(scan: Scan) -> Iterator[Hit]:
+    """Several words are doubled: `The the valve valve is is shut`."""
     cluster: dict[str, DoubledWords] = {}  # by word: the same one doubled again is a turn of phrase
     end = 0
     for double in scan.doubles:
@@ -108,6 +110,7 @@ def _is_accidental(scan: Scan, double: DoubledWords) -> bool:
 
 
 def drifting_loop(scan: Scan) -> Iterator[Hit]:
+    """A few numbers, words or sentences recur in shifting order."""
     for stretch in _PROSE.finditer(scan.text):
         if stretch[0].count(" ") >= _NUMBER_WINDOW - 1 and (found := _few_words(scan, stretch)):
             yield found
