@@ -1,4 +1,4 @@
-"""What a package needs to add an engine. See "Adding an engine" in docs/servers.md."""
+"""What a package needs to add an engine. See "Adding an engine" in docs/lanes.md."""
 
 from laneproof.definitions.grammar import Grammar
 from laneproof.definitions.lane import Lane

@@ -1,4 +1,4 @@
-"""An engine from a package of its own: the example in docs/servers.md, and plug-ins gone wrong."""
+"""An engine from a package of its own: the example in docs/lanes.md, and plug-ins gone wrong."""
 
 import json
 import os
@@ -15,7 +15,7 @@ from laneproof.definitions.suite import BUILT_IN
 from laneproof.engines.fingerprint import configuration
 from support import played, scripted_server
 
-SECTION = (BUILT_IN / "docs/servers.md").read_text().partition("## Adding an engine")[2]
+SECTION = (BUILT_IN / "docs/lanes.md").read_text().partition("## Adding an engine")[2]
 EXAMPLE = dict(re.findall(r"(?s)```\w+\n# (\S+)\n(.*?)```", SECTION))
 KEY = "acme-key-0123456789"
 

@@ -60,8 +60,13 @@ def test_the_known_answers_are_right():
         assert sorted(case.values["words"].split(", ")) == case.values["sorted"].split(", ")
 
 
-def test_the_docs_name_every_task_and_validator():
-    suite, reference = ((DOCS / name).read_text() for name in ("suite.md", "validators.md"))
+def test_the_docs_explain_every_tag():
+    section = (DOCS / "tasks.md").read_text().partition("## The built-in suite")[2]
+    tags = {tag for task in TASKS.values() for tag in task.tags}
+    assert sorted(tag for tag in tags if f"`{tag}`" not in section) == []
+
+
+def test_the_docs_name_every_validator():
+    reference = (DOCS / "checks.md").read_text()
     functions = [entry.function for entry in validators_in(SUITE.files("validator"))]
-    assert [name for name in TASKS if f"`{name}`" not in suite] == []
     assert [name for name in functions if f"`{name}`" not in reference] == []
