@@ -106,7 +106,7 @@ class Trials:
         try:
             setup = self._lanes.setup(mix, name, cache)
         except DefinitionError as error:
-            self._observer.say(self._lanes.masker.text(f"Skipped, for it is no lane: {error}"))
+            self._observer.say(self._lanes.masker.text(f"Skipped, because it is no lane: {error}"))
             return "skipped"
 
         def start(folder: Path) -> None:

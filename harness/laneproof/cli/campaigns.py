@@ -1,6 +1,7 @@
 """The commands for adopting a lane, taking that back, and choosing its settings."""
 
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -38,7 +39,13 @@ _CAMPAIGN = options.together(
 )
 @click.argument("lanes", nargs=-1, metavar="[LANE]...")
 @options.together(
-    _CAMPAIGN, options.ledger, options.suite, options.as_json, options.CONTROL, LANE_OPTIONS
+    _CAMPAIGN,
+    options.ledger,
+    options.suite,
+    options.as_json,
+    options.verbose,
+    options.CONTROL,
+    LANE_OPTIONS,
 )
 def promote(
     lanes: tuple[str, ...],
@@ -159,7 +166,7 @@ def revoke(lane: str, reason: str, ledger: str | None, suite: str | None, as_jso
     """Withdraw every promotion of LANE, as status names it. A new campaign may promote it again."""
     from laneproof.promotion import outside
     from laneproof.promotion.plan import ledger_at
-    from laneproof.reports.promotion import revocation_report
+    from laneproof.reports.ledger import revocation_report
 
     done = outside.revoke(lane, reason, ledger_at(ledger, suite))
     return conclude(done, revocation_report(done), as_json)
@@ -169,6 +176,7 @@ _STATUS_EXAMPLES = """\b
 Examples:
   laneproof status
   laneproof status --verify
+  laneproof status --out ledger.html
 """
 
 
@@ -178,15 +186,23 @@ Examples:
     is_flag=True,
     help="Recompute each promotion from its raw rows, by today's definitions.",
 )
+@click.option("--out", type=Path, metavar="FILE", help="Also write it all as one HTML page.")
 @options.together(options.ledger, options.suite, options.as_json)
-def status(verify: bool, ledger: str | None, suite: str | None, as_json: bool) -> Exit:
+def status(
+    verify: bool, out: Path | None, ledger: str | None, suite: str | None, as_json: bool
+) -> Exit:
     """Show the promoted lane for each model and task, and the ledger's history."""
     from laneproof.promotion.status import status as read_status
-    from laneproof.reports.promotion import status_report
+    from laneproof.reports.folders import save
+    from laneproof.reports.ledger import status_report
 
     with working() as context:
         found = read_status(ledger, suite, verify, context=context)
-    return conclude(found, status_report(found), as_json)
+    report = status_report(found)
+    if out:
+        save(report, "html", out)
+        report = replace(report, places=[("report", str(out))])
+    return conclude(found, report, as_json)
 
 
 _SWEEP_EXAMPLES = """\b
@@ -209,7 +225,7 @@ kv.toml:
 @click.command(epilog=_SWEEP_EXAMPLES, short_help="Rank a matrix of settings by audited speed.")
 @click.argument("file", type=Path, required=False)
 @options.together(options.folder, options.dry_run, options.ledger_to_tell)
-@options.together(options.suite, options.as_json, options.CONTROL, LANE_OPTIONS)
+@options.together(options.suite, options.as_json, options.verbose, options.CONTROL, LANE_OPTIONS)
 def sweep(
     file: Path | None,
     run_dir: Path | None,

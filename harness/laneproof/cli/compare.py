@@ -60,7 +60,12 @@ _WHAT_TO_ASK = options.together(
     options.sampling,
 )
 _SHARED = options.together(
-    options.suite, options.as_json, STRICTNESS_OPTIONS, options.CONTROL, LANE_OPTIONS
+    options.suite,
+    options.as_json,
+    options.verbose,
+    STRICTNESS_OPTIONS,
+    options.CONTROL,
+    LANE_OPTIONS,
 )
 
 

@@ -77,6 +77,14 @@ def seconds(text: str) -> float:
 COUNT = click.IntRange(min=1)
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
+verbose = click.option(
+    "--verbose",
+    "-v",
+    is_flag=True,
+    expose_value=False,
+    callback=lambda context, _, value: context.meta.update(verbose=value),
+    help="Print the statistics too.",
+)
 ledger = click.option(
     "--ledger", metavar="DIR", help="[default: $LANEPROOF_LEDGER, or ledger/ in the suite]"
 )

@@ -99,7 +99,7 @@ def conclude_all(
         echo_json(documents[0])
     for report, page in zip(reports, pages, strict=True):
         if not as_json:
-            terminal.show(report)
+            terminal.show(report, verbose=click.get_current_context().meta.get("verbose", False))
         if page:
             terminal.show_facts([("report", shell_path(page))], stderr=as_json)
         if report.error:

@@ -1,6 +1,7 @@
 """Tasks that campaigns make out of those that people write."""
 
 import itertools
+import re
 from collections.abc import Sequence
 
 from laneproof.definitions.filling import MARKER, PADDING, filled_text, values_of
@@ -9,6 +10,13 @@ from laneproof.errors import DefinitionError
 from laneproof.markers import marker_for
 
 _SEPARATOR = "@"
+_KINDS = {
+    "long|probe.*": "{task} as free text",
+    "known": "the known answers of {task}",
+    "speed": "{task} in the speed test",
+    "varied": "{task} with varied prompts",
+    r"(?:.+@)?\d+": "{task} in a long context",
+}
 TO_THE_BUDGET = CheckSettings(off=["truncated"])
 
 
@@ -19,6 +27,15 @@ def derived(task: Task, kind: str, **changes: object) -> Task:
 def origin(name: str) -> str:
     """The name of the task that the one so named was made from, or else its own."""
     return name.partition(_SEPARATOR)[0]
+
+
+def in_words(name: str) -> str:
+    """For a message, since the name of a derived task is nothing that its reader wrote."""
+    task, _, kind = name.partition(_SEPARATOR)
+    if task in ("probes", "scenarios") and kind:
+        return f"the {'sampled ' * (kind == 'sampled')}{task}"
+    said = (words for pattern, words in _KINDS.items() if re.fullmatch(pattern, kind))
+    return next(said, "{task}").format(task=task)
 
 
 def varied(task: Task, kind: str = "varied") -> Task:

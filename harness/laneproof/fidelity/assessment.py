@@ -142,9 +142,7 @@ def _notes(
     apart = pairing.settings_differences(candidate, reference).keys()
     unseen = any(run.manifest.definitions.lane.attaches for run in (candidate, reference))
     if unseen and apart <= {"base_url"}:
-        said = (
-            "whether the lanes differ is unknown, for a running server hides most of its settings"
-        )
+        said = "a running server hides most of its settings, so the lanes may not differ at all"
         yield Note(code="settings_unknown", message=said)
     elif not apart:
         said = "both lanes are one configuration, so a fault that they share would not show"
@@ -163,7 +161,7 @@ def _notes(
         yield Note(
             code="models_failures",
             message=f"{plural(len(rejected), 'reject')} ({', '.join(sorted(codes))}): the model's "
-            "doing and not the lane's, for the reference accepts the tokens",
+            "doing and not the lane's, because the reference accepts the tokens",
         )
 
 

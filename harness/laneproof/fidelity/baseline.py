@@ -117,7 +117,7 @@ class Baseline:
             lane = load_lane(suite, str(file), asked.lane_flags)
         elif withholds(stored.model_dump()):
             raise DefinitionError(
-                f"{shown(self.folder)}: some settings of its lane were not stored, for they may "
+                f"{shown(self.folder)}: some settings of its lane were not stored, as they may "
                 f"be secrets; put {stored.name}.toml in the suite's lanes"
             )
         else:

@@ -46,11 +46,11 @@ _BROAD_SHARE, _BROAD_COUNT, _NEAR_TIE_NATS = 0.1, 8, 1.5
 _TAIL_TO_MEDIAN, _TAIL_TO_MEAN_DIFFERENCE = 25, 40
 
 _MEANINGS: dict[Signal, str] = {
-    "margin": "the worst margin is",
-    "mean_margin": "the mean margin is",
-    "difference": "the worst log-probability difference is",
-    "mean_difference": "the mean log-probability difference is",
-    "self_gap": "a greedy token lies below the lane's own best by",
+    "margin": "the reference prefers another token by as much as",
+    "mean_margin": "the reference prefers other tokens by an average of",
+    "difference": "a log-probability differs from the reference's by",
+    "mean_difference": "log-probabilities differ from the reference's by an average of",
+    "self_gap": "greedy decoding passed over the lane's own best token, by",
 }
 
 
@@ -284,7 +284,10 @@ class Examination:
     def _said(self, signal: Signal) -> Note:
         said = f"{_MEANINGS[signal]} {self.lane.level(signal):.3g} nats"
         if signal == "mean_difference" and signal not in self.given:
-            return Note(code=signal, message=f"{said}, {self._ratio:.2g} times the noise")
+            return Note(
+                code=signal, message=f"{said}, {self._ratio:.2g} times as much as a healthy lane's"
+            )
         if (self.lane.level(signal) or 0) > (limit := self.limits[signal]):
-            return Note(code=signal, message=f"{said} (limit {limit:.3g})")
+            whose = "your limit is" if signal in self.given else "a healthy lane stays under"
+            return Note(code=signal, message=f"{said}, where {whose} {limit:.3g}")
         return Note(code=signal, message=f"{said}, and too many requests come near it")

@@ -17,6 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import logsumexp
 
+from laneproof.definitions.derived import in_words
 from laneproof.definitions.engine_registry import (
     LLAMA_CPP_ORDER,
     SGLANG_ORDER,
@@ -246,7 +247,7 @@ def _groups(outputs: Sequence[SampledOutput]) -> dict[str, list[bool]]:
 
     groups = {"": [True] * len(outputs)}
     for task in dict.fromkeys(output.task for output in outputs):
-        groups[f" of {task}"] = [output.task == task for output in outputs]
+        groups[f" of {in_words(task)}"] = [output.task == task for output in outputs]
     unseeded = [output.sampler.sampling.seed is None for output in outputs]
     if any(unseeded):
         groups[" with no seed"], groups[" with a seed"] = unseeded, [not one for one in unseeded]

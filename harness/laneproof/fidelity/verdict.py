@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+from laneproof.definitions.derived import in_words
 from laneproof.definitions.scenario import SAMPLED
 from laneproof.fidelity.evidence import AuditedOutput, Evidence
 from laneproof.fidelity.excess import Examination
@@ -208,18 +209,18 @@ def _in_doubt(doubts: list[Note], noise: Noise) -> Note:
 def _gaps(comparisons: Comparisons, strictness: Strictness) -> Iterator[Note]:
     """No task is cleared by another's tokens."""
     for (task, reason), count in Counter(comparisons.unaudited).items():
-        said = f"{plural(count, 'output')} of {task} not audited: {reason}"
+        said = f"{plural(count, 'output')} of {in_words(task)} could not be audited: {reason}"
         yield Note(code="unaudited", message=said)
     roles, fewest = comparisons.roles(), min(_FEWEST_DRAWS, strictness.min_free_tokens)
     for task, own in roles.items():
         if 0 < (drawn := own["sampled"]) < fewest and task != SAMPLED:  # which is no one's task
-            said = f"{task} has only {plural(drawn, 'sampled token')}, of the {fewest} needed"
+            said = f"{in_words(task)} gave only {drawn} of the {fewest} sampled tokens needed"
             yield Note(code="too_few_sampled_tokens", message=f"{said}; give it more repeats")
     if (free := sum(r["free"] + r["sampled"] for r in roles.values())) < strictness.min_free_tokens:
         yield Note(
             code="too_few_free_tokens",
-            message=f"only {plural(free, 'free token')}, of the {strictness.min_free_tokens} "
-            "needed; run tasks without a grammar too, as with --tag fidelity",
+            message=f"only {plural(free, 'token')} that no grammar forced, of the "
+            f"{strictness.min_free_tokens} needed; add free text, as with --tag fidelity",
         )
 
 

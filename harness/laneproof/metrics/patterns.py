@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
+from laneproof.definitions.derived import in_words
 from laneproof.metrics.rows import Row
 from laneproof.records.result import Note
 
@@ -88,7 +89,7 @@ def patterns(rows: Sequence[Row], failed: Collection[int]) -> Iterator[Note]:
             later = [number in failed for number in own if number >= first]
             yield Note(
                 code="late_failures",
-                message=f"failures of {task} begin at request {first}: none of "
+                message=f"failures of {in_words(task)} begin at request {first}: none of "
                 f"{len(own) - len(later)} before it, and {sum(later)} of {len(later)} from then on",
             )
 

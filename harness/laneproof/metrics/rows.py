@@ -1,10 +1,12 @@
 """Attempts cut down to what the figures need, so that a long run fits in memory."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol, Self
 
+from laneproof.definitions.derived import in_words
 from laneproof.definitions.task import HashLevel
 from laneproof.hashing import sha256_text
 from laneproof.records.attempt import Attempt, Outcome, Phase
@@ -100,8 +102,14 @@ class _Asked(Protocol):
 
 
 def place_of(asked: _Asked) -> str:
-    what = f"the scenario {asked.scenario}" if asked.scenario else asked.task
+    what = f"the scenario {asked.scenario}" if asked.scenario else in_words(asked.task)
     return f"{what}, request {asked.request_number}"
+
+
+def launch_in_words(folder: str) -> str:
+    """A campaign's are named like 03-main."""
+    step = re.fullmatch(r"\d+-(launch-)?(.+)", folder)
+    return (f"launch {step[2]}" if step[1] else f"the {step[2]} launch") if step else folder
 
 
 def _request_key(attempt: Attempt) -> str:

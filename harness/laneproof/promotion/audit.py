@@ -72,8 +72,7 @@ class CampaignAudit:
     def findings(self) -> Iterator[Finding]:
         found, pending = self.fidelity, self._state.pending()
         if failure := self.failure:
-            said = "; ".join(reason.message for reason in failure.reasons)
-            yield "failed", failure.fidelity, f"{failure.fidelity}: {said}"
+            yield "failed", failure.fidelity, "; ".join(each.message for each in failure.reasons)
         elif not (found and self._references) or any(s.lane == REFERENCE for s in pending):
             yield PENDING
         elif found.passed:
@@ -165,8 +164,8 @@ class FaultLocations:
             if any(not row.scenario for row in run.rows if row.request_number in numbers):
                 apart = f", {numbers[1] - numbers[0]} apart" if len(numbers) == 2 else ""
                 said = f"{len(numbers)} of {plural(len(run.rows), 'request')} went wrong"
-                message = f"in {run.name}, {said}: {requests(numbers)}{apart}"
+                message = f"in {run.title}, {said}: {requests(numbers)}{apart}"
                 yield Note(code="suspect_requests", message=message)
             own = (r for r in run.rows if r.task in tasks and r.measured and r.failures)
             for note in patterns(run.rows, {*numbers, *(row.request_number for row in own)}):
-                yield Note(code=note.code, message=f"in {run.name}, {note.message}")
+                yield Note(code=note.code, message=f"in {run.title}, {note.message}")

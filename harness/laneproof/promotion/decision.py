@@ -162,7 +162,7 @@ def _verdict(state: CampaignState, requirements: list[Requirement]) -> tuple[Dec
     if not reasons and (pending or those("pending")):
         error = state.runs[-1].launch.error if state.runs else None
         said = f"the campaign is unfinished, with {len(pending)} of its launches still to make"
-        cause = f": {state.runs[-1].name} stopped, for {error.message}" if error else ""
+        cause = f": {state.runs[-1].title} stopped with an error: {error.message}" if error else ""
         reasons = [Note(code="unfinished", message=said + cause)]
     return ("inconclusive" if reasons else "promoted"), reasons
 
@@ -203,7 +203,7 @@ def about_the_campaign(state: CampaignState, fidelity: Fidelity | None) -> Itera
             yield Note(code="rival_changed", message=f"{campaign.lanes[key].name} {said}")
     for run in state.candidate_runs:
         if run.launch.ending in (None, "interrupted") and run is not state.runs[-1]:
-            said = f"{run.name} was cut short, and all that it generated counts"
+            said = f"{run.title} was cut short, and all that it generated counts"
             yield Note(code="resumed", message=said)
 
 

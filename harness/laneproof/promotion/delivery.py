@@ -2,13 +2,14 @@
 
 from collections.abc import Collection, Iterator
 
+from laneproof.definitions.derived import in_words
 from laneproof.definitions.task import HashLevel
 from laneproof.metrics.rows import Row
 from laneproof.metrics.statistics import CONFIDENCE, pass_rate_lower_bound
 from laneproof.metrics.summary import stability
 from laneproof.printable import plural
 from laneproof.promotion import paired
-from laneproof.promotion.records import PROBES, Step
+from laneproof.promotion.records import Step
 from laneproof.promotion.state import PENDING, CampaignState, Finding, StepRun, proven, requests
 from laneproof.records.result import Note, Stability
 
@@ -77,7 +78,7 @@ def _too_many(state: CampaignState, task: str, missed: list[Miss]) -> Iterator[F
 def _where(missed: list[Miss]) -> str:
     run, (failure, *_) = missed[0][0], missed[0][1].failures
     numbers = [row.request_number for own, row in missed if own is run]
-    return f"at {requests(numbers)} of {run.name}, {failure.code}: {failure.message}"
+    return f"at {requests(numbers)} of {run.title}, {failure.code}: {failure.message}"
 
 
 def varied_requests(state: CampaignState, task: str) -> Iterator[Finding]:
@@ -120,7 +121,7 @@ def stable_hashes(state: CampaignState, level: HashLevel) -> Iterator[Finding]:
     found = {task: levels[level] for task, levels in _stabilities(state).items()}
     for task, own in found.items():
         if own.stable is False:
-            said = f"{task}: equal requests gave {own.distinct} {level} hashes"
+            said = f"{in_words(task)}: equal requests gave {own.distinct} {level} hashes"
             yield "failed", "hashes_differ", f"{said}, and the policy asks for one"
     if any(step.purpose != "audit" for step in state.pending()):
         yield PENDING
@@ -136,6 +137,5 @@ def about_hashes(state: CampaignState) -> Iterator[Note]:
     for task, levels in _stabilities(state).items():
         varying = [f"{level} {s.distinct}" for level, s in levels.items() if s.stable is False]
         if varying:
-            name = "the probes" if task.startswith(PROBES) else task
-            said = f"equal requests of {name} gave different outputs, within or between launches"
+            said = f"equal requests of {in_words(task)} gave different outputs"
             yield Note(code="hashes_differ", message=f"{said} (variants: {', '.join(varying)})")

@@ -22,6 +22,7 @@ from laneproof.promotion.archive import alterations
 from laneproof.promotion.audit import CampaignAudit
 from laneproof.promotion.decision import decide, is_unjudgeable
 from laneproof.promotion.earlier import fetch
+from laneproof.promotion.estimate import seconds_left
 from laneproof.promotion.identity import Identity
 from laneproof.promotion.ledger import Entry
 from laneproof.promotion.paired import is_the_references
@@ -51,7 +52,7 @@ from laneproof.records import disk
 from laneproof.records.attempt import Attempt
 from laneproof.records.manifest import Launch
 from laneproof.records.store import StoredRun
-from laneproof.runner.context import Context
+from laneproof.runner.context import Context, Observer
 from laneproof.runner.launch import ActiveLaunch, launched
 from laneproof.runner.setup import Setup
 
@@ -80,7 +81,8 @@ def run_promotions(
             held.enter_context(under_way(prepared))
         is_interrupted = True
         with contextlib.suppress(KeyboardInterrupt):
-            _take_turns([_Driver(p, context, override, len(campaigns) > 1) for p in campaigns])
+            drivers = [_Driver(p, context, override, len(campaigns) > 1) for p in campaigns]
+            _take_turns(drivers, context.observer)
             is_interrupted = False
         decided = [record_decision(each, interrupted=is_interrupted) for each in campaigns]
         return [_concluded(*both, context) for both in zip(campaigns, decided, strict=True)]
@@ -100,22 +102,24 @@ def _refuse_altered(prepared: PreparedPromotion, entries: list[Entry]) -> None:
     for entry in (e for e in entries if e.is_decision_of(prepared.campaign.campaign_id)):
         for problem in alterations(prepared.folder, entry.evidence):
             raise DefinitionError(
-                f"{shown(prepared.folder)}: cannot resume, for {problem} since the ledger's "
+                f"{shown(prepared.folder)}: cannot resume: {problem} since the ledger's "
                 f"entry {entry.id}; start a new campaign"
             )
 
 
-def _take_turns(drivers: Sequence["_Driver"]) -> None:
+def _take_turns(drivers: Sequence["_Driver"], observer: Observer) -> None:
     """Each goes as far as it can without the reference, which is then loaded for them all."""
     # If any of them needs it to have a new compile cache, it has one for all.
     lane = max((driver.reference for driver in drivers), key=lambda own: bool(own.cache_root))
     while any(driver.step for driver in drivers):
         for driver in drivers:
             while driver.step and not driver.step.is_audit_by(REFERENCE):
+                observer.time_left(sum(each.seconds_left() for each in drivers))
                 driver.launch(driver.step)
         with _HeldReference(lane) as reference:
             for driver in drivers:
                 while driver.step and driver.step.is_audit_by(REFERENCE):
+                    observer.time_left(sum(each.seconds_left() for each in drivers))
                     driver.launch(driver.step, reference)
                 driver.keep_a_baseline(reference)
         for driver in drivers:
@@ -240,6 +244,10 @@ class _Driver:
             )
             self._weigh()
 
+    def seconds_left(self) -> float:
+        left = seconds_left(self._state) if self.step else 0
+        return sum(self._prepared.estimate.seconds.values()) if left is None else left
+
     def _weigh(self) -> None:
         self._state = CampaignState.of(self._stored)
         self.step = self._next()
@@ -324,7 +332,9 @@ class _Driver:
         if self._override and launch:
             lane = Identity.of(self._campaign.lanes[CANDIDATE], launch)
             lifted = record_override(self._prepared, lane, self._override)
-            self._observer.say("Override recorded." if lifted else "No refusal stands to override.")
+            self._observer.say(
+                "Override recorded." if lifted else "This lane has no refusal to override."
+            )
 
     def _is_settled_by(self, step: Step, tally: Tally, attempt: Attempt) -> bool:
         """An engine's error that is not retried ends the launch by itself."""

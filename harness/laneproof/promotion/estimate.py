@@ -1,7 +1,8 @@
-"""How long a campaign will take, from the pace of a baseline, or else from a usual one."""
+"""How long a campaign will take, at the pace of the lane or a baseline, or else a usual one."""
 
 import statistics
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -10,6 +11,10 @@ from laneproof.definitions.request import LOGPROB_CASES
 from laneproof.definitions.scenario import Scenarios
 from laneproof.fidelity.baseline import Baseline
 from laneproof.promotion.records import CANDIDATE, Campaign, Step, TimeEstimate
+from laneproof.promotion.state import CampaignState
+from laneproof.records.attempt import Attempt
+from laneproof.records.manifest import Launch
+from laneproof.records.scores import Scores
 from laneproof.runner.built_in_scenarios import scenarios_for
 from laneproof.worker.wire import Capabilities, EngineInfo
 
@@ -37,10 +42,9 @@ class _Pace:
         return cls(EngineInfo("unknown", "", can, settings={"slots": slots}, context_length=known))
 
     @classmethod
-    def of(cls, baseline: Baseline, lane: Lane) -> Self:
-        launch = baseline.launch
+    def of(cls, lane: Lane, launch: Launch, attempts: Iterable[Attempt], scores: Scores) -> Self:
         pace = replace(cls.assumed(lane), start_s=launch.startup_s or 0)
-        alone = [a for a in baseline.attempts if a.tokens and a.elapsed_s]
+        alone = [a for a in attempts if a.tokens and a.elapsed_s]
         short = [a for a in alone if not a.part and (a.prompt_tokens or 0) < _LONG_PROMPT]
         if not (short and launch.engine):
             return pace
@@ -51,7 +55,7 @@ class _Pace:
         lengths = defaultdict(list)
         for attempt in (each for each in alone if not each.part):
             lengths[attempt.task].append(attempt.tokens or 0)
-        scored = [s for s in baseline.scores.values() if s.tokens]
+        scored = [s for s in scores.values() if s.tokens]
         return replace(
             pace,
             engine=launch.engine,
@@ -80,7 +84,28 @@ class _Work:
 
 def estimate(campaign: Campaign, baseline: Baseline | None) -> TimeEstimate:
     lane, baseline = campaign.lanes[CANDIDATE], baseline if baseline and baseline.attempts else None
-    pace = _Pace.of(baseline, lane) if baseline else _Pace.assumed(lane)
+    pace = _Pace.assumed(lane)
+    if baseline:
+        pace = _Pace.of(lane, baseline.launch, baseline.attempts, baseline.scores)
+    return TimeEstimate(
+        seconds=_seconds(campaign, pace),
+        is_measured=baseline is not None,
+        decode_tok_s=round(pace.decode_tok_s, 1),
+        start_s=round(pace.start_s),
+    )
+
+
+def seconds_left(state: CampaignState) -> float | None:
+    """At the lane's own pace, once it has shown one."""
+    if not (launch := state.identity(CANDIDATE)):
+        return None
+    attempts = (attempt for run in state.candidate_runs for attempt in run.attempts)
+    pace = _Pace.of(state.campaign.lanes[CANDIDATE], launch, attempts, state.scores())
+    seconds = _seconds(state.campaign, pace)
+    return sum(seconds[step.name] for step in state.pending())
+
+
+def _seconds(campaign: Campaign, pace: _Pace) -> dict[str, float]:
     seconds, unscored = {}, _Work()
     for step in campaign.steps:
         work = _work_of(step, campaign, pace)
@@ -92,12 +117,7 @@ def estimate(campaign: Campaign, baseline: Baseline | None) -> TimeEstimate:
             unscored.read += work.read
             unscored.distinct += work.distinct
         seconds[step.name] = round(0 if step.purpose == "baseline" else own + pace.start_s, 1)
-    return TimeEstimate(
-        seconds=seconds,
-        is_measured=baseline is not None,
-        decode_tok_s=round(pace.decode_tok_s, 1),
-        start_s=round(pace.start_s),
-    )
+    return seconds
 
 
 def _work_of(step: Step, campaign: Campaign, pace: _Pace) -> _Work:

@@ -31,7 +31,7 @@ def of_the_candidate(state: CampaignState, ledger: Sequence[Entry]) -> Iterator[
         if own.kind == "promoted" and (fall := withdrawn_by(ledger, own)):
             said = f"after this campaign promoted it, the lane was {fall.told()}"
             yield "failed", "withdrawn", f"{said}; start a new campaign"
-    yield proven("no refusal stands against its fingerprint") if lane else PENDING
+    yield proven("this configuration has not been refused for corruption") if lane else PENDING
 
 
 def _apart(entry: Entry, lane: Identity | None) -> str:

@@ -53,17 +53,17 @@ def faults(runs: Sequence[StepRun]) -> Iterator[Finding]:
         error, found = run.launch.error, run.launch.preflight
         if error and error.source == "engine" and error.code != RATE_LIMITED:
             going = [each.scenario.name for each in run.launch.scenarios if not each.is_over]
-            where = f"the scenario {going[0]} of {run.name}" if going else run.name
+            where = f"the scenario {going[0]} of {run.title}" if going else run.title
             yield "failed", error.code, f"the engine failed in {where}: {error.message}"
         for fault in found.retried_faults if found else ():
             if fault.code != RATE_LIMITED:
-                yield "failed", fault.code, f"{fault.message} (preflight of {run.name})"
+                yield "failed", fault.code, f"{fault.message} (preflight of {run.title})"
         for row in run.rows:
             for failure in row.failures:
                 if is_the_engines(failure) and failure.code != RATE_LIMITED:
                     yield "failed", failure.code, f"{failure.message} ({run.place(row)})"
     if made := sum(len(run.rows) for run in runs):
-        yield proven(f"no crash, hang or failure of the engine class in {plural(made, 'request')}")
+        yield proven(f"no crash, hang, NaN or broken grammar in {plural(made, 'request')}")
 
 
 def unchecked(runs: Sequence[StepRun]) -> Iterator[Finding]:
@@ -78,7 +78,7 @@ def fresh(state: CampaignState) -> Iterator[Finding]:
     wanted, attached = state.campaign.policy.launches, state.campaign.lanes[CANDIDATE].attaches
     used = [run for run in state.candidate_runs if run.repeats]
     if len({run.launch.fingerprint for run in used}) > 1:
-        yield "unknown", LANE_CHANGED, "the lane's fingerprint differs between its launches"
+        yield "unknown", LANE_CHANGED, "the lane's configuration changed between its launches"
     elif attached and wanted > 1:
         yield (
             "unknown",
@@ -89,7 +89,9 @@ def fresh(state: CampaignState) -> Iterator[Finding]:
     elif len(used) < wanted:
         yield PENDING
     else:
-        yield proven("a running server" if attached else f"{len(used)} fresh, with one fingerprint")
+        yield proven(
+            "a running server" if attached else f"{len(used)} fresh ones, of the same configuration"
+        )
 
 
 def concurrency(state: CampaignState) -> Iterator[Finding]:
@@ -160,5 +162,5 @@ def _rate(run: StepRun, name: str) -> float:
         raise _Unmeasured(f"{name} answered from its prefix cache, though the prompts were cold")
     rate = metrics(rows, len(rows)).effective_accepted_normal_tok_s
     if not rate:
-        raise _Unmeasured(f"{name} delivered no text that could be counted in {run.name}")
+        raise _Unmeasured(f"{name} delivered no text that could be counted in {run.title}")
     return rate

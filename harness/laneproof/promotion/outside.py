@@ -101,7 +101,7 @@ class Witness:
             raise DefinitionError("it has no fingerprint")
         is_refused = bool(theirs and discrediting(entries, theirs))
         if excuse := case.excuse(reference_is_refused=is_refused):
-            said = f"this is not held against the lane, for {excuse}"
+            said = f"this is not held against the lane, because {excuse}"
             return Note(code="not_held_against", message=said)
         archive, evidence = pack(audited.files())
         tasks, where = case.corrupted_tasks(), shown(self._ledger.folder)

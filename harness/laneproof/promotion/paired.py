@@ -48,7 +48,7 @@ def findings(state: CampaignState, task: str) -> Iterator[Finding]:
         if run.step.purpose != "main":
             own = PassRates.of(answers(run.rows, task), theirs)
             if own.is_worse(RISK / 10) and own.within(asked.margin) != "proven":
-                yield "failed", "not_delivered", f"{task}, in {run.name}: {own}"
+                yield "failed", "not_delivered", f"{task}, in {run.title}: {own}"
     ours = _ours(state, task)
     rates = PassRates.of(ours, theirs, _unasked(state, task))
     if not rates.trials:

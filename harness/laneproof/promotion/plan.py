@@ -317,7 +317,7 @@ def _runnable(stored: Lane, candidate: Lane, suite: Suite) -> Lane:
     }
     if lost := [name for name, value in flat(settings) if is_sealed(value)]:
         raise DefinitionError(
-            f"the promoted lane {stored.name} cannot be raced, for the ledger withholds its "
+            f"the promoted lane {stored.name} cannot be raced, because the ledger withholds its "
             f"{first_few(lost)}; put its file back in the suite, or drop speedup from the policy"
         )
     return Lane.model_validate(data)

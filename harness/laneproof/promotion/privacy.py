@@ -12,7 +12,7 @@ from laneproof.records.result import Note
 PRIVATE = ".private"
 """The ledger's folder for such evidence, which git ignores."""
 
-_WITHHELD = "withheld, for it may quote private traffic; the run's own report has it"
+_WITHHELD = "withheld, because it may quote private traffic; the run's own report has it"
 
 
 def holds_private_tasks(archive: bytes) -> bool:

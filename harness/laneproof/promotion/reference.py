@@ -37,7 +37,7 @@ def independent(state: CampaignState, lane: str) -> Iterator[Finding]:
         return
     apart = differences(own.fingerprint_parts, other.fingerprint_parts).keys() - CACHE_SETTINGS
     if not apart:
-        yield "failed", "own_reference", f"its fingerprint is the reference's: {_SAME}"
+        yield "failed", "own_reference", f"both ran with the same configuration: {_SAME}"
     elif apart == {"base_url"}:
         said = "the two servers report the same settings, so they may be one lane"
         yield "unknown", "reference_indistinct", said
@@ -88,7 +88,7 @@ def sound(state: CampaignState, fidelity: Fidelity | None, lane: str) -> Iterato
     causes = [*objections(runs)]
     causes += (r.message for r in (fidelity.reasons if fidelity else ()) if r.code == BROKEN)
     if len({configuration(unsealed(run.launch.fingerprint_parts)) for run in runs}) > 1:
-        causes.append("its fingerprint differs between its launches")
+        causes.append("its configuration changed between its launches")
     yield from (("unknown", BROKEN, f"{said}: {cause}") for cause in causes)
     if not any(run.complete for run in runs if run.step.purpose != "baseline"):
         yield PENDING

@@ -11,7 +11,7 @@ from laneproof.definitions.request import LOGPROB_CASES
 from laneproof.definitions.task import Task
 from laneproof.errors import LANE_CHANGED, DefinitionError
 from laneproof.fidelity.evidence import Evidence
-from laneproof.metrics.rows import Row, by_repeat, place_of
+from laneproof.metrics.rows import Row, by_repeat, launch_in_words, place_of
 from laneproof.promotion.identity import Identity
 from laneproof.promotion.records import (
     CANDIDATE,
@@ -64,8 +64,12 @@ class StepRun:
         asked = self.step.plan.repeats_of.items()
         return self.launch.ending == "finished" and all(self.repeats[t] >= n for t, n in asked)
 
+    @property
+    def title(self) -> str:
+        return launch_in_words(self.name)
+
     def place(self, row: Row) -> str:
-        return f"{place_of(row)} of {self.name}"
+        return f"{place_of(row)} of {self.title}"
 
 
 @dataclass(frozen=True, eq=False)

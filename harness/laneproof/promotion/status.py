@@ -66,6 +66,8 @@ class Event(Record):
     fingerprint: str | None
     scope: Scope
     tasks: list[str]
+    tok_s: dict[str, float]
+    """By task."""
     reasons: list[Note]
     stands: bool
     """A refusal for corruption, which bars this fingerprint."""
@@ -163,6 +165,7 @@ def _event(entry: Entry, entries: list[Entry]) -> Event:
         entry=entry.id,
         lane=entry.lane.name,
         tasks=list(entry.tasks),
+        tok_s={name: task.tok_s for name, task in entry.tasks.items() if task.tok_s},
         stands=entry in active_refusals(entries),
         withdrawn_by=fallen.id if fallen else None,
     )

@@ -108,7 +108,7 @@ def _found_again(entry: Entry, audited: AuditedRuns) -> Iterator[Note]:
     elif entry.found_by == "watch":  # which alarms at drift too, under a test of its own
         return
     elif excuse := audited.case().excuse():
-        said = f"judged today, entry {entry.id} would not stand, for {excuse}; see --override"
+        said = f"judged today, entry {entry.id} would not stand, because {excuse}; see --override"
         yield Note(code=NOT_CONFIRMED, message=said)
 
 

@@ -1,11 +1,22 @@
 """The report of an audit or a comparison."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
 from laneproof.fidelity.records import Fidelity
-from laneproof.reports.document import Bars, Report, Section, badge, facts_section, shell_path
-from laneproof.reports.sections import lane_sections
+from laneproof.metrics.statistics import CONFIDENCE
+from laneproof.reports.document import (
+    Bars,
+    Fact,
+    Report,
+    Section,
+    badge,
+    facts_section,
+    shell_path,
+    verbose,
+)
+from laneproof.reports.sections import account, lane_sections
 from laneproof.reports.sections.attempts import repeat_section, speed_bar, what_ran
 from laneproof.reports.sections.fidelity import (
     AuditedTokens,
@@ -19,20 +30,30 @@ from laneproof.reports.sections.fidelity import (
 from laneproof.reports.stored import OpenRun, StoredAudit, attempt_records
 
 _MOST_TOKENS = 3
+_THEN_PROMOTE = "before you serve it, `laneproof promote` tests it at full load and length"
 
 
 def audit_report(found: Fidelity) -> Report:
     worst = tokens_over_the_floor(found, _MOST_TOKENS) or found.worst_tokens[:1]
     first = [token for token in [found.first_divergence] if token and token not in worst]
+    tokens = facts_section([*token_facts("first", first), *token_facts("worst", worst)])
+    lane, reference = _names(found)
+    limits, notes = account.limits_and_notes(found.notes, found.passed)
     return Report(
         kind="audit",
-        subject=_pair(found),
+        subject=f"{lane} against {reference}" if found.reference else lane,
         verdict=fidelity_badge(found),
         reasons=reasons_for(found),
+        headline=f"{lane}  {_outcome(found, reference)}",
+        limits=limits,
+        compared=account.compared(found, lane, reference),
+        scope=[*account.scope(found, reference)],
+        advice=_THEN_PROMOTE if found.passed else account.advice(found),
         figures=[*fidelity_figures(found)],
-        notes=[note.message for note in found.notes],
+        notes=notes,
         summary=[
-            facts_section([*token_facts("first", first), *token_facts("worst", worst)]),
+            verbose(tokens) if found.passed else tokens,
+            facts_section(_speed(found, reference)),
             fidelity_section(found),
             facts_section([("ledger", found.ledger.message)] if found.ledger else []),
         ],
@@ -49,6 +70,9 @@ def stored_audit_report(folder: Path) -> Report:
     # The short run in which a reference only scores has no speed to show.
     beside = [reference for reference in references if reference.result.metrics.judged_repeats]
     lanes = [speed_bar(run.lane, run.result.metrics, report.verdict)]
+    if (speed := audit.found.speed_ratio) and speed.low and speed.high and lanes[0].effective:
+        scale = lanes[0].effective / speed.ratio
+        lanes = [replace(lanes[0], interval=(speed.low * scale, speed.high * scale))]
     lanes += [speed_bar(r.lane, r.result.metrics, badge("reference")) for r in beside]
     return replace(
         report,
@@ -63,10 +87,24 @@ def stored_audit_report(folder: Path) -> Report:
     )
 
 
-def _pair(found: Fidelity) -> str:
+def _outcome(found: Fidelity, reference: str) -> str:
+    if found.passed:
+        return account.matched(found, reference)
+    return account.OUTCOMES.get(found.fidelity, "did not give the very tokens of {}").format(
+        reference
+    )
+
+
+def _speed(found: Fidelity, reference: str) -> Iterator[Fact]:
+    if speed := found.speed_ratio:
+        within = f" ({speed.low:.2f} to {speed.high:.2f}, {CONFIDENCE:.0%})" if speed.low else ""
+        yield "speed", f"{speed.ratio:.2f} times that of {reference}{within}"
+
+
+def _names(found: Fidelity) -> tuple[str, str]:
     ours, theirs = found.candidate.runtime, found.reference.runtime if found.reference else None
     if theirs is None:
-        return ours.lane
+        return ours.lane, "its reference"
     if ours.lane == theirs.lane and ours.resolved_mode != theirs.resolved_mode:
-        return f"{ours.lane} ({ours.resolved_mode}) against {theirs.lane} ({theirs.resolved_mode})"
-    return f"{ours.lane} against {theirs.lane}"
+        return f"{ours.lane} ({ours.resolved_mode})", f"{theirs.lane} ({theirs.resolved_mode})"
+    return ours.lane, theirs.lane

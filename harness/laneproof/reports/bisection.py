@@ -28,6 +28,9 @@ from laneproof.reports.sections.attempts import repeat_section, what_ran
 from laneproof.reports.sections.fidelity import AuditedTokens, floor_caveat, token_facts
 from laneproof.reports.stored import OpenRun, StoredAudit, attempt_records
 
+_REVERT = (
+    "the reverted lane is the bad one without its guilty settings: promote it before you serve it"
+)
 _LONGEST_VALUE, _LONGEST_REASON, _MOST_NAMED = 60, 90, 2
 
 
@@ -52,6 +55,7 @@ def bisection_report(found: Bisection) -> Report:
         verdict=badge("guilty" if is_found else "inconclusive"),
         reasons=[causes if is_found else found.reason or ""],
         headline=causes if is_found else None,
+        advice=_REVERT if found.reverted_lane else None,
         figures=[
             ("differing settings", str(len(found.settings))),
             ("launches", str(found.launches)),
@@ -124,7 +128,7 @@ def _cause(found: Bisection, cause: Cause) -> Iterator[Fact]:
             yield from token_facts("", filter(None, [trial.worst_token]))
     if cause.inseparable:
         names = ", ".join(cause.inseparable)
-        yield "unproven", f"{names}: may be harmless, for the rest was skipped without it"
+        yield "unproven", f"{names}: may be harmless, because the rest was skipped without it"
 
 
 def _assurance(found: Bisection) -> Iterator[Fact]:
@@ -145,7 +149,7 @@ def _assurance(found: Bisection) -> Iterator[Fact]:
                 f"a mix is clean after {rate.requests}; the chance of a miss is {chance} or less",
             )
     if found.noise_floor and found.sensitivity:
-        yield "floor", floor_caveat(found.noise_floor)
+        yield "noise", floor_caveat(found.noise_floor)
 
 
 def _row(found: Bisection, trial: Trial) -> TableRow:

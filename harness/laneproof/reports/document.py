@@ -2,7 +2,7 @@
 
 import shlex
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -74,6 +74,7 @@ class Bar:
     effective: float | None
     raw: float | None = None
     badge: Badge | None = None
+    interval: tuple[float, float] | None = None
 
 
 @dataclass(frozen=True)
@@ -86,10 +87,33 @@ class Bars:
 
 @dataclass(frozen=True)
 class Levels:
-    """Distances from the reference in nats, on one scale, beside the most that passes."""
+    """Figures on one scale, against a band that reaches up to `limit`."""
 
     levels: Sequence[tuple[str, float, Badge | None]]
+    unit: str
     limit: float
+    band: str
+
+
+@dataclass(frozen=True)
+class Dot:
+    x: float
+    """From 0 to 1."""
+    y: float
+    tone: Tone
+    tip: str
+
+
+@dataclass(frozen=True)
+class Plot:
+    """The caption says in words what matters in the picture."""
+
+    dots: Sequence[Dot]
+    ticks: Sequence[tuple[float, str]]
+    unit: str
+    caption: str
+    limit: float | None = None
+    """The top of a healthy band."""
 
 
 @dataclass(frozen=True)
@@ -138,7 +162,7 @@ class ShellCommand:
     words: Sequence[str]
 
 
-Block = Facts | Table | Bars | Levels | Strip | Passage | ShellCommand
+Block = Facts | Table | Bars | Levels | Plot | Strip | Passage | ShellCommand
 
 
 @dataclass(frozen=True)
@@ -150,6 +174,8 @@ class Section:
     lead: str = ""
     heading: Badge | None = None
     """Sets it apart from the verdict. Only then does the terminal show its title."""
+    is_verbose: bool = False
+    """The terminal shows it only with --verbose."""
 
 
 @dataclass(frozen=True)
@@ -168,9 +194,15 @@ class Report:
     verdict: Badge
     reasons: Sequence[str] = ()
     headline: str | None = None
-    """In the terminal, stands for the subject and the reasons."""
+    """In the terminal, stands for the subject, and for the reasons unless there is `compared`."""
     caveat: str | None = None
-    """A limit on the verdict, which no format may leave out."""
+    """It makes this another kind of verdict, so that even a test case is named for it."""
+    limits: Sequence[str] = ()
+    """On the verdict. Like the caveat, they stand beside it in every format."""
+    compared: str | None = None
+    scope: Sequence[Fact] = ()
+    """What the verdict covers, and what it does not."""
+    advice: str | None = None
     figures: Sequence[tuple[str, str]] = ()
     criteria: Sequence[Criterion] = ()
     notes: Sequence[str] = ()
@@ -191,6 +223,15 @@ class Report:
     def passed(self) -> bool:
         return self.verdict.tone == "good"
 
+    @property
+    def reservations(self) -> list[str]:
+        return [*filter(None, [self.caveat]), *self.limits]
+
+    def account(self) -> list[Fact]:
+        """For a file, which has the reasons apart."""
+        told = [("compared", self.compared), *self.scope, ("next", self.advice)]
+        return [(label, said) for label, said in told if said]
+
     def sections(self) -> list[Section]:
         """For a file. One that is in both parts stands among the details."""
         brief = [section for section in self.summary if section not in self.details]
@@ -200,6 +241,10 @@ class Report:
 def facts_section(facts: Iterable[Fact], title: str = "") -> Section:
     found = [*facts]
     return Section(title, [Facts(found)] if found else [])
+
+
+def verbose(section: Section) -> Section:
+    return replace(section, is_verbose=True)
 
 
 def table_section(head: Sequence[str], rows: Iterable[TableRow], title: str = "") -> Section:

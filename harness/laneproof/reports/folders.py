@@ -86,7 +86,7 @@ def _as_a_part(run: Path) -> Report:
     report, whole = stored_run_report(run), os.path.relpath(_campaign_around(run) or run, run)
     verdict = badge("delivered") if report.passed else report.verdict
     caveat = f"this is one run of a campaign; the verdict on the lane is in its folder, {whole}"
-    return replace(report, verdict=verdict, caveat=caveat)
+    return replace(report, verdict=verdict, caveat=caveat, limits=())
 
 
 def leave_report(folder: Path) -> Path:

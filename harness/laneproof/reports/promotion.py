@@ -1,32 +1,30 @@
-"""The reports of a promotion, of its plan, and of the ledger."""
+"""The reports of a promotion and of its plan."""
 
 import shlex
-import statistics
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from laneproof.definitions.files import shown
+from laneproof.definitions.derived import in_words
 from laneproof.engines.fingerprint import OWN_CACHES
 from laneproof.fidelity.compare import CANDIDATE, REFERENCE
 from laneproof.fidelity.records import FAILING_VERDICTS
+from laneproof.metrics.statistics import estimate
 from laneproof.printable import duration, plural
 from laneproof.promotion.plan import DEFAULT_TASK
 from laneproof.promotion.records import (
     NOT_CLEARED,
-    PROBES,
     Campaign,
     Promotion,
-    Revocation,
+    Requirement,
     Step,
     TimeEstimate,
 )
 from laneproof.promotion.state import CampaignState
-from laneproof.promotion.status import Event, PromotedLane, Review, Status
+from laneproof.promotion.status import Review
 from laneproof.reports.document import (
-    NO_VERDICT,
     Badge,
-    Bar,
     Bars,
     Criterion,
     Ending,
@@ -34,20 +32,25 @@ from laneproof.reports.document import (
     Facts,
     Report,
     Section,
-    Table,
     TableRow,
     badge,
     facts_section,
     shell_path,
     table_section,
+    verbose,
 )
-from laneproof.reports.sections import lane_sections
-from laneproof.reports.sections.attempts import describe_lane, repeat_section, what_ran
+from laneproof.reports.sections import account, lane_sections
+from laneproof.reports.sections.attempts import (
+    describe_lane,
+    estimate_bar,
+    repeat_section,
+    what_ran,
+)
 from laneproof.reports.sections.fidelity import (
     AuditedTokens,
-    coverage_facts,
     fidelity_badge,
     fidelity_figures,
+    fidelity_section,
     token_facts,
     tokens_over_the_floor,
 )
@@ -55,9 +58,30 @@ from laneproof.reports.stored import OpenRun, attempt_records
 
 _MOST_SETTINGS, _MOST_TOKENS = 8, 2
 _CHOSEN = ("options.", "environment.")
+_MEND = "do not serve this lane: mend what was found, and promote it again"
+_UNDELIVERED = (
+    "gave output that fails its task's checks",
+    "read the rejected output in the report. If `laneproof run` shows the same on the reference, "
+    "mend the task, or allow a pass_rate in a policy; if not, do not serve this lane",
+)
+_REFUSALS = defaultdict(
+    lambda: ("did not meet the policy", _MEND),
+    {
+        "ledger": ("was refused for corruption before", _MEND),
+        "earlier": ("corrupted its output in an earlier campaign", _MEND),
+        "preflight": ("does not do what its tasks rely on", _MEND),
+        "mode": ("did not run in the mode that was asked for", _MEND),
+        "reference": ("has no independent reference", "mend the reference, and promote it again"),
+        "engine": ("failed in its engine", _MEND),
+        "task": _UNDELIVERED,
+        "varied": _UNDELIVERED,
+        "speed": ("is too slow for the policy", "keep the lane that you have"),
+    },
+)
+"""By the requirement that failed: what that means, and what to do."""
 
 
-def plan_report(campaign: Campaign, estimate: TimeEstimate) -> Report:
+def plan_report(campaign: Campaign, time: TimeEstimate) -> Report:
     named = {
         key: f"{lane.name} ({lane.mode})" if lane.mode else lane.name
         for key, lane in campaign.lanes.items()
@@ -66,9 +90,9 @@ def plan_report(campaign: Campaign, estimate: TimeEstimate) -> Report:
         TableRow([str(number), step.name, named[step.lane], _work(step)])
         for number, step in enumerate(campaign.steps, 1)
     )
-    pace = f"{estimate.decode_tok_s:g} tok/s and {duration(estimate.start_s)} a launch"
-    pace = f"the reference's {pace}" if estimate.is_measured else f"a guessed {pace}"
-    said = f"about {duration(sum(estimate.seconds.values()))}, at {pace}"
+    pace = f"{time.decode_tok_s:g} tok/s and {duration(time.start_s)} a launch"
+    pace = f"the reference's {pace}" if time.is_measured else f"a guessed {pace}"
+    said = f"about {duration(sum(time.seconds.values()))}, at {pace}"
     tasks = ", ".join(campaign.promoted_for)
     return Report(
         kind="plan",
@@ -86,7 +110,7 @@ def plan_report(campaign: Campaign, estimate: TimeEstimate) -> Report:
 
 def _work(step: Step) -> str:
     counts = step.plan.repeats_of.items()
-    asked = [f"{n} x {task.replace(PROBES, 'probes')}" for task, n in counts if n]
+    asked = [f"{n} x {in_words(task).removeprefix('the ')}" for task, n in counts if n]
     if own := step.plan.scenarios:
         asked += ["the scenarios that its settings call for"] * bool(own.built_in)
         asked += (f"the scenario {each.name}" for each in own.written)
@@ -112,25 +136,32 @@ def _about_the_plan(campaign: Campaign) -> Iterator[str]:
 
 
 def promotion_report(promotion: Promotion) -> Report:
-    reasons = [reason.message for reason in promotion.reasons] or [_promoted_for(promotion)]
-    notes = [note.message for note in promotion.notes]
+    found, reference = promotion.fidelity, promotion.reference
+    own = (note for note in promotion.notes if note.message != NOT_CLEARED)
+    limits, notes = account.limits_and_notes(own, promotion.passed)
+    lane = promotion.lane + _with_changes(promotion.lane_changes)
     return Report(
         kind="promotion",
-        subject=promotion.lane + _with_changes(promotion.lane_changes),
+        subject=lane,
         verdict=badge(promotion.decision),
-        reasons=reasons,
-        headline=f"{promotion.lane}  {reasons[0]}",
+        reasons=[reason.message for reason in promotion.reasons] or [*_what_passed(promotion)],
+        headline=f"{promotion.lane}  {_outcome(promotion)}",
         caveat=NOT_CLEARED if promotion.policy.narrow else None,
+        limits=limits,
+        compared=account.compared(found, lane, reference),
+        scope=[*_scope(promotion)],
+        advice=_advice(promotion),
         figures=[*_figures(promotion)],
         criteria=[
             Criterion(r.name, badge("not reached" if r.status == "pending" else r.status), r.detail)
             for r in promotion.requirements
         ],
-        notes=[note for note in notes if note != NOT_CLEARED],
+        notes=notes,
         summary=[
-            facts_section([*_tokens(promotion), *_replay(promotion), *_covered(promotion)]),
-            facts_section(_requirements(promotion)),
-            facts_section(_lane(promotion)),
+            facts_section([*_tokens(promotion), *_replay(promotion)]),
+            verbose(facts_section(_requirements(promotion), "Requirements")),
+            verbose(facts_section(_lane(promotion))),
+            *([fidelity_section(found)] if found else []),
         ],
         places=[*_places(promotion)],
         interrupted=promotion.interrupted,
@@ -177,10 +208,57 @@ def _with_changes(changes: list[str]) -> str:
     return f", with {', '.join(changes)}" if changes else ""
 
 
-def _promoted_for(promotion: Promotion) -> str:
-    speeds = {t: r.metrics.effective_accepted_output_tok_s for t, r in promotion.tasks.items()}
-    tasks = ", ".join(f"{t} ({rate:.1f} tok/s)" if rate else t for t, rate in speeds.items())
-    return f"for {tasks}{'' if promotion.free_form_cleared else ' only'}"
+def _outcome(promotion: Promotion) -> str:
+    found, reference = promotion.fidelity, promotion.reference
+    if promotion.passed and found:
+        tasks = account.listed(promotion.promoted_for)
+        only = "" if promotion.free_form_cleared else " only"
+        return f"{account.matched(found, reference)}, for {tasks}{only}"
+    if cause := _cause(promotion):
+        said = _REFUSALS[cause.name.split()[0]][0]
+        return account.OUTCOMES.get(cause.code, said).format(reference)
+    if promotion.next_step:
+        return "is not judged yet, as the campaign did not finish"
+    return account.OUTCOMES["inconclusive"].format(reference)
+
+
+def _cause(promotion: Promotion) -> Requirement | None:
+    """Corruption is the gravest, and explains the rest."""
+    failed = [each for each in promotion.requirements if each.status == "failed"]
+    return min(failed, key=lambda each: each.code not in FAILING_VERDICTS, default=None)
+
+
+def _what_passed(promotion: Promotion) -> Iterator[str]:
+    if promotion.fidelity:
+        yield account.what_passed(promotion.fidelity)
+    for name, task in promotion.tasks.items():
+        m = task.metrics
+        rate = m.effective_accepted_output_tok_s
+        tries = f"{m.first_attempt_passes} of {m.judged_repeats} first tries"
+        said = f"{name} passed its checks in {tries}"
+        yield said + (f", at {rate:.1f} tok/s" if rate else "")
+    yield from (f"its speed is {r.detail}" for r in promotion.requirements if r.name == "speed")
+
+
+def _scope(promotion: Promotion) -> Iterator[Fact]:
+    if found := promotion.fidelity:
+        held = found.model_copy(update={"passed": promotion.passed})
+        yield from account.scope(held, promotion.reference)
+    if promotion.decision == "refused" and any(
+        r.status == "pending" for r in promotion.requirements
+    ):
+        yield "not tested", "the rest of the campaign, which stopped once refusal was certain"
+
+
+def _advice(promotion: Promotion) -> str:
+    found, cause = promotion.fidelity, _cause(promotion)
+    if promotion.passed:
+        return "serve it with these very settings. `laneproof watch` can check it while it runs"
+    if cause and found and cause.code in FAILING_VERDICTS and found.fidelity in FAILING_VERDICTS:
+        return account.advice(found)
+    if cause:
+        return _REFUSALS[cause.name.split()[0]][1]
+    return "resume it, as below" if promotion.next_step else account.UNDECIDED
 
 
 def _tokens(promotion: Promotion) -> Iterator[Fact]:
@@ -188,15 +266,11 @@ def _tokens(promotion: Promotion) -> Iterator[Fact]:
         yield from token_facts("worst", tokens_over_the_floor(promotion.fidelity, _MOST_TOKENS))
 
 
-def _covered(promotion: Promotion) -> Iterator[Fact]:
-    if promotion.fidelity and promotion.coverage:
-        yield from coverage_facts(promotion.fidelity.coverage)
-
-
 def _replay(promotion: Promotion) -> Iterator[Fact]:
     if replay := promotion.replay:
-        how = "which showed it again" if replay.is_confirmed else "not tried again"
-        yield "replay", f"{plural(replay.requests, 'request')} of {replay.scenario}, {how}:"
+        how = "enough to show the fault" if replay.is_confirmed else "where the fault showed"
+        count = plural(replay.requests, "request")
+        yield "replay", f"this runs {count} of the scenario {replay.scenario}, {how}:"
         yield "", shlex.join(replay.command)
 
 
@@ -226,7 +300,9 @@ def _places(promotion: Promotion) -> Iterator[Fact]:
     launches = f"{promotion.launches} launch{'' if promotion.launches == 1 else 'es'}"
     yield "evidence", f"{folder}  ({launches}, {promotion.elapsed_s:.0f} s)"
     if promotion.ledger_entry:
-        stands = "  (it stands until the lane changes)" if promotion.corrupted_tasks else ""
+        stands = (
+            "  (it bars this lane until its settings change)" if promotion.corrupted_tasks else ""
+        )
         yield "ledger", shell_path(promotion.ledger_entry) + stands
     if promotion.next_step:
         yield "continue", f"laneproof promote --resume {folder}"
@@ -248,10 +324,9 @@ def _speeds(promotion: Promotion) -> Section:
     bars = []
     if speed := promotion.speed:
         verdict = fidelity_badge(promotion.fidelity) if promotion.fidelity else None
-        bars = [Bar(promotion.lane, speed.estimate.value, badge=verdict)]
-        for each in speed.over:
-            rate = statistics.geometric_mean(each.tok_s)
-            bars.append(Bar(each.lane, rate, badge=Badge("to beat", "plain")))
+        bars = [estimate_bar(promotion.lane, speed.estimate, verdict)]
+        to_beat = Badge("to beat", "plain")
+        bars += (estimate_bar(each.lane, estimate(each.tok_s), to_beat) for each in speed.over)
     return Section(
         "Lanes by speed and fidelity",
         [Bars("Lane", bars)] if bars else [],
@@ -282,69 +357,3 @@ def _untested(promotion: Promotion) -> Section:
         [Facts([("shared", shared)])] if shared else [],
         f"{promotion.reference} has these too, so a fault in one of them would not show.",
     )
-
-
-def revocation_report(done: Revocation) -> Report:
-    tasks = [
-        (each.task, f"now goes to {each.now}" if each.now else "has no promoted lane now")
-        for each in done.tasks
-    ]
-    return Report(
-        kind="revocation",
-        subject=done.lane,
-        verdict=Badge("revoked", "plain"),
-        headline=f"{done.lane}  {done.reason}",
-        summary=[facts_section(tasks)],
-        places=[("ledger", shell_path(done.ledger_entry))],
-    )
-
-
-def status_report(status: Status) -> Report:
-    """What verification found, the promoted lanes, and the history."""
-    where = shown(Path(status.ledger))
-    verdict, said = NO_VERDICT, "" if status.promoted else f"Nothing is promoted in {where}."
-    notes = [note.message for note in status.notes]
-    if status.problems or status.verified:
-        notes += [said] if said else []
-        verdict = badge("verified")
-        said = f"{where}: all evidence is whole, and every promotion follows from its rows today"
-    if status.problems:
-        verdict = badge("not verified" if status.verified else "damaged")
-        said = f"{where}: {plural(len(status.problems), 'problem')}"
-    sections = [facts_section((each.entry or "", each.message) for each in status.problems)]
-    for model in dict.fromkeys(grant.model for grant in status.promoted):
-        rows = [_promoted_row(grant) for grant in status.promoted if grant.model == model]
-        table = Table(["Task", "Lane", "Speed", "Since"], rows, needs_head=False)
-        sections.append(
-            Section(model or "a model with no name", [table], heading=badge("promoted"))
-        )
-    if rows := [*map(_history_row, status.history)]:
-        table = Table(["When", "Entry", "Decision", "Lane", "Why"], rows, needs_head=False)
-        sections.append(Section("", [table], heading=Badge("history", "plain")))
-    return Report("status", said, verdict, notes=notes, summary=sections)
-
-
-def _promoted_row(grant: PromotedLane) -> TableRow:
-    covered = (
-        grant.coverage or "what its policy asked for; it was promoted before scenarios were run"
-    )
-    limits = [*grant.doubts, f"covers {covered}"]
-    if grant.lane_changes:
-        limits.insert(0, f"not as its file stands, but with {', '.join(grant.lane_changes)}")
-    if grant.scope == "narrow":
-        limits.append(f"under {grant.grammar}; {NOT_CLEARED}")
-    if grant.concessions:
-        limits.append(f"under a weaker policy than the default: {', '.join(grant.concessions)}")
-    speed = f"{grant.tok_s:6.1f} tok/s" if grant.tok_s else ""
-    when = f"{grant.recorded_at:%Y-%m-%d}, entry {grant.entry}"
-    return TableRow([grant.task, badge("promoted", grant.lane), speed, when], limits)
-
-
-def _history_row(event: Event) -> TableRow:
-    said = event.reasons[0].message if event.reasons else f"for {', '.join(event.tasks)}"
-    said += " only" if (event.kind, event.scope) == ("promoted", "narrow") else ""
-    said += f" (withdrawn by {event.withdrawn_by})" if event.withdrawn_by else ""
-    said += f" (found by {event.found_by})" if event.found_by != "promote" else ""
-    said += " (stands)" if event.stands else ""
-    when = f"{event.recorded_at:%Y-%m-%d %H:%M}"
-    return TableRow([when, event.entry, badge(event.kind), event.lane, said])

@@ -21,7 +21,7 @@ from laneproof.reports.document import (
     shell_path,
     table_section,
 )
-from laneproof.reports.sections import lane_sections
+from laneproof.reports.sections import account, lane_sections
 from laneproof.reports.sections.attempts import (
     describe_lane,
     describe_requests,
@@ -37,6 +37,7 @@ from laneproof.reports.sections.fidelity import (
 )
 from laneproof.reports.stored import OpenRun, StoredAudit, attempt_records, audits_of
 
+_NOT_AUDITED = "it was not audited, so a wrong word in valid output would not show"
 _WORST_FIRST = ("bad", "unsure", "good")
 _FIGURES = {
     "status": "verdict",
@@ -57,19 +58,22 @@ def run_report(result: Result) -> Report:
     else:
         tasks = table_section(["Outcome", "Task", "Delivery"], _task_rows(result))
     can_resume = result.status == "incomplete" and not (error and error.source == "definition")
+    limits, notes = account.limits_and_notes(result.notes, result.passed)
     return Report(
         kind="run",
         subject=runtime.lane,
         verdict=badge(result.status),
         reasons=[*_reasons(result)],
         headline=f"{runtime.lane}  {_delivery(result.metrics, runtime.concurrency)}",
+        limits=[_NOT_AUDITED] * result.passed + limits,
         figures=[*_figures(result)],
         criteria=[_task_criterion(result, *task) for task in result.tasks.items()],
-        notes=[note.message for note in result.notes],
+        notes=notes,
         summary=[facts_section(lane), speed_section(result), tasks],
         places=[
             ("evidence", folder),
             *[("continue", f"laneproof run --resume {folder}")] * can_resume,
+            *[("next", f"laneproof audit {folder} --reference LANE")] * result.passed,
         ],
         interrupted=result.interrupted,
         error=error,
@@ -89,6 +93,7 @@ def stored_run_report(folder: Path) -> Report:
         report,
         verdict=min(verdicts, key=lambda verdict: _WORST_FIRST.index(verdict.tone)),
         reasons=[*(f"{each.name} {each.message}" for each in against), *report.reasons],
+        limits=[limit for limit in report.limits if not (audits and limit == _NOT_AUDITED)],
         figures=[*report.figures, *(fidelity_figures(audits[0].found) if audits else ())],
         criteria=[*report.criteria, *criteria],
         notes=[*dict.fromkeys([*report.notes, *_stored_notes(folder, audits)])],
@@ -147,8 +152,6 @@ def _figures(result: Result) -> Iterator[tuple[str, str]]:
 
 def _stored_notes(folder: Path, audits: list[StoredAudit]) -> Iterator[str]:
     yield from (note.message for audit in audits for note in audit.found.notes)
-    if not audits:
-        yield "this run holds no audit, and without one a wrong word in valid output does not show"
     if rechecks := len([*(folder / RECHECKS).glob("*.json")]):
         yield f"judged by the checks of its own day; see its {plural(rechecks, 'recheck')} too"
 

@@ -14,7 +14,7 @@ from laneproof.fidelity.audit import AUDITS, FIDELITY, evidence_of
 from laneproof.fidelity.compare import CANDIDATE, REFERENCE
 from laneproof.fidelity.evidence import Evidence
 from laneproof.fidelity.records import Fidelity, Strictness
-from laneproof.metrics.rows import Row, place_of
+from laneproof.metrics.rows import Row, launch_in_words, place_of
 from laneproof.metrics.summary import result_of
 from laneproof.records.attempt import Attempt
 from laneproof.records.base import Record
@@ -47,7 +47,7 @@ class OpenRun:
             first_launch, start = len(self.launches), len(self.rows)
             self.rows += (Row.of(_later(attempt, first_launch)) for attempt in run.attempts())
             self._parts.append((run, first_launch, range(start, len(self.rows))))
-            name = str(run.folder.relative_to(self.folder)) if within else None
+            name = launch_in_words(str(run.folder.relative_to(self.folder))) if within else None
             self.launches += (name or f"launch {each.index}" for each in manifests[-1].launches)
         self.manifest = Evidence.joined("", [(manifest, ()) for manifest in manifests]).manifest
         self.lane = self.manifest.definitions.lane.name

@@ -32,10 +32,14 @@ from laneproof.reports.document import (
     badge,
     facts_section,
     shell_path,
+    table_section,
+    verbose,
 )
 from laneproof.reports.formats.text import shell_line
+from laneproof.reports.sections.account import listed
 from laneproof.reports.sections.attempts import (
     attempt_strips,
+    estimate_bar,
     known_figures,
     repeat_section,
     what_ran,
@@ -56,6 +60,17 @@ from laneproof.sweep.result import launches_of, sweep_result
 
 _MOST_FAILING_LANES = 4
 _GIB = 1 << 30
+_SELF_AUDITED = "it is the reference too, so a fault that it always has would not show"
+_THEN_PROMOTE = "a sweep only ranks: promote the winner, as below, before you serve it"
+_NONE_TO_USE = "use none of these. Each row says why"
+_STANDINGS = {
+    "better": "clean and faster",
+    "neutral": "clean and as fast as the baseline",
+    "worse": "clean but slower",
+    "blocked": "could not run",
+    "pending": "still to run",
+    "undelivered": "failed a task's checks",
+}
 _GRAVEST_FIRST = ("engine", "check", "store", "definition", "preflight", "gate")
 _METRICS = (
     *("accepted_outputs", "expected_outputs", "all_output_tok_s"),
@@ -93,15 +108,19 @@ def sweep_report(sweep: Sweep) -> Report:
         kind="sweep",
         subject=sweep.sweep_id,
         verdict=Badge(word, "unsure") if can_resume or is_unsure else badge(word),
-        reasons=[said, *([f"{error.code}: {error.message}"] if error else ())],
+        reasons=[said, *_found(sweep), *([f"{error.code}: {error.message}"] if error else ())],
         headline=said,
+        limits=[_SELF_AUDITED for cell in sweep.cells if cell.name == sweep.best and cell.on_trust],
+        compared=_compared(sweep),
+        scope=[*_scope(sweep)],
+        advice=None if can_resume else _THEN_PROMOTE if sweep.passed else _NONE_TO_USE,
         figures=[*_figures(sweep)],
         criteria=[Criterion(_name(c), _badge(c), _standing(c, sweep)) for c in sweep.cells],
-        notes=[f"speed is {_method(sweep)}", *(note.message for note in sweep.notes)],
-        summary=[_ranking(sweep, with_workloads=True)],
+        notes=[note.message for note in sweep.notes],
+        summary=[_ranking(sweep), *_in_detail(sweep)],
         places=[
             ("evidence", folder),
-            *[("next", f"laneproof sweep --resume {folder}")] * can_resume,
+            *[("continue", f"laneproof sweep --resume {folder}")] * can_resume,
             *_adopting(sweep),
         ],
         records=lambda: _records(sweep),
@@ -115,7 +134,7 @@ def _adopting(sweep: Sweep) -> Iterator[Fact]:
     if sweep.best_lane:
         yield "lane", shell_path(sweep.best_lane)
     if sweep.promote_command:
-        yield "next", shell_line([shown(Path(word)) for word in sweep.promote_command])
+        yield "promote", shell_line([shown(Path(word)) for word in sweep.promote_command])
 
 
 def _ending(sweep: Sweep) -> Ending:
@@ -136,11 +155,11 @@ def stored_sweep_report(folder: Path) -> Report:
     stored, sweep = StoredSweep(folder), sweep_result(folder)
     manifest = stored.manifest()
     file = Path(manifest.file).name
-    bars = [Bar(_name(cell), cell.tok_s, badge=_badge(cell)) for cell in sweep.cells if cell.tok_s]
+    bars = [_bar(cell, cell.tok_s) for cell in sweep.cells if cell.tok_s]
     return replace(
         sweep_report(sweep),
         subject=f"{sweep.best}, of {file}" if sweep.passed else file,
-        summary=[_ranking(sweep, with_workloads=False)],
+        summary=[_ranking(sweep), *_in_detail(sweep)[1:]],
         details=[
             Section("Cells by speed and fidelity", [Bars("Cell", bars)] if bars else []),
             Section("Raw against effective speed, by workload", _workloads(sweep)),
@@ -148,6 +167,13 @@ def stored_sweep_report(folder: Path) -> Report:
             repeat_section(manifest.command),
         ],
     )
+
+
+def _bar(cell: CellResult, tok_s: float) -> Bar:
+    """The interval is that of its speed-up."""
+    if gain := cell.speedup:
+        return estimate_bar(_name(cell), gain.mean, _badge(cell), tok_s / gain.mean.value)
+    return Bar(_name(cell), tok_s, badge=_badge(cell))
 
 
 def _outcome(sweep: Sweep) -> tuple[str, str]:
@@ -165,7 +191,6 @@ def _outcome(sweep: Sweep) -> tuple[str, str]:
     word = "best" if not sweep.ties else "kept" if best.baseline else "tied"
     against += "; no clean cell was shown to be faster" * (word == "kept")
     against += f"; cannot tell it from {first_few(sweep.ties)}" * (word == "tied")
-    against += "; taken on trust" * best.on_trust
     return word, f"{best.name}: {best.tok_s:.1f} tok/s, {against}"
 
 
@@ -185,7 +210,7 @@ def _method(sweep: Sweep) -> str:
 
 def _audit(cell: CellResult) -> str:
     if cell.on_trust:
-        return "on trust"
+        return "reference"
     return "unaudited" if cell.fidelity == "inconclusive" else cell.fidelity
 
 
@@ -223,19 +248,44 @@ def _figures(sweep: Sweep) -> Iterator[tuple[str, str]]:
         yield word, str(count)
 
 
-def _ranking(sweep: Sweep, *, with_workloads: bool) -> Section:
+def _compared(sweep: Sweep) -> str:
+    workloads = [*dict.fromkeys(each.workload for cell in sweep.cells for each in cell.measures)]
+    audited = f"; {sweep.reference} audited their tokens" if sweep.reference else ""
+    count = plural(len(sweep.cells), "combination")
+    said = f"the speed of {count} of settings on {listed(workloads)}"
+    return f"{said}, against the baseline {sweep.baseline}{audited}"
+
+
+def _found(sweep: Sweep) -> Iterator[str]:
+    counts = Counter(_badge(cell).word for cell in sweep.cells)
+    yield listed([f"{count} {_STANDINGS.get(word, word)}" for word, count in counts.items()])
+
+
+def _scope(sweep: Sweep) -> Iterator[Fact]:
+    for best in (cell for cell in sweep.cells if sweep.passed and cell.name == sweep.best):
+        if found := sweep.audits[best.lane]:
+            yield "covers", found.coverage.line()
+            yield "not covered", "longer contexts and heavier load, since a sweep's audit is brief"
+
+
+def _in_detail(sweep: Sweep) -> list[Section]:
+    rows = [
+        TableRow([_name(cell)], [_workload(m, m.metrics) for m in cell.measures if m.metrics])
+        for cell in sweep.cells
+    ]
+    method = facts_section([("method", f"speed is {_method(sweep)}")])
+    return [verbose(table_section(["cell"], rows)), verbose(method)]
+
+
+def _ranking(sweep: Sweep) -> Section:
     rows = []
     for cell in sweep.cells:
         gain, tone = cell.speedup, _badge(cell).tone
-        ratios = (gain.mean.value, gain.least, gain.greatest) if gain else (None, None, None)
         audit = Badge(_audit(cell), tone) if sweep.audits[cell.lane] else "-"
         standing: list[str | Badge] = [str(cell.rank or "-"), Badge(cell.mark, tone), audit]
-        figures = [_speed(cell.tok_s), *map(_ratio, ratios)]
-        workloads = [_workload(m, m.metrics) for m in cell.measures if m.metrics and with_workloads]
-        rows.append(
-            TableRow([*standing, *figures, _name(cell)], [*workloads, *remarks(cell, sweep)])
-        )
-    head = ["#", "mark", "audit", "tok/s", "mean", "least", "greatest", "cell"]
+        figures = [_speed(cell.tok_s), _ratio(gain.mean.value if gain else None)]
+        rows.append(TableRow([*standing, *figures, _name(cell)], [*remarks(cell, sweep)]))
+    head = ["#", "result", "audit", "tok/s", "speed-up", "settings"]
     return Section("", [Table(head, rows)])
 
 
@@ -291,7 +341,7 @@ def remarks(cell: CellResult, sweep: Sweep) -> Iterator[str]:
     if audit and (cell.fidelity in FAILING_VERDICTS or (cell.rank and sweep.complete)):
         yield from _about_the_audit(cell, audit)
     if cell.on_trust and cell.rank:
-        yield "taken on trust: its lane is the reference, so a fault that is steady would not show"
+        yield "it is the reference, so nothing else audited it"
     if cell.mark == "neutral" and (gain := cell.speedup) and gain.mean.value > 1 + sweep.noise:
         yield from _about_a_lead(gain.mean)
     yield from (f"cannot be best: {note.message}" for note in cell.objections)

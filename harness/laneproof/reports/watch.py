@@ -5,6 +5,7 @@ from pathlib import Path
 from laneproof.definitions.files import shown
 from laneproof.printable import plural
 from laneproof.reports.document import Badge, Ending, Report, Tone, facts_section
+from laneproof.reports.sections.account import limits_and_notes
 from laneproof.reports.sections.fidelity import token_facts
 from laneproof.watch.driver import Watched
 from laneproof.watch.rounds import State
@@ -16,7 +17,12 @@ _ENDINGS: dict[State, tuple[Tone, Ending]] = {
     "changed": ("bad", "bad"),
     "unreachable": ("bad", "engine"),
 }
-_COVERS = "short greedy answers in free text; not sampling, grammars or long contexts"
+_NOT_COVERED = "sampling, grammars and long contexts"
+_ADVICE: dict[State, str] = {
+    "corrupted": "take this server out of service, and keep its log for a bug report",
+    "changed": "restore what was promoted, or promote what now runs",
+    "unsure": "go on watching, or audit it in full with `laneproof compare`",
+}
 
 
 def watch_report(done: Watched) -> Report:
@@ -26,15 +32,18 @@ def watch_report(done: Watched) -> Report:
     facts = [
         *token_facts("worst", filter(None, [done.worst_token])),
         ("checked", f"{checked}, against the baseline {shown(Path(done.baseline))}"),
-        ("covers", _COVERS),
         ("risk", risk),
     ]
+    limits, notes = limits_and_notes(done.notes, done.passed)
     return Report(
         kind="watch",
         subject=done.lane,
         verdict=Badge(done.state, tone),
         reasons=[each.message for each in done.reasons] or ["it writes what the baseline expects"],
-        notes=[note.message for note in done.notes],
+        limits=limits,
+        scope=[("covers", "short greedy answers in free text"), ("not covered", _NOT_COVERED)],
+        advice=_ADVICE.get(done.state),
+        notes=notes,
         summary=[facts_section(facts)],
         interrupted=done.interrupted,
         ending="interrupted" if done.interrupted else ending,

@@ -8,6 +8,7 @@ from dataclasses import replace
 from laneproof.reports.document import (
     Bars,
     Criterion,
+    Levels,
     Records,
     Report,
     Section,
@@ -25,7 +26,7 @@ def withheld(report: Report) -> Report:
         for each in report.criteria
     ]
     pictures = [
-        Section(section.title, [b for b in section.blocks if isinstance(b, Bars | Strip)])
+        Section(section.title, [b for b in section.blocks if isinstance(b, Bars | Levels | Strip)])
         for section in report.sections()
     ]
 
@@ -36,6 +37,7 @@ def withheld(report: Report) -> Report:
         report,
         reasons=[f"{c.name}: {c.outcome.word}" for c in criteria if c.outcome.tone != "good"],
         headline=None,
+        limits=[limit for limit in report.limits if '"' not in limit],
         criteria=criteria,
         notes=[*(note for note in report.notes if '"' not in note), _SAID],
         summary=[facts_section((c.outcome, f"{c.name}: {c.message}") for c in criteria)],

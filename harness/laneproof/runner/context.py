@@ -31,6 +31,9 @@ class Observer:
     def progress(self, settled: int, total: int | None) -> None:
         """How many repeats are delivered or given up. A soak run has no total."""
 
+    def time_left(self, seconds: float) -> None:
+        """A new estimate for the whole campaign."""
+
     def attempt(self, attempt: Attempt) -> None:
         """Called once the attempt is on disk."""
 

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+from laneproof.definitions.derived import in_words
 from laneproof.definitions.request import LOGPROB_CASES, Definitions
 from laneproof.metrics.rows import Row, by_repeat, is_settled
 from laneproof.metrics.soak import expected_repeats, time_left_s
@@ -98,7 +99,7 @@ class Repeats:
         else:
             for each in prepared:
                 self._warm_up(each)
-                self._observer.doing(each.task.name)
+                self._observer.doing(in_words(each.task.name))
                 self._work_through(self._unsettled(each))
         for each in prepared:
             self._gather_logprobs(each)
@@ -107,11 +108,11 @@ class Repeats:
         """In a pass of its own, for asking changes the speed and perhaps the code path."""
         task = prepared.task
         for index in self._work.logprobs[task.name]:
-            self._observer.doing(f"{task.name}: gathering log-probabilities")
+            self._observer.doing(f"{in_words(task.name)}: gathering log-probabilities")
             self._attempts.ask_for_logprobs(prepared, index, min(task.max_tokens, _LOGPROB_TOKENS))
 
     def _warm_up(self, prepared: PreparedTask) -> None:
-        self._observer.doing(f"{prepared.task.name}: warming up")
+        self._observer.doing(f"{in_words(prepared.task.name)}: warming up")
         for index in range(self._plan.warmup_runs):
             self._attempts.make(prepared, "warmup", index, 0)
 

@@ -4,6 +4,7 @@ Only a mistake found before anything was started is raised.
 """
 
 import shutil
+import time
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -53,6 +54,8 @@ _MAY_CHANGE: dict[str, Any] = {
 
 Tell = Callable[[Fidelity, list[StoredRun], list[StoredRun]], Fidelity]
 """Is given a lane's verdict, its runs and the reference's. Adds what a ledger made of it."""
+
+_AUDIT_SHARE = 0.5  # scoring an output takes roughly so much of the time of writing it
 
 
 class PreparedSweep:
@@ -196,12 +199,19 @@ class Sweeper:
         return result.model_copy(update={"audits": audits})
 
     def _time_and_audit(self) -> None:
-        lanes = range(len(self._plan.lanes))
-        for round_ in range(self._plan.rounds):
-            # There and back, so that a machine which warms up favours no lane.
-            for lane in reversed(lanes) if round_ % 2 else lanes:
-                while jobs := self._remaining(lane, round_):
-                    self._launch(lane, round_, jobs)
+        lanes, began = range(len(self._plan.lanes)), time.monotonic()
+        # There and back, so that a machine which warms up favours no lane.
+        turns = [
+            (lane, round_)
+            for round_ in range(self._plan.rounds)
+            for lane in (reversed(lanes) if round_ % 2 else lanes)
+        ]
+        due = sum(bool(self._remaining(*turn)) for turn in turns)
+        for done, turn in enumerate((each for each in turns if self._remaining(*each)), 1):
+            while jobs := self._remaining(*turn):
+                self._launch(*turn, jobs)
+            left = max(due - done, 0) + _AUDIT_SHARE * due
+            self._observer.time_left(left * (time.monotonic() - began) / done)
         self._audit()
 
     def _remaining(self, lane: int, round_: int) -> list[Job]:

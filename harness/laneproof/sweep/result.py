@@ -104,7 +104,7 @@ def _cell(
     results = [done.result for job, own in jobs if job.workload for done in own.finished]
     notes = [note for result in results for note in result.notes if note.code in _ABOUT_THE_CELL]
     if any(map(counts_raw_tokens, results)):
-        said = "its tokens are counted as generated, for the server does not lend its tokenizer"
+        said = "its tokens are counted as generated, because the server does not lend its tokenizer"
         notes.append(Note(code="raw_tokens", message=said))
     measures = [measure_of(job, own) for job, own in jobs if job.workload]
     if _never_drafted(plan.lanes[cell.lane], measures):
@@ -155,7 +155,7 @@ def _about_the_reference(plan: SweepPlan, has_failed: bool) -> Iterator[Note]:
         said = f'{judge} could not audit the rest; name a "reference" in the file, and resume'
         yield Note(code="no_judge", message=said)
     else:
-        said = f"with no reference named, {judge} audits the rest, and is itself taken on trust"
+        said = f"with no reference named, {judge} audits the rest, and nothing audits it"
         yield Note(code="no_reference", message=said)
 
 

@@ -59,7 +59,7 @@ def find_browser() -> str:
     if importlib.util.find_spec("playwright") is None:
         missing.append('install Playwright, with pip install ".[browser]" in laneproof\'s clone')
     if named and not program:
-        missing.append(f"correct {SETTING}, for {named} is not a program")
+        missing.append(f"correct {SETTING}, because {named} is not a program")
     elif not program:
         missing.append(
             f"install Chromium, as with apt install chromium-headless-shell, or set {SETTING}"

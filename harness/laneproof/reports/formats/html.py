@@ -8,7 +8,15 @@ from markupsafe import Markup, escape
 import laneproof
 from laneproof.reports.document import Report
 from laneproof.reports.formats.preview import inert_page
-from laneproof.reports.formats.text import escapes, rate, seen_and_unseen, shell_line, spelled
+from laneproof.reports.formats.text import (
+    escapes,
+    figure,
+    rate,
+    seen_and_unseen,
+    shell_line,
+    span,
+    spelled,
+)
 
 
 def render(report: Report) -> str:
@@ -31,7 +39,9 @@ def _environment() -> Environment:
         "kind": lambda block: type(block).__name__,
         "marked": _marked,
         "inert_page": inert_page,
+        "figure": figure,
         "rate": rate,
+        "span": span,
         "shell_line": shell_line,
     }
     return environment

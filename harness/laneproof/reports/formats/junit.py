@@ -13,7 +13,8 @@ _ELEMENTS = {"good": None, "bad": "failure", "unsure": "error", "plain": "error"
 
 def render(report: Report) -> str:
     name = f"verdict ({report.caveat})" if report.caveat else "verdict"
-    criteria = [Criterion(name, report.verdict, "\n".join(report.reasons)), *report.criteria]
+    verdict = Criterion(name, report.verdict, "\n".join([*report.reasons, *report.limits]))
+    criteria = [verdict, *report.criteria]
     outcomes = [_ELEMENTS[criterion.outcome.tone] for criterion in criteria]
     counts = {
         "tests": str(len(criteria)),

@@ -13,6 +13,7 @@ from laneproof.reports.document import (
     Levels,
     Passage,
     Piece,
+    Plot,
     Report,
     ShellCommand,
     Strip,
@@ -38,9 +39,9 @@ def render(report: Report) -> str:
 def _paragraphs(report: Report) -> Iterator[str]:
     yield "<!-- laneproof report -->"
     yield f"## {_prose(report.verdict.word.upper())}: {_prose(report.subject)}"
-    if report.caveat:
-        yield f"> **{_prose(report.caveat)}**"
+    yield from (f"> **{_prose(each)}**" for each in report.reservations)
     yield "\n".join(f"- {_prose(reason)}" for reason in report.reasons)
+    yield _block(Facts(report.account()))
     yield " · ".join(f"**{_prose(value)}** {_prose(label)}" for label, value in report.figures)
     yield "\n".join(f"- Note: {_prose(note)}" for note in report.notes)
     for section in report.sections():
@@ -58,7 +59,7 @@ def _block(block: Block) -> str:
             return _table(block)
         case Bars() | Levels():
             return _table(as_table(block))
-        case Strip():
+        case Strip() | Plot():
             return _prose(block.caption)
         case ShellCommand(words):
             return _fenced(shell_line(words), "sh")

@@ -27,9 +27,9 @@ from laneproof.reports.document import (
 from laneproof.reports.formats.text import shell_line
 
 _COLOURS: dict[Tone, str] = {"good": "green", "bad": "red", "unsure": "yellow", "plain": "cyan"}
-_NOTE = Badge("note", "unsure")
+_NOTE, _BUT = Badge("note", "unsure"), Badge("but", "unsure")
 _FIGURE = re.compile(r"-|[\d.]+(e[-+]\d+|x)?")
-_WIDTH, _LABEL_WIDTH = 100, 10
+_WIDTH, _LABEL_WIDTH = 100, 11
 
 
 def console(*, stderr: bool = False) -> Console:
@@ -45,8 +45,8 @@ def line(*parts: str | tuple[str, str], keep: str = "") -> Text:
     return text
 
 
-def show(report: Report, *, stderr: bool = False) -> None:
-    _print(_lines(report), stderr)
+def show(report: Report, *, stderr: bool = False, verbose: bool = False) -> None:
+    _print(_lines(report, verbose), stderr)
 
 
 def show_facts(facts: Sequence[Fact], *, stderr: bool = False) -> None:
@@ -70,16 +70,24 @@ def _print(lines: Iterable[Text], stderr: bool) -> None:
         out.print(text)
 
 
-def _lines(report: Report) -> Iterator[Text]:
+def _lines(report: Report, verbose: bool) -> Iterator[Text]:
     verdict = badge("interrupted") if report.interrupted else report.verdict
     yield _heading(verdict, report.headline or ": ".join([report.subject, *report.reasons[:1]]))
-    if not report.headline:
+    yield from _sentences((_BUT, each) for each in report.reservations)
+    if report.compared:
+        found = (
+            ("" if n else "found", reason)
+            for n, reason in enumerate(r for r in report.reasons if r != report.headline)
+        )
+        yield from _sentences([("compared", report.compared), *found])
+    elif not report.headline:
         yield from _facts([("also", reason) for reason in report.reasons[1:]])
-    yield from _notes([report.caveat] if report.caveat else [])
-    for section in report.summary:
-        if not section.heading:
-            yield from _blocks(section)
-    yield from _notes(report.notes)
+    for section in (each for each in report.summary if not (each.heading or each.is_verbose)):
+        yield from _blocks(section)
+    yield from _sentences([*report.scope, *((_NOTE, note) for note in report.notes)])
+    yield from _sentences([("next", report.advice)] if report.advice else [])
+    for section in (each for each in report.summary if each.is_verbose and verbose):
+        yield from _blocks(section)
     yield from _facts(report.places)
     for section in report.summary:
         if section.heading:
@@ -90,10 +98,10 @@ def _heading(word: Badge, text: str) -> Text:
     return line((word.word.upper(), f"bold {_COLOURS[word.tone]}"), "  " * bool(word.word), text)
 
 
-def _notes(notes: Sequence[str]) -> Iterator[Text]:
-    for note in notes:
-        lines = _wrapped(note, _WIDTH - _LABEL_WIDTH - 3)
-        yield from _facts([("" if n else _NOTE, text) for n, text in enumerate(lines)])
+def _sentences(facts: Iterable[Fact]) -> Iterator[Text]:
+    for label, said in facts:
+        lines = _wrapped(said, _WIDTH - _LABEL_WIDTH - 3)
+        yield from _facts([("" if n else label, text) for n, text in enumerate(lines)])
 
 
 def _blocks(section: Section) -> Iterator[Text]:

@@ -47,13 +47,24 @@ def rate(tok_s: float | None) -> str:
     return "-" if tok_s is None else f"{tok_s:,.1f}"
 
 
+def span(interval: tuple[float, float] | None) -> str:
+    return " to ".join(map(rate, interval or ()))
+
+
+def figure(value: float) -> str:
+    return f"{value:.2g}" if value < 10 else f"{value:,.0f}"
+
+
 def as_table(block: Bars | Levels) -> Table:
     """For a format that has no pictures."""
     if isinstance(block, Levels):
-        levels = [[label, f"{level:.2g}", mark or ""] for label, level, mark in block.levels]
-        levels.append(["the most that passes", f"{block.limit:.2g}", ""])
-        return Table(["From the reference", "Nats", ""], [*map(TableRow, levels)])
-    rows = [[b.label, b.badge or "", rate(b.effective), rate(b.raw)] for b in block.bars]
-    head = [block.of, "Verdict", "Effective tok/s", "Raw tok/s"]
+        levels = [[label, figure(level), mark or ""] for label, level, mark in block.levels]
+        levels.append([block.band, figure(block.limit), ""])
+        return Table(["", block.unit.capitalize(), ""], [*map(TableRow, levels)])
+    rows = [
+        [b.label, b.badge or "", rate(b.effective), span(b.interval), rate(b.raw)]
+        for b in block.bars
+    ]
+    head = [block.of, "Verdict", "Effective tok/s", "Interval", "Raw tok/s"]
     filled = [n for n in range(len(head)) if any(row[n] not in ("", "-") for row in rows)]
     return Table([head[n] for n in filled], [TableRow([row[n] for n in filled]) for row in rows])

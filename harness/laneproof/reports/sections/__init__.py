@@ -14,7 +14,12 @@ from laneproof.reports.sections.attempts import (
     task_speeds_section,
     what_ran,
 )
-from laneproof.reports.sections.fidelity import AuditedTokens, fidelity_section, noise_section
+from laneproof.reports.sections.fidelity import (
+    AuditedTokens,
+    coverage_section,
+    fidelity_section,
+    noise_section,
+)
 from laneproof.reports.sections.outputs import delivered_section, rejects_section, variants_section
 from laneproof.reports.stored import OpenRun
 
@@ -34,8 +39,10 @@ def lane_sections(
     return [
         Section("Attempts in order", strips),
         *(audit.section(run) for audit in audits),
-        *(fidelity_section(audit.found) for audit in audits),
         *(noise_section(audit.found) for audit in audits),
+        *(audit.along_the_context() for audit in audits),
+        *(coverage_section(audit.found) for audit in audits),
+        *(fidelity_section(audit.found) for audit in audits),
         speed_section(run.result) if tasks is None else task_speeds_section(tasks),
         variants_section(run),
         rejects_section(run),

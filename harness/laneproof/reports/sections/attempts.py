@@ -4,11 +4,12 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Container, Iterator, Mapping, Sequence
 
+from laneproof.definitions.derived import in_words
 from laneproof.metrics.rows import Row
 from laneproof.metrics.statistics import CONFIDENCE
 from laneproof.printable import plural
 from laneproof.records.manifest import Launch, Manifest
-from laneproof.records.result import Metrics, Result, Runtime, TaskResult, Window
+from laneproof.records.result import Estimate, Metrics, Result, Runtime, TaskResult, Window
 from laneproof.reports.document import (
     Badge,
     Bar,
@@ -88,6 +89,11 @@ def _column(run: OpenRun, group: Sequence[tuple[Row, set[Mark]]], launch_before:
 
 def speed_bar(label: str, metrics: Metrics, badge: Badge | None = None) -> Bar:
     return Bar(label, metrics.effective_accepted_output_tok_s, metrics.all_output_tok_s, badge)
+
+
+def estimate_bar(label: str, speed: Estimate, badge: Badge | None, scale: float = 1) -> Bar:
+    interval = (speed.low * scale, speed.high * scale) if speed.low and speed.high else None
+    return Bar(label, speed.value * scale, None, badge, interval)
 
 
 def describe_requests(by_launch: dict[int, list[int]]) -> str:
@@ -221,8 +227,8 @@ def _setup(manifest: Manifest) -> Iterator[Fact]:
         yield "hardware", ", ".join([*parts, machine.os])
         if launch.preflight:
             yield "preflight", ", ".join(f"{f.check} {f.status}" for f in launch.preflight.findings)
-    named = (f"{t.name} ({t.grammar.name})" if t.grammar else t.name for t in tasks)
-    yield "tasks", ", ".join(named)
+    named = (in_words(t.name) + (f" ({t.grammar.name})" if t.grammar else "") for t in tasks)
+    yield "tasks", ", ".join(dict.fromkeys(named))
 
 
 def _launch(launch: Launch, name: str = "") -> str:

@@ -9,43 +9,48 @@ from laneproof.fidelity.departures import compare_to_departures
 from laneproof.fidelity.evidence import AuditedOutput, Evidence, request_key
 from laneproof.fidelity.records import (
     FAILING_VERDICTS,
-    Coverage,
     Fidelity,
     NoiseFloor,
     Side,
+    Signal,
     TokenInContext,
 )
 from laneproof.fidelity.tokens import TokenComparison
 from laneproof.metrics.rows import place_of
-from laneproof.metrics.statistics import CONFIDENCE
 from laneproof.printable import plural, quote, visible
 from laneproof.records.scores import Scores
 from laneproof.reports.document import (
     Badge,
+    Dot,
     Fact,
     Facts,
     Levels,
     Passage,
     Piece,
+    Plot,
     Section,
     Style,
     Table,
     TableRow,
     badge,
 )
+from laneproof.reports.formats.text import figure
+from laneproof.reports.sections.account import what_passed
 from laneproof.reports.sections.attempts import OutputId, describe_lane
 from laneproof.reports.sections.outputs import excerpt, some_of
 from laneproof.reports.stored import OpenRun, StoredAudit
 
-_PASSES = {
-    "identical": "the same tokens throughout",
-    "faithful": "it differs only within the noise",
+_SIGNALS: dict[Signal, str] = {
+    "margin": "worst margin",
+    "mean_margin": "mean margin",
+    "difference": "worst difference",
+    "mean_difference": "mean difference",
+    "self_gap": "below own best",
 }
-
-
-_MOST_SETTINGS, _MOST_FAILING, _MOST_TIES, _MOST_REMARKS = 6, 16, 3, 3
+_MOST_FAILING, _MOST_TIES, _MOST_REMARKS = 16, 3, 3
 _BEFORE, _AFTER = 28, 16
-_GROSS_NATS = 5
+_GROSS_NATS, _MILLION_NATS = 5, math.log(1e6)
+_STRETCHES = 60
 
 
 def fidelity_badge(found: Fidelity) -> Badge:
@@ -54,9 +59,7 @@ def fidelity_badge(found: Fidelity) -> Badge:
 
 
 def reasons_for(found: Fidelity) -> list[str]:
-    if found.coverage.sampled_tokens and found.fidelity == "identical":
-        return ["the same greedy tokens, and sampled ones that look drawn as asked"]
-    return [reason.message for reason in found.reasons] or [_PASSES[found.fidelity]]
+    return [reason.message for reason in found.reasons] or [what_passed(found)]
 
 
 def fidelity_figures(found: Fidelity) -> Iterator[tuple[str, str]]:
@@ -65,7 +68,7 @@ def fidelity_figures(found: Fidelity) -> Iterator[tuple[str, str]]:
         yield "sampled tokens audited", f"{found.coverage.sampled_tokens:,}"
     if (margin := found.signals["margin"]) is not None:
         yield (
-            f"nats, the worst margin (floor {nats(found.noise_floor.limits['margin'])})",
+            f"nats, the worst margin (limit {nats(found.noise_floor.limits['margin'])})",
             nats(margin),
         )
     if found.speed_ratio:
@@ -85,20 +88,24 @@ def fidelity_section(found: Fidelity) -> Section:
         ]
     )
     if all(level is None for level in found.signals.values()):
-        return Section("Fidelity", [lanes])
+        return Section("Fidelity", [lanes], is_verbose=True)
     ours = [Badge(nats(v), "bad") if k in causes else nats(v) for k, v in found.signals.items()]
     rows = [
         TableRow(["lane", *ours]),
         TableRow(["reference", *(nats(floor.reference_signals[k]) for k in found.signals)]),
-        TableRow(["floor", *(nats(floor.limits[k]) for k in found.signals)], [floor_caveat(floor)]),
+        TableRow(["limit", *(nats(floor.limits[k]) for k in found.signals)], [floor_caveat(floor)]),
     ]
-    return Section("Fidelity", [lanes, Table(["in nats", *found.signals], rows)])
+    return Section(
+        "Fidelity",
+        [lanes, Table(["in nats", *(_SIGNALS[k] for k in found.signals)], rows)],
+        is_verbose=True,
+    )
 
 
 def floor_caveat(floor: NoiseFloor) -> str:
     counted = sum(not control.left_out for control in floor.controls)
     source = plural(counted, "control") if counted else "the reference's own output"
-    return f"by {source}; a fault below it cannot be seen"
+    return f"the noise was measured by {source}; a smaller fault cannot be seen"
 
 
 def noise_section(found: Fidelity) -> Section:
@@ -113,15 +120,36 @@ def noise_section(found: Fidelity) -> Section:
     shown = [(name, level, mark) for name, level, mark in [*levels, *others, *left_out] if level]
     return Section(
         "Noise",
-        [Levels(shown, floor.passing_level)],
+        [Levels(shown, "nats", floor.passing_level, "healthy, up to")],
         "How far a token's log-odds usually lie from the reference's. A control is the reference "
-        f"with one harmless change. The lane may lie up to {floor.passing_level:.2g} nats away.",
+        "with one harmless change, so it shows how far a healthy lane lies.",
+    )
+
+
+def coverage_section(found: Fidelity) -> Section:
+    if not ((own := found.coverage.conditions) and (reach := found.coverage.longest_context)):
+        return Section("Coverage", [])
+    lengths = [
+        ("longest context audited", reach, None),
+        ("longest answer", own.longest_answer, None),
+    ]
+    limit = own.context_limit
+    facts: list[Fact] = [(Badge("ran", "good"), f"{name}: {n}") for name, n in own.seen.items()]
+    for name, why in own.unseen.items():
+        facts.append((badge("not covered"), f"{name}: {why.partition(':')[0]}"))
+    return Section(
+        "Coverage",
+        [
+            *([Levels(lengths, "tokens", limit, "the lane's context")] if limit else []),
+            Facts([*facts, ("sampling", " and ".join(own.sampling))]),
+        ],
+        "A feature counts only if the engine's counters, or the timing of its streams, show it.",
     )
 
 
 def _noise(found: Fidelity) -> Iterator[Fact]:
     for number, control in enumerate(found.noise_floor.controls):
-        said = f"left out, for {control.left_out}" if control.left_out else "counts"
+        said = f"left out, because {control.left_out}" if control.left_out else "counts"
         yield "" if number else "controls", f"{control.name}, {nats(control.level)} nats: {said}"
 
 
@@ -153,9 +181,16 @@ def token_facts(label: str, tokens: Iterable[TokenInContext]) -> Iterator[Fact]:
             continue
         expected = quote(token.expected)
         if token.margin:
-            yield "", f"  the reference expected {expected}, by {token.margin:.3g} nats"
+            said = f"by {token.margin:.3g} nats{_odds(token.margin)}"
+            yield "", f"  the reference expected {expected}, {said}"
         else:
             yield "", f"  near tie: the reference chose {expected}, and rates this token as likely"
+
+
+def _odds(margin: float) -> str:
+    odds = math.exp(min(margin, _MILLION_NATS))
+    times = "over a million" if margin > _MILLION_NATS else figure(float(f"{odds:.2g}"))
+    return f" ({times} times as likely)" * (odds >= 1.05)
 
 
 def nats(value: float | None) -> str:
@@ -172,36 +207,11 @@ def _differences(found: Fidelity) -> Iterator[Fact]:
     if found.reference is None:
         return
     yield "reference", _lane(found.reference)
-    pairs = found.settings_differences
-    differing = [
-        f"{name} {_value(ours)} vs {_value(theirs)}"
-        for name, (ours, theirs) in pairs.items()
-        if not _repeats_an_option(name, pairs)
-    ]
-    if differing:
-        more = len(differing) - _MOST_SETTINGS
-        yield "differs in", ", ".join(differing[:_MOST_SETTINGS] + [f"{more} more"] * (more > 0))
     agreed = [
         f"{level} {a.equal}/{a.compared}" for level, a in found.hash_agreement.items() if a.compared
     ]
     if agreed and found.reference.attempts:
         yield "hashes", f"equal for {', '.join(agreed)}"
-    if speed := found.speed_ratio:
-        within = f" ({speed.low:.2f} to {speed.high:.2f}, {CONFIDENCE:.0%})" if speed.low else ""
-        yield "speed", f"{speed.ratio:.2f} times the reference's{within}"
-
-
-def _repeats_an_option(name: str, pairs: Mapping[str, object]) -> bool:
-    """Whether it is only the engine's echo of what a lane asked for."""
-    option = f"options.{name.removeprefix('settings.')}"
-    return name.startswith("settings.") and pairs.get(option) == pairs[name]
-
-
-def _value(value: object) -> str:
-    digest, colon, function = str(value).partition(":")
-    if len(digest) == 64 and digest.isalnum():
-        return function if colon else digest[:8]
-    return "none" if value is None else str(value)[:32]
 
 
 def _coverage(found: Fidelity) -> Iterator[Fact]:
@@ -212,14 +222,6 @@ def _coverage(found: Fidelity) -> Iterator[Fact]:
             "audited",
             (f"{seen.judged()} in {outputs}; grammars forced {seen.forced_share:.0%}"),
         )
-    yield from coverage_facts(seen)
-
-
-def coverage_facts(coverage: Coverage) -> Iterator[Fact]:
-    if own := coverage.conditions:
-        yield "covers", coverage.line()
-        if own.unseen:
-            yield "not covered", ", ".join(f"{name} ({why})" for name, why in own.unseen.items())
 
 
 class AuditedTokens:
@@ -244,6 +246,7 @@ class AuditedTokens:
             candidate, scores, {}, (o.attempt for o in own)
         )
         self._theirs = {request_key(o.attempt): o for r in references for o in r.outputs.values()}
+        self._judged = [token for token in compared.tokens if token.role in ("free", "sampled")]
         marked: defaultdict[int, dict[int, TokenComparison]] = defaultdict(dict)
         for token in compared.tokens:
             if self._style(token) != "plain":
@@ -270,6 +273,42 @@ class AuditedTokens:
             f"{some_of(len(shown), count, 'output')}, worst first. A token is shaded by its "
             "margin: how much likelier the reference finds the token that it expected. "
             f"Up to {self._limits['margin']:.2g} nats is noise.",
+        )
+
+    def along_the_context(self) -> Section:
+        """On a logarithmic scale, since most requests are short."""
+        lengths = [token.context for token in self._judged]
+        if len(set(lengths)) < 2:
+            return Section("", [])
+        least, most = max(min(lengths), 1), max(lengths)
+
+        def place(context: int) -> float:
+            return math.log(max(context, least) / least) / math.log(max(most / least, 1.01))
+
+        stretches = defaultdict(list)
+        for token in self._judged:
+            stretches[round(_STRETCHES * place(token.context))].append(token)
+        worsts = [max(own, key=_weight) for own in stretches.values()]
+        fails = self.found.fidelity in FAILING_VERDICTS
+        dots = [
+            Dot(
+                place(token.context),
+                token.margin,
+                "bad" if fails and self._stands_out(token) else "plain",
+                f"{token.margin:.3g} nats, {token.context:,} tokens in",
+            )
+            for token in worsts
+        ]
+        marks = {round(least * (most / least) ** (step / 4)) for step in range(5)}
+        worst = max(worsts, key=_weight)
+        said = f"The largest is {worst.margin:.3g} nats, {worst.context:,} tokens in."
+        caption = f"Tokens of context, from {least:,} to {most:,}. {said * bool(worst.margin)}"
+        ticks = [(place(mark), f"{mark:,}") for mark in sorted(marks)]
+        return Section(
+            "Margins along the context",
+            [Plot(dots, ticks, "nats", caption.strip(), self._limits["margin"])],
+            "Each dot is the worst margin in a stretch of the context: how much likelier the "
+            "reference found another token. A fault of long contexts rises to the right.",
         )
 
     def _is_over(self, token: TokenComparison) -> bool:
