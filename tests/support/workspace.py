@@ -10,6 +10,9 @@ from pathlib import Path
 
 import psutil
 
+from support.forks import Forks
+
+_FORKS = Forks()
 FAKE_VLLM = Path(__file__).with_name("fake_vllm")
 COMMAND = [sys.executable, "-m", "laneproof"]
 LAB_COMMAND = """
@@ -66,6 +69,8 @@ class Workspace:
         )
 
     def laneproof(self, *arguments, **popen):
+        if not popen and _FORKS.suits(self.env):
+            return Finished(*_FORKS.run([*map(str, arguments)], self.folder, self.env))
         return finish(self.start(*arguments, **popen))
 
     def script(self, **script):
