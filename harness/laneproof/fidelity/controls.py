@@ -22,7 +22,7 @@ from laneproof.engines.fingerprint import CACHE_SETTINGS
 from laneproof.engines.launch import EngineSpec
 from laneproof.errors import DefinitionError
 from laneproof.fidelity.precision import precision_of
-from laneproof.fidelity.records import Fidelity, NoiseFloor
+from laneproof.fidelity.records import FAILING_VERDICTS, Fidelity
 from laneproof.records.attempt import Attempt
 from laneproof.records.scores import ControlScores, output_key
 from laneproof.records.store import RunStore, StoredRun
@@ -105,10 +105,10 @@ def launch_controls(
         return
     tried: set[str] = set()
     while wanting := _wanting(judge()):
-        tried |= set.intersection(*(_heard(found.noise_floor) for found in wanting))
+        done = tried | set.intersection(*map(_heard, wanting))
         precisions = (found.noise_floor.precision for found in wanting)
         left = (
-            each for p in precisions for each in _lanes(reference, p) if each[0].name not in tried
+            each for p in precisions for each in _lanes(reference, p) if each[0].name not in done
         )
         if not (chosen := next(left, None)):
             return
@@ -117,9 +117,12 @@ def launch_controls(
             _launch(*chosen, reference, _sample([*runs, reference.store], wanting), context)
 
 
-def _heard(floor: NoiseFloor) -> set[str]:
+def _heard(found: Fidelity) -> set[str]:
     """The controls that have nothing to add."""
+    floor = found.noise_floor
     names = {control.name for control in floor.controls}
+    if found.fidelity in FAILING_VERDICTS and not found.scenario:
+        return names
     return names.intersection(*(own.controls for own in floor.unsettled().values() if own.is_long))
 
 

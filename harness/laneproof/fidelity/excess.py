@@ -206,7 +206,9 @@ class Examination:
         worsts = [worst for worst in self._worsts("margin") if worst > least]
         is_garbage = least_mean(self._free_margins, self._risk("mean_margin")) > GROSS_LEVEL
         deciding = self._convicting(worsts, "margin") or worsts * is_garbage
-        if not deciding or (deciding[0] <= limit and self._has_drifted and not is_garbage):
+        # A lane that is so many times noisier overturns near ties that are so many times wider.
+        widened = max(limit, min(limit * self._ratio, _NEAR_TIE_NATS))
+        if not deciding or (deciding[0] <= widened and self._has_drifted and not is_garbage):
             return None
         return max(least, min(limit, 0.99 * min(deciding)))
 

@@ -22,6 +22,7 @@ from support.played import PlayedEngine, codes, status
 from support.toy import ToyEngine, ToyStage, encode
 
 POLICY = {"repeat": 1, "probes": {"requests": 10, "max_tokens": 12, "long": [], "sampled": []}}
+POLICY["scenarios"] = {"max_context": 256, "max_in_flight": 2, "skip": ["long_answer"]}
 
 
 def few_probes(stage):
