@@ -31,6 +31,7 @@ def cases(gguf: Path) -> dict[str, tuple[str, dict, dict]]:
     vllm = {"python": ROOT / ".venv-vllm/bin/python"}
     return {
         "healthy": ("llama-server", llama(flash_attn="on"), llama()),
+        "with-baseline": ("llama-server", llama(flash_attn="on"), llama()),
         "gross": ("llama-server", llama(rope_freq_base=10), llama()),
         "own-reference": ("llama-server", llama(dtype="float16"), llama()),
         "every-89th": (
@@ -54,10 +55,15 @@ def main(folder: str, gguf: str, *chosen: str) -> None:
     for name in chosen or known:
         lane, ours, theirs = known[name]
         shutil.rmtree(KEPT, ignore_errors=True)  # each is timed as a first campaign
-        clock = time.perf_counter()
+        reference, clock = lane, time.perf_counter()
+        if name == "with-baseline":
+            reference = str(Path(folder, "baseline"))
+            laneproof.baseline(lane, reference, TASK, lane_changes=theirs)
+            print(f"baseline: {time.perf_counter() - clock:.0f} s", flush=True)
+            theirs, clock = {}, time.perf_counter()
         done = laneproof.promote(
             lane,
-            lane,
+            reference,
             TASK,
             lane_changes=ours,
             reference_changes=theirs,
@@ -66,6 +72,7 @@ def main(folder: str, gguf: str, *chosen: str) -> None:
         )
         seconds = time.perf_counter() - clock
         print(f"{name}: {done.decision} after {done.launches} launches and {seconds:.0f} s")
+        print(f"  covers {done.coverage}" * bool(done.coverage))
         for note in [*done.reasons, *done.notes]:
             print(f"  {note.code}: {note.message}", flush=True)
 

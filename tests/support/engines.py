@@ -34,10 +34,10 @@ def answers(url):
 
 
 @contextlib.contextmanager
-def serving(command, log, env=None):
+def serving(command, log, env=None, port=None):
     """A server that laneproof did not start. Yields its base URL."""
     with socket.create_server(("127.0.0.1", 0)) as placeholder:
-        port = placeholder.getsockname()[1]
+        port = port or placeholder.getsockname()[1]
     url = f"http://127.0.0.1:{port}"
     with log.open("w") as output:
         server = subprocess.Popen(

@@ -43,7 +43,7 @@ class _Pace:
 
     @classmethod
     def of(cls, lane: Lane, launch: Launch, attempts: Iterable[Attempt], scores: Scores) -> Self:
-        pace = replace(cls.assumed(lane), start_s=launch.startup_s or 0)
+        pace = replace(cls.assumed(lane), start_s=launch.startup_s or cls.start_s)
         alone = [a for a in attempts if a.tokens and a.elapsed_s]
         short = [a for a in alone if not a.part and (a.prompt_tokens or 0) < _LONG_PROMPT]
         if not (short and launch.engine):

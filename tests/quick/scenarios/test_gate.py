@@ -10,7 +10,8 @@ from laneproof.bisect.lanes import BisectRequest
 from laneproof.definitions.request import RunRequest
 from laneproof.promotion.driver import run_promotions
 from laneproof.promotion.plan import prepare_again
-from laneproof.reports.promotion import promotion_report, status_report
+from laneproof.reports.ledger import status_report
+from laneproof.reports.promotion import promotion_report
 from support.busy import CAPTURED, SLOTS
 from support.played import codes, said, status
 

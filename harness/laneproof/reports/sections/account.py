@@ -120,7 +120,9 @@ def advice(found: Fidelity) -> str:
         return "drop --exact, if a difference in rounding will do"
     apart = differing(found)
     blame = "the settings that differ: `laneproof bisect REFERENCE LANE` finds the one at fault"
-    if len(apart) < 2:
+    if "base_url" in found.settings_differences:  # which hides settings, and cannot be bisected
+        blame = "whatever it was started with that the reference was not"
+    elif len(apart) < 2:
         blame = f"{apart[0][0]}, the one setting that differs" if apart else "the engine's build"
     if found.fidelity == "corrupted":
         return f"do not serve this lane. Suspect {blame}"
