@@ -1,6 +1,7 @@
 """`run`, `baseline`, `compare` and `promote` for a test suite. They print nothing and never exit.
 
-A mistake in a definition raises `LaneproofError`. Whatever an engine does is in the result.
+A mistake in a definition raises `LaneproofError`, as does a lane's URL at which no server answers.
+Whatever an engine does after that is in the result.
 """
 
 import os
@@ -37,7 +38,7 @@ __all__ = [
 ]
 
 Name = str | os.PathLike[str]
-"""A name in the suite, or a path."""
+"""A name in the suite, or a path. For a lane, also the URL of a running server."""
 Names = Name | Sequence[Name]
 Table = Mapping[str, Any]
 """Keys and values as a TOML file would have them."""
@@ -209,7 +210,8 @@ def promote(  # type: ignore[misc]
     more = _given(policy=_policy(policy), ledger=ledger)
     request = parse(PromotionRequest, {"candidate": ours, "reference": theirs, **more}, _PLACE)
     context = _with(observer, context)
-    done = run_promotions(prepare_all(request, _names(lane), _path(run_dir)), context, override)
+    campaigns = prepare_all(request, _names(lane), _path(run_dir), observer=context.observer)
+    done = run_promotions(campaigns, context, override)
     results = [_returned(PromotionResult, each, each.run_dir, context) for each in done]
     return results[0] if isinstance(lane, str | os.PathLike) else PromotionResults(results)
 

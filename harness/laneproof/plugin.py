@@ -5,7 +5,7 @@ from laneproof.definitions.lane import Lane
 from laneproof.engines.controls import Control
 from laneproof.engines.dialect import Dialect
 from laneproof.engines.events import ServerJson
-from laneproof.engines.launch import EngineSpec
+from laneproof.engines.launch import EngineSpec, Signature
 from laneproof.engines.openai import OpenAiDialect
 from laneproof.engines.protocol import Engine, Rendered, Request, prompt_text
 from laneproof.engines.server_engine import ServerCommand, ServerLauncher, option_flags
@@ -44,6 +44,7 @@ __all__ = [
     "ServerCommand",
     "ServerJson",
     "ServerLauncher",
+    "Signature",
     "TokenScore",
     "TransientError",
     "option_flags",

@@ -84,6 +84,13 @@ def test_a_running_vllm_server_is_used_and_its_mode_is_not_guessed(workspace, vl
     assert answers(f"{vllm_server}/health")
 
 
+@pytest.mark.parametrize("engine", ["llama-server", "vllm-server"])
+def test_a_running_server_is_recognised_by_its_url(workspace, request, engine):
+    done = workspace.laneproof("doctor", request.getfixturevalue(engine.replace("-", "_")))
+    assert done.status == 0, done.stdout + done.stderr
+    assert f"using the {engine} dialect" in done.stderr
+
+
 def test_vllms_server_scores_an_output_that_fills_its_context(vllm_server):
     lane = Lane(name="served", engine="vllm-server", base_url=vllm_server)
     with contextlib.closing(launch_engine(lane, {}, Log())) as engine:

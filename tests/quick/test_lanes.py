@@ -9,7 +9,7 @@ from laneproof.definitions.request import RunRequest
 from laneproof.definitions.suite import Suite
 from laneproof.engines.environment import lane_environment, relevant
 from laneproof.errors import DefinitionError
-from laneproof.runner.run import with_default_lane
+from laneproof.runner.contact import with_default_lane
 
 BASE = """
 engine = "vllm"

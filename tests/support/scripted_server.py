@@ -122,10 +122,11 @@ def grammar_of(body):
 class ScriptedServer(ThreadingHTTPServer):
     request_queue_size = 128
 
-    def __init__(self, port=0, *, every=None, at=None, loading=0, **quirks):
+    def __init__(self, port=0, *, every=None, at=None, loading=0, unready=0, **quirks):
         super().__init__(("127.0.0.1", port), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.quirks, self.every, self.loading = quirks, every or {}, loading
+        self.unready = unready  # unlike `loading`, for any path
         self.at = {int(number): step for number, step in (at or {}).items()}
         self.requests, self.paths, self.keys = [], [], set()
         self.tunnels, self.tls = [], None
@@ -330,7 +331,10 @@ class Handler(BaseHTTPRequestHandler):
         path, key = urlsplit(self.path).path.removeprefix("/proxy"), self.headers["Authorization"]
         server.paths.append(self.path)
         server.keys.add(key)
-        if quirks.key and key != f"Bearer {quirks.key}":
+        if server.unready:
+            server.unready -= 1
+            self.refuse(503, "Loading model")
+        elif quirks.key and key != f"Bearer {quirks.key}":
             self.refuse(401, f"Incorrect API key: {key}")
         elif path in quirks.lacks:
             self.refuse(404, "Not Found")

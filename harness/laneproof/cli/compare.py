@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 _COMPARE_EXAMPLES = """\b
 Examples:
+  laneproof compare http://127.0.0.1:8001 http://127.0.0.1:8000
   laneproof compare minimax-b70-graph minimax-b70-eager --task skeleton_status_html
   laneproof compare mine mine --mode graph --reference-mode eager
   laneproof compare small-embedded small-embedded --patch faults:stale_input
@@ -80,8 +81,8 @@ def compare(
 ) -> Exit:
     """Does CANDIDATE compute what REFERENCE computes? Each is a lane, or both are stored runs.
 
-    REFERENCE may be a baseline. --mode, --patch and --cache-root apply to the candidate, and a
-    lane's other flags to both.
+    A running server's URL does for a lane, and REFERENCE may be a baseline. --mode, --patch and
+    --cache-root apply to the candidate, and a lane's other flags to both.
     """
     from laneproof.fidelity import compare as campaign
     from laneproof.promotion.outside import Witness
@@ -160,7 +161,7 @@ _AUDIT_EXAMPLES = """\b
 Examples:
   laneproof audit runs/20261225T120000Z-minimax-b70-graph-1f09c2 --reference minimax-b70-eager
   laneproof audit runs/q8 runs/q4 runs/graph --reference plain
-  laneproof audit runs/mine --reference vllm-server --base-url http://127.0.0.1:8000
+  laneproof audit runs/mine --reference http://127.0.0.1:8000
 """
 
 
@@ -173,7 +174,7 @@ Examples:
     "lane",
     required=True,
     metavar="LANE",
-    help="The lane that you trust, or its baseline.",
+    help="The lane that you trust, its server's URL, or its baseline.",
 )
 @click.option("--run-dir", type=Path, metavar="DIR", help="For the scores.  [default: in RUN]")
 @options.together(options.ledger_to_tell, _SHARED)
@@ -211,7 +212,7 @@ Examples:
 @_WHAT_TO_ASK
 @click.option(
     "--max-requests",
-    type=COUNT,
+    type=click.IntRange(1, 1_000_000),
     help="To a mix, for a rare fault; BAD gets half as many.  [default: 512]",
 )
 @click.option("--out", metavar="FILE", help="Also write the reverted lane here.")
@@ -234,8 +235,11 @@ def bisect(
     """
     from laneproof.bisect import driver
     from laneproof.bisect.lanes import BisectRequest
+    from laneproof.definitions.suite import is_url
     from laneproof.reports.bisection import bisection_report
 
+    if is_url(good) or is_url(bad):
+        raise click.UsageError("a running server's settings cannot be changed; name two lanes")
     strictness = take_strictness(flags)
     if strictness.exact:
         raise click.UsageError("--exact would blame harmless rounding; tighten a --limit instead")

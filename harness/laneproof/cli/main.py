@@ -15,10 +15,11 @@ from laneproof.cli.campaigns import promote, revoke, status, sweep, watch
 from laneproof.cli.compare import audit, baseline, bisect, compare
 from laneproof.cli.grammar import grammar
 from laneproof.cli.offline import check, export, recheck, report
+from laneproof.cli.options import naming_flags
 from laneproof.cli.output import EXITS, Exit, echo_json
 from laneproof.cli.run import doctor, run
 from laneproof.cli.suite import init, list_, schema
-from laneproof.errors import LaneproofError
+from laneproof.errors import DefinitionError, LaneproofError
 from laneproof.masking.harmless import redacted
 
 if TYPE_CHECKING:
@@ -42,6 +43,7 @@ _SECTIONS: dict[str, list[click.Command]] = {
 }
 _EPILOG = """\b
 Examples:
+  laneproof doctor http://127.0.0.1:8000
   laneproof run --lane mine --task skeleton_status_html --repeat 30
   laneproof promote mine --mode graph --reference mine --reference-mode eager
   laneproof grammar diff regex1 regex2
@@ -55,7 +57,14 @@ Completion, for bash (or zsh_source, or fish_source):
 """
 
 
-class _InSections(click.Group):
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except DefinitionError as error:
+            error.args = (naming_flags(str(error), self.commands[str(ctx.invoked_subcommand)]),)
+            raise
+
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for title, commands in _SECTIONS.items():
             with formatter.section(title):
@@ -63,7 +72,7 @@ class _InSections(click.Group):
 
 
 @click.group(
-    cls=_InSections,
+    cls=_Commands,
     commands=[command for commands in _SECTIONS.values() for command in commands],
     epilog=_EPILOG,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
@@ -91,7 +100,6 @@ class _Completing(click.types.StringParamType):
 
 def _names(kind: "FileKind", suite: str | None) -> list[str]:
     from laneproof.definitions.suite import Suite
-    from laneproof.errors import DefinitionError
 
     try:
         return sorted(Suite.at(suite).names(kind))

@@ -52,6 +52,24 @@ def place(tables: dict[str, Any], path: list[str], value: object) -> None:
     tables[key] = value
 
 
+def naming_flags(message: str, command: click.Command) -> str:
+    """`message`, with each place in a request called by the flag that fills it."""
+    from laneproof.definitions.base import as_key
+    from laneproof.definitions.lane_file import FLAGS
+
+    own = (param for param in command.params if isinstance(param, click.Option))
+    flags = {as_key(str(param.name).split(_STEP)): param.opts[0] for param in own}
+
+    def named(found: re.Match[str]) -> str:
+        path = found[1].split(".")
+        for end in range(len(path), 0, -1):
+            if flag := flags.get(".".join(path[:end])):
+                return f"{flag} {'.'.join(path[end:])}".rstrip()
+        return found[0]
+
+    return re.sub(rf"(?m)^{FLAGS}: ([\w.-]+)(?:\[\d+\])?(?=: )", named, message)
+
+
 def pair(flag: str, text: str) -> tuple[str, str]:
     key, equals, value = text.partition("=")
     if not (key and equals):
@@ -163,24 +181,28 @@ def _deadline(name: str, what: str, default: int) -> Any:
 
 MODES = click.Choice(["graph", "cudagraph_none", "eager"])
 
+model = setting("--model", "lane_flags.model", "A hub name or a path.", metavar="MODEL")
+server = together(
+    setting("--base-url", "lane_flags.base_url", "Attach to the server there.", metavar="URL"),
+    setting(
+        "--api-key-env", "lane_flags.api_key_env", "The variable with its key.", metavar="NAME"
+    ),
+)
 LANE_OPTIONS = together(
     setting(
         "--engine",
         "lane_flags.engine",
-        "embedded, vllm, vllm-server, llama-server, openai, or a plug-in's.",
+        "embedded, vllm, vllm-server, llama-server, sglang, openai, or a plug-in's.",
         metavar="ENGINE",
     ),
-    setting("--model", "lane_flags.model", "A hub name or a path.", metavar="MODEL"),
+    model,
     setting(
         "--mode",
         "lane_flags.mode",
         "Compiled and replayed, only compiled, or neither.",
         type=MODES,
     ),
-    setting("--base-url", "lane_flags.base_url", "Attach to the server there.", metavar="URL"),
-    setting(
-        "--api-key-env", "lane_flags.api_key_env", "The variable with its key.", metavar="NAME"
-    ),
+    server,
     setting("--python", "lane_flags.python", "The Python that has the engine.", metavar="PATH"),
     setting(
         "--patch",
@@ -207,7 +229,7 @@ LANE_OPTIONS = together(
     ),
     click.option(
         "--option",
-        "extra_options",
+        "options",
         multiple=True,
         metavar="KEY=VALUE",
         help="Any other engine option. KEY may be dotted, VALUE may be JSON. Repeatable.",
@@ -229,11 +251,11 @@ def reference_request(flags: dict[str, Any], mode: str | None) -> "RunRequest":
     return request_from(**shared, lane_flags__mode=mode)
 
 
-def request_from(extra_options: tuple[str, ...], **settings: Any) -> "RunRequest":
+def request_from(options: tuple[str, ...], **settings: Any) -> "RunRequest":
     from laneproof.definitions.request import RunRequest
 
     tables = nested(settings)
-    for key, value in (pair("--option", text) for text in extra_options):
+    for key, value in (pair("--option", text) for text in options):
         path = ["lane_flags", "options", *key.replace("-", "_").split(".")]
         place(tables, path, option_value(value))
     return RunRequest().with_changes(tables)

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 _RUN_EXAMPLES = """\b
 Examples:
   laneproof run --task port_json --repeat 5
+  laneproof run --base-url http://127.0.0.1:8000 --task port_json
   laneproof run --lane minimax-b70-graph --task skeleton_status_html --retry-until-pass 5
   laneproof run --resume runs/20261225T120000Z-minimax-b70-graph-1f09c2
 """
@@ -23,7 +24,12 @@ Examples:
 
 _WHAT_TO_RUN = options.together(
     options.tasks,
-    setting("--lane", "lane", "A lane's name or file.  [default: $LANEPROOF_LANE]", metavar="LANE"),
+    setting(
+        "--lane",
+        "lane",
+        "A name, file or URL.  [default: $LANEPROOF_LANE]",
+        metavar="LANE",
+    ),
     options.suite,
     setting("--repeat", "plan.repeat", "Outputs wanted of each task.  [default: 30]", type=COUNT),
     setting(
@@ -145,19 +151,25 @@ def _request(
 _DOCTOR_EXAMPLES = """\b
 Examples:
   laneproof doctor small-embedded
+  laneproof doctor http://127.0.0.1:8000
   laneproof doctor llama-server --base-url http://127.0.0.1:8080
 """
 
 
 @click.command(epilog=_DOCTOR_EXAMPLES, short_help="Prove that an engine does what it is asked.")
-@click.argument("lane")
+@click.argument("lane", required=False)
 @options.together(options.suite, options.as_json, LANE_OPTIONS)
 def doctor(as_json: bool, **flags: Any) -> Exit:
-    """Prove by requests that LANE enforces grammars, continues prefills and counts tokens."""
+    """Prove by requests that LANE enforces grammars, continues prefills and counts tokens.
+
+    LANE may be the URL of a running server, or be left out for --base-url.
+    """
     from laneproof.reports.suite import doctor_report
     from laneproof.runner.doctor import examine
 
     request = request_from(**flags)
+    if not (request.lane or request.lane_flags.base_url):
+        raise click.UsageError("name a LANE, or give a running server's URL")
     with working() as context:
         found = examine(request, context)
     return conclude(found, doctor_report(found), as_json)

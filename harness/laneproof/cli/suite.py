@@ -1,31 +1,41 @@
 """The commands for a suite of one's own: `init`, `list` and `schema`."""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
 from laneproof.cli import options
-from laneproof.cli.output import Exit, conclude
+from laneproof.cli.output import Exit, conclude, working
 
 _INIT_EXAMPLES = """\b
 Examples:
   laneproof init my-suite
+  laneproof init my-suite --base-url http://127.0.0.1:8000
 """
 
 
 @click.command(epilog=_INIT_EXAMPLES, short_help="Write a small working suite of your own.")
 @click.argument("folder", metavar="[DIR]", default=".")
-@options.as_json
-def init(folder: str, as_json: bool) -> Exit:
-    """Write a small working suite in DIR, or here. No file is ever overwritten."""
-    from laneproof.definitions.files import beside
-    from laneproof.definitions.suite import WRITTEN_FILES, write_starter_suite
-    from laneproof.reports.suite import init_report, next_commands
+@options.together(options.server, options.model, options.as_json)
+def init(folder: str, as_json: bool, **flags: Any) -> Exit:
+    """Write a small working suite in DIR, or here. No file is ever overwritten.
 
-    root = beside(Path.cwd(), folder)
-    write_starter_suite(root)
-    written = {"suite": str(root), "files": list(WRITTEN_FILES), "next": next_commands(root)}
-    return conclude(written, init_report(root), as_json)
+    With --base-url, its lane is the server that runs there.
+    """
+    from laneproof.definitions.files import beside
+    from laneproof.definitions.suite import WRITTEN_FILES
+    from laneproof.reports.suite import init_report, next_commands
+    from laneproof.runner.contact import start_suite
+
+    root, lane_flags = beside(Path.cwd(), folder), options.request_from((), **flags).lane_flags
+    if lane_flags.model_fields_set and not lane_flags.base_url:
+        raise click.UsageError("--model and --api-key-env are for the server at --base-url")
+    with working() as context:
+        lane, notes = start_suite(root, lane_flags, context.observer)
+    commands = next_commands(root, lane)
+    written = {"suite": str(root), "files": list(WRITTEN_FILES), "next": commands, "notes": notes}
+    return conclude(written, init_report(root, commands, notes), as_json)
 
 
 _LIST_EXAMPLES = """\b

@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Annotated, Any, TypeVar, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, computed_field
@@ -53,11 +53,15 @@ def parse(model: type[D], data: Mapping[str, Any], place: object) -> D:
         raise DefinitionError("\n".join(f"{place}: {p}" for p in problems)) from None
 
 
+def as_key(path: Sequence[int | str]) -> str:
+    """As a message names the place."""
+    key = "".join(f"[{p + 1}]" if isinstance(p, int) else f".{p}" for p in path).lstrip(".")
+    return _FLAG_TABLES.sub("", key)
+
+
 def _explain(model: type[BaseModel], data: object, problem: ErrorDetails) -> str:
     path = _as_written(data, problem)
-    key = "".join(f"[{p + 1}]" if isinstance(p, int) else f".{p}" for p in path).lstrip(".")
-    key = _FLAG_TABLES.sub("", key)
-    given = problem["input"]
+    key, given = as_key(path), problem["input"]
     if isinstance(given, str | int) and _MAY_BE_SECRET.intersection(path):
         safe = redacted(f"{path[-1]}={given}").partition("=")[2]
         given = given if safe == str(given) else safe

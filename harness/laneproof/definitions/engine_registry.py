@@ -1,9 +1,10 @@
 """The registry of engines, and the facts about one that are stored with a lane.
 
 Engines are found through the entry-point group `laneproof.engines`, the built-in ones too. Only
-the engine that a lane names is imported, so a broken plug-in affects no other lane.
+the engine that a lane names need load, so a broken plug-in affects no other lane.
 """
 
+import contextlib
 from functools import cache
 from importlib import metadata
 from typing import Literal, TypeVar
@@ -79,6 +80,15 @@ def registered(name: str, kind: type[T]) -> T:
     if not isinstance(spec, kind):
         raise DefinitionError(f"{broken}: {entry.value} is not an EngineSpec")
     return spec
+
+
+def every_registered(kind: type[T]) -> dict[str, T]:
+    """Those that load."""
+    specs = {}
+    for name in sorted(_entry_points().names):
+        with contextlib.suppress(DefinitionError):
+            specs[name] = registered(name, kind)
+    return specs
 
 
 def traits_of(name: str) -> EngineTraits:

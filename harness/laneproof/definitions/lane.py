@@ -14,7 +14,7 @@ from laneproof.definitions.engine_registry import EngineTraits, traits_of
 from laneproof.definitions.files import read_bytes, read_script
 from laneproof.errors import DefinitionError
 from laneproof.hashing import sha256_text
-from laneproof.masking.harmless import redacted
+from laneproof.masking.harmless import is_harmless, redacted
 from laneproof.masking.seals import could_be, seal
 from laneproof.worker.wire import Mode
 
@@ -57,6 +57,19 @@ def _base_url(text: str) -> str:
 
 
 BaseUrl = Annotated[str, AfterValidator(_base_url)]
+THIS_MACHINE = ("localhost", "127.0.0.1", "::1", "0.0.0.0")
+
+
+def server_name(base_url: str) -> str:
+    """The same however one server's URL is spelt, and fit for a folder: `gpu1-8000`."""
+    url = urlsplit(base_url)
+    host = "" if url.hostname in THIS_MACHINE else url.hostname
+    port = url.port or (443 if url.scheme == "https" else 80)
+    rest = [*url.path.rstrip("/").removesuffix("/v1").split("/"), url.query]
+    shown = (part if is_harmless(part) else sha256_text(seal(part))[:6] for part in rest)
+    return re.sub(r"[^\w.]+", "-", " ".join([f"{host} {port}", *shown])).strip("-")
+
+
 Seconds = Annotated[float, Field(gt=0, le=7 * 86400)]
 
 

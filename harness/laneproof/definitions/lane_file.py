@@ -27,6 +27,7 @@ from laneproof.definitions.lane import (
     Patch,
     RegexSyntax,
     Variables,
+    server_name,
 )
 from laneproof.definitions.suite import Suite
 from laneproof.definitions.task import Sampling
@@ -141,8 +142,14 @@ def load_lane(
     settings["environment"] = [step for step in steps if step != EnvironmentStep()]
     settings["options"] = reduce(merged, (overlay.options for _, overlay in overlays))
     settings["public"] = sorted({name for layer in [*files, *last] for name in layer.file.public})
-    settings["name"] = chain[-1][0].stem if chain else settings.get("engine")
+    settings["name"] = chain[-1][0].stem if chain else _name_of(settings)
     return parse(Lane, settings, files[-1].place if files else FLAGS)
+
+
+def _name_of(settings: Mapping[str, Any]) -> str | None:
+    """For a lane that has no file."""
+    engine, base_url = settings.get("engine"), settings.get("base_url")
+    return f"{engine}-{server_name(base_url)}" if base_url and not settings["command"] else engine
 
 
 def with_flags(suite: Suite, lane: Lane, flags: LaneFile) -> Lane:

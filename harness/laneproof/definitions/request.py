@@ -18,7 +18,7 @@ from laneproof.definitions.scenario import (
     load_scenarios,
     own_tasks,
 )
-from laneproof.definitions.suite import Suite
+from laneproof.definitions.suite import Suite, is_url
 from laneproof.definitions.task import Sampling, Task
 from laneproof.definitions.task_file import NONE, TaskFlags, load_task, tagged
 from laneproof.errors import DefinitionError
@@ -107,8 +107,13 @@ class RunRequest(Definition):
         return self.with_changes({"suite": str(Suite.at(self.suite).roots[0])}).anchored()
 
     def anchored(self) -> Self:
-        """The same request, meaning the same from any other folder."""
+        """The same request, meaning the same from any other folder.
+
+        A URL in place of the lane becomes its `base_url`, where a secret in it is looked for.
+        """
         data = self.given()
+        if is_url(self.lane):
+            data = merged(data, {"lane": None, "lane_flags": {"base_url": self.lane}})
         lane, task = data.get("lane_flags", {}), data.get("task_flags", {})
         _update(data, suite=_absolute, out=_absolute, sites_dir=_absolute, lane=_if_a_file)
         _update(data, tasks=lambda references: list(map(_if_a_file, references)))

@@ -7,12 +7,13 @@ import ast
 import itertools
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 from typing import Literal, Self
 
+import tomli_w
 from pydantic import JsonValue
 
 from laneproof.definitions.base import Definition, Source, parse
@@ -37,6 +38,10 @@ _OWN_FOLDERS = ("tasks", "lanes", "scenarios")
 _PACKAGE = Path(__file__).parents[1]
 # A wheel carries the suite inside the package; a checkout has it at the top.
 BUILT_IN = _PACKAGE / "_suite" if (_PACKAGE / "_suite").is_dir() else _PACKAGE.parents[1]
+
+
+def is_url(reference: str | None) -> bool:
+    return "://" in (reference or "")
 
 
 class SuiteFile(Definition):
@@ -80,6 +85,9 @@ class Suite:
     def find(self, kind: FileKind, reference: str, within: Path | None = None) -> Path:
         """Resolve a name or a path, as written in the file `within` or on the command line."""
         place = f"{shown(within)}: " if within else ""
+        if is_url(reference):  # which is not quoted, for it may hold a secret
+            way_out = "; write a lane file with engine and base_url" * (kind == "lane")
+            raise DefinitionError(f"{place}a URL cannot stand for this {kind}{way_out}")
         path = beside(within.parent if within else Path.cwd(), reference)
         if kind == "grammar" and MODEL_REFERENCE.fullmatch(path.name):
             return path
@@ -193,9 +201,10 @@ def _entries(path: Path, text: str) -> list[ValidatorEntry]:
 
 
 STARTER = Path(__file__).with_name("starter")
+STARTER_LANE = "lanes/mine.toml"
 STARTER_FILES = {
     "suite.toml": "names the default lane",
-    "lanes/mine.toml": "an engine and a model",
+    STARTER_LANE: "an engine and a model",
     "tasks/price.toml": "a prompt, and what a right answer is",
     "tasks/price.csv": "its cases",
     "grammars/price.json": "the shape of an answer",
@@ -205,8 +214,12 @@ STARTER_FILES = {
 WRITTEN_FILES = {**STARTER_FILES, ".gitignore": "keeps runs/ out of git"}
 
 
-def write_starter_suite(folder: Path) -> None:
-    """Nothing is written if any file is in the way, for half a suite would not work."""
+def write_starter_suite(folder: Path, lane: Mapping[str, object] | None = None) -> None:
+    """Nothing is written if any file is in the way, for half a suite would not work.
+
+    `lane` holds the settings of its lane, in place of a small model's.
+    """
+    own = {STARTER_LANE: tomli_w.dumps(lane).encode()} if lane else {}
     if taken := [name for name in STARTER_FILES if os.path.lexists(folder / name)]:
         others = f" and {len(taken) - 1} more of the files" if taken[1:] else ""
         raise DefinitionError(
@@ -218,7 +231,7 @@ def write_starter_suite(folder: Path) -> None:
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
         for name in STARTER_FILES:
             with (folder / name).open("xb") as file:
-                file.write((STARTER / name).read_bytes())
+                file.write(own.get(name) or (STARTER / name).read_bytes())
         _ignore_runs(folder / ".gitignore")
     except OSError as error:
         raise DefinitionError(

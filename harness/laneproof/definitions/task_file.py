@@ -14,6 +14,7 @@ from laneproof.definitions.conversation import Conversation
 from laneproof.definitions.files import beside, near_miss, read_line, read_toml, shown
 from laneproof.definitions.filling import RESERVED, argument_slots, prompt_slots, slot_problems
 from laneproof.definitions.grammar import load_grammar, one_of
+from laneproof.definitions.lane_file import FLAGS
 from laneproof.definitions.suite import Suite, find_validator, with_format_validators
 from laneproof.definitions.task import (
     HASH_LEVELS,
@@ -243,7 +244,7 @@ def _with_flags(suite: Suite, task: Task, flags: TaskFlags) -> Task:
     changes["sampling"] = {**dict(task.sampling), **flags.sampling}
     if flags.pins:
         changes["pins"] = [*task.pins, Pin.model_validate(flags.pins)]
-    return parse(Task, {**dict(task), **changes}, "the command line")
+    return parse(Task, {**dict(task), **changes}, FLAGS)
 
 
 def _without(case: Case, overridden: Collection[str]) -> Case:

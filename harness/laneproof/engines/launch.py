@@ -1,7 +1,7 @@
 """What an engine registers, the built-in engines, and starting the one that a lane names."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from pydantic import model_validator
@@ -32,6 +32,18 @@ from laneproof.errors import LaneproofError
 from laneproof.processes.log import Log
 
 
+@dataclass(frozen=True)
+class Signature:
+    """How a running server shows that it is this engine."""
+
+    name: str
+    """As people know it."""
+    owned_by: str
+    """What it says of each model at /v1/models."""
+    path: str
+    """One of its own that answers a GET. A gateway may pass on only the OpenAI API."""
+
+
 class EngineSpec(EngineTraits):
     """An engine's traits and the way to start it: what an entry point of the registry names."""
 
@@ -41,6 +53,8 @@ class EngineSpec(EngineTraits):
     """The harmless changes by which the noise of a reference is measured."""
     tool_parser: str | None = None
     """What it must be started with to parse tool calls. None if it never does."""
+    signature: Signature | None = None
+    """By which a server is recognised, when only its URL is given."""
 
     @model_validator(mode="before")
     @classmethod
@@ -91,6 +105,7 @@ VLLM_SERVER = EngineSpec(
     # Outside its development mode, the server does not say whether it compiles or replays.
     launcher=ServerLauncher(VllmDialect, vllm_command, default_env={"VLLM_SERVER_DEV_MODE": "1"}),
     controls=vllm_controls,
+    signature=Signature("vLLM", owned_by="vllm", path="/version"),
     project="vllm",
     lane_keys=["python"],
     cache_variable="VLLM_CACHE_ROOT",
@@ -101,6 +116,7 @@ VLLM_SERVER = EngineSpec(
 LLAMA_SERVER = EngineSpec(
     launcher=ServerLauncher(LlamaDialect, llama_command),
     controls=llama_controls,
+    signature=Signature("llama.cpp", owned_by="llamacpp", path="/props"),
     project="llama.cpp",
     lane_keys=["program"],
     api_key_env="LLAMA_API_KEY",
@@ -111,6 +127,7 @@ LLAMA_SERVER = EngineSpec(
 SGLANG = EngineSpec(
     launcher=ServerLauncher(SglangDialect, sglang_command),
     controls=in_a_longer_pass,
+    signature=Signature("SGLang", owned_by="sglang", path="/server_info"),
     lane_keys=["python"],
     cache_variable="SGLANG_CACHE_DIR",
     variable_prefixes=["SGLANG_", "SGL_"],

@@ -2,12 +2,14 @@
 
 import contextlib
 import os
+import re
 import shlex
 import shutil
 import subprocess
 import sys
 from collections.abc import Mapping
 from importlib import metadata
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -170,13 +172,24 @@ class WorkerEngine:
         return result
 
 
-def missing_extra(lane: Lane, python: str, extra: str) -> DefinitionError:
-    """The command names the packages, so it works wherever laneproof itself came from."""
+def _requirements(extra: str) -> list[str]:
     listed = (requirement.partition(";") for requirement in metadata.requires("laneproof") or ())
-    wanted = [name.strip() for name, _, when in listed if extra in when]
+    return [name.strip() for name, _, when in listed if extra in when]
+
+
+def has_extra(extra: str) -> bool:
+    return all(find_spec(re.split(r"\W", each)[0]) for each in _requirements(extra))
+
+
+def install_command(python: str, extra: str) -> str:
+    """It names the packages, so it works wherever laneproof itself came from."""
+    return shlex.join([python, "-m", "pip", "install", *_requirements(extra)])
+
+
+def missing_extra(lane: Lane, python: str, extra: str) -> DefinitionError:
     return DefinitionError(
         f"lane {lane.name}: its Python lacks what the extra laneproof[{extra}] brings. Point "
         "--python at an environment that has it, or install it with:\n"
-        f"  {shlex.join([python, '-m', 'pip', 'install', *wanted])}",
+        f"  {install_command(python, extra)}",
         code="missing_extra",
     )

@@ -19,6 +19,7 @@ from laneproof.fidelity.records import FAILING_VERDICTS, Fidelity, Strictness
 from laneproof.records import disk
 from laneproof.records.manifest import Launch
 from laneproof.records.store import MANIFEST, StoredRun, new_run_id
+from laneproof.runner.contact import with_its_engine
 from laneproof.runner.context import Context
 from laneproof.runner.dates import on_the_day_of
 from laneproof.runner.launch import ActiveLaunch, launched
@@ -38,8 +39,8 @@ def audit(
 ) -> Fidelity:
     """`reference` names a lane or a baseline. `beside` is a stored run of that lane."""
     run, others = StoredRun(run_dir), [StoredRun(beside)] if beside else []
-    reference = reference.in_its_suite()
     run.manifest()  # so that a folder which is no run is the first thing said
+    reference = with_its_engine(reference, context.observer)
     lane, baseline = load_reference(Suite.at(reference.suite), reference.lane, reference.lane_flags)
     setup = reference_setup(reference, lane, [run])
     own = new_audit(run, lane, audit_dir)

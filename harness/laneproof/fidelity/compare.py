@@ -6,6 +6,7 @@ from pathlib import Path
 
 from laneproof.definitions.base import parse
 from laneproof.definitions.files import shown
+from laneproof.definitions.lane import Lane, server_name
 from laneproof.definitions.request import AUTOMATIC, Definitions, RunRequest, load_tasks, resolve
 from laneproof.definitions.suite import Suite
 from laneproof.definitions.task import Task
@@ -26,6 +27,7 @@ from laneproof.fidelity.records import Fidelity, Strictness
 from laneproof.records import disk
 from laneproof.records.scores import output_key
 from laneproof.records.store import MANIFEST, StoredRun, new_run_id
+from laneproof.runner.contact import with_its_engine
 from laneproof.runner.context import Context
 from laneproof.runner.launch import launched
 from laneproof.runner.setup import Setup, refuse_masked_options
@@ -45,7 +47,8 @@ def compare(
     context: Context,
 ) -> Fidelity:
     """The tasks and the plan are those of `candidate`. Without `probes`, the suite's are used."""
-    candidate, sampled = candidate.in_its_suite(), []
+    candidate, reference = (with_its_engine(r, context.observer) for r in (candidate, reference))
+    sampled = []
     if probes is None:
         suite = Suite.at(candidate.suite)
         sampled = tagged(suite, SAMPLED_PROBE_TAG)
@@ -53,13 +56,15 @@ def compare(
         if "scenarios" not in candidate.model_fields_set:
             candidate = candidate.with_changes({"scenarios": [AUTOMATIC]})
     request = with_probes(candidate, probes).with_changes({"plan": {"unseeded": True}})
-    lane = reference.in_its_suite().model_dump(include={"lane", "lane_flags"}, exclude_unset=True)
+    lane = reference.model_dump(include={"lane", "lane_flags"}, exclude_unset=True)
     other = RunRequest.model_validate({**request.given(), "lane_flags": {}, **lane})
     ours, suite = Setup(request, resolve(request)), Suite.at(other.suite)
     # The reference need only score these, and the scenarios: its own draws would tell nothing.
     repeats = ours.definitions.plan.repeats_of | {Path(name).stem: 0 for name in sampled}
     other = other.with_changes({"plan": {"repeats_of": repeats}, "scenarios": []})
     trusted, baseline = load_reference(suite, other.lane, other.lane_flags)
+    if not (baseline or (request.lane and other.lane)):  # two files may ask one server differently
+        _refuse_one_server(ours.definitions.lane, trusted)
     asked = Definitions(lane=trusted, tasks=ours.definitions.tasks, plan=other.plan)
     theirs = Setup(other, asked, is_scoring=True)
     name = f"{ours.definitions.lane.name}-vs-{theirs.definitions.lane.name}"
@@ -92,6 +97,16 @@ def compare(
                 measure_noise(launch, [run], verdicts)
             recall_or_launch_controls(launch, [run], verdicts, context)
     return saved(verdicts()[0], folder)
+
+
+def _refuse_one_server(*lanes: Lane) -> None:
+    ours, theirs = (lane.attaches and server_name(str(lane.base_url)) for lane in lanes)
+    if ours and ours == theirs:
+        raise DefinitionError(
+            "the candidate and the reference are the same server, so a fault would be in both; "
+            "give the URL of one that you trust as the reference",
+            code="own_reference",
+        )
 
 
 def compare_runs(

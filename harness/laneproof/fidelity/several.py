@@ -23,6 +23,7 @@ from laneproof.records import disk
 from laneproof.records.attempt import Problem
 from laneproof.records.scores import output_key
 from laneproof.records.store import SCORES, RunStore, StoredRun
+from laneproof.runner.contact import with_its_engine
 from laneproof.runner.context import Context
 from laneproof.runner.dates import on_the_day_of
 from laneproof.runner.launch import ActiveLaunch, launched
@@ -37,12 +38,13 @@ def audit_all(
     context: Context,
 ) -> list[Fidelity]:
     """With a `folder`, the audits are numbered within it, and otherwise each is in its run."""
-    runs, reference = [*map(StoredRun, run_dirs)], reference.in_its_suite()
+    runs = [*map(StoredRun, run_dirs)]
     for at, run in enumerate(runs):
         run.manifest()  # so that a folder which is no run is the first thing said
         deque(run.attempts(), maxlen=0)  # and damage too, before it ends the launch for all
         if any(run.folder.samefile(other.folder) for other in runs[:at]):
             raise DefinitionError(f"{shown(run.folder)}: is named twice")
+    reference = with_its_engine(reference, context.observer)
     lane, baseline = load_reference(Suite.at(reference.suite), reference.lane, reference.lane_flags)
     setup = reference_setup(reference, lane, runs)
     audits = {

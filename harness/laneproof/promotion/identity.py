@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Self
 from urllib.parse import urlsplit
 
-from laneproof.definitions.lane import Lane
+from laneproof.definitions.lane import THIS_MACHINE, Lane
 from laneproof.differences import differences, flat
 from laneproof.engines.fingerprint import CACHE_SETTINGS, OWN_CACHES
 from laneproof.masking.harmless import sounds_secret
@@ -32,7 +32,6 @@ _INERT = re.compile(
     re.VERBOSE,
 )
 _NO_GPU = ("", "-1")
-THIS_MACHINE = ("localhost", "127.0.0.1", "::1", "0.0.0.0")
 
 
 @dataclass(frozen=True)

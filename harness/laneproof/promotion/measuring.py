@@ -26,6 +26,7 @@ from laneproof.records.attempt import Problem
 from laneproof.records.base import FORMAT_VERSION, Record
 from laneproof.records.result import Note, Runtime
 from laneproof.records.store import StoredRun
+from laneproof.runner.contact import with_its_engine
 from laneproof.runner.context import Context
 from laneproof.runner.launch import launched
 from laneproof.runner.setup import Setup
@@ -76,7 +77,7 @@ def measure(
         raise DefinitionError(
             f"{shown(folder)}: is not an empty folder; delete it, or name another"
         )
-    setup, known = _setup(request.in_its_suite(), policy, folder)
+    setup, known = _setup(with_its_engine(request, context.observer), policy, folder)
     context.observer.say(f"Baseline folder: {shown(folder)}")
 
     def so_far() -> Baseline:

@@ -11,7 +11,7 @@ from typing import Any, Self
 from laneproof.definitions.base import Definition, parse
 from laneproof.definitions.derived import origin
 from laneproof.definitions.files import beside, shown
-from laneproof.definitions.lane import Lane
+from laneproof.definitions.lane import Lane, server_name
 from laneproof.definitions.lane_file import FLAGS, LaneFile, lane_chain, load_lane, merged
 from laneproof.definitions.request import RunRequest, load_tasks
 from laneproof.definitions.suite import BUILT_IN, Suite
@@ -38,6 +38,8 @@ from laneproof.promotion.records import (
 )
 from laneproof.promotion.steps import Planner
 from laneproof.records.store import new_run_id
+from laneproof.runner.contact import with_its_engine
+from laneproof.runner.context import Observer
 from laneproof.runner.setup import refuse_changed_definitions, refuse_masked_options, refuse_tools
 
 
@@ -127,9 +129,17 @@ def prepare_all(
     lanes: Sequence[str],
     folder: Path | None = None,
     command: Sequence[str] = (),
+    observer: Observer | None = None,
 ) -> list[PreparedPromotion]:
     """A campaign for each of the `lanes`. Several get a folder each, within `folder`."""
-    names = [Path(lane).name.removesuffix(".toml") for lane in lanes]
+    observer = observer or Observer()
+    asked = [with_its_engine(request.candidate.with_changes({"lane": n}), observer) for n in lanes]
+    names = [
+        Path(each.lane).name.removesuffix(".toml")
+        if each.lane
+        else server_name(str(each.lane_flags.base_url))
+        for each in asked
+    ]
     if not names:
         raise DefinitionError("name a lane to promote")
     for name in (name for name in names if names.count(name) > 1):
@@ -138,15 +148,14 @@ def prepare_all(
         raise DefinitionError(
             "speed.speedup: each lane must outrun the last to be promoted; promote one at a time"
         )
+    reference = with_its_engine(request.anchored().reference, observer)
     return [
         prepare(
-            request.model_copy(
-                update={"candidate": request.candidate.with_changes({"lane": lane})}
-            ),
+            request.model_copy(update={"candidate": candidate, "reference": reference}),
             folder / name if folder and names[1:] else folder,
             command,
         )
-        for lane, name in zip(lanes, names, strict=True)
+        for candidate, name in zip(asked, names, strict=True)
     ]
 
 
@@ -220,7 +229,7 @@ def _prepare(
         policy=policy,
         lanes={key: Lane.model_validate(own) for key, own in stored.items()},
         lane_changes=_changes(masker.data(ours.lane_flags.model_dump(exclude_unset=True))),
-        lane_files=masker_for(*launched[CANDIDATE]).data(lane_files(suite, str(ours.lane))),
+        lane_files=masker_for(*launched[CANDIDATE]).data(lane_files(suite, ours.lane)),
         baselines={key: entry.fingerprint if entry else None for key, entry in baselines.items()},
         promoted_for=[task.name for task in tasks],
         task_references={task.name: task.name for task in tasks} | references,
@@ -261,9 +270,9 @@ def model_name(lane: Lane, suite: Suite) -> str | None:
     return model and unsealed(model).removeprefix(f"{suite.roots[0]}/")
 
 
-def lane_files(suite: Suite, reference: str) -> list[dict[str, Any]]:
+def lane_files(suite: Suite, reference: str | None) -> list[dict[str, Any]]:
     """What a lane's files say, which can be compared on a machine that could not run it."""
-    chain = lane_chain(suite, suite.find("lane", reference))
+    chain = lane_chain(suite, suite.find("lane", reference)) if reference else []
     idle = {"description", "deadlines"}
     return [file.model_dump(exclude_defaults=True, exclude=idle) for _, file in chain]
 

@@ -4,14 +4,13 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 from urllib.parse import urlsplit
 
-from laneproof.definitions.lane import Lane
+from laneproof.definitions.lane import THIS_MACHINE, Lane
 from laneproof.differences import differences, flat
 from laneproof.engines.fingerprint import CACHE_SETTINGS, configuration
 from laneproof.fidelity.records import Fidelity
 from laneproof.masking.seals import unsealed
 from laneproof.printable import quote
 from laneproof.promotion import launches
-from laneproof.promotion.identity import THIS_MACHINE
 from laneproof.promotion.paired import is_the_references
 from laneproof.promotion.records import CANDIDATE, REFERENCE
 from laneproof.promotion.state import PENDING, CampaignState, Finding, StepRun, proven

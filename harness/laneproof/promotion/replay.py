@@ -206,10 +206,10 @@ def _lane_file(prepared: PreparedPromotion, key: str, asked: RunRequest, folder:
     flags, lane = asked.lane_flags.model_dump(exclude_unset=True), prepared.lanes[key]
     if not flags or (key == REFERENCE and prepared.baseline):
         return shown(Path(str(asked.lane))) if "/" in str(asked.lane) else str(asked.lane)
-    parent = Suite.at(asked.suite).find("lane", str(asked.lane))
+    parent = asked.lane and str(Suite.at(asked.suite).find("lane", asked.lane))
     masked = unsealed(masker_for(lane, lane_environment(lane)).data(flags))
     path = folder / f"{lane.name}.toml"
-    disk.replace(path, tomli_w.dumps(_without_nulls({"extends": str(parent), **masked})))
+    disk.replace(path, tomli_w.dumps(_without_nulls({"extends": parent, **masked})))
     return shown(path)
 
 

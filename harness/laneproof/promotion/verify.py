@@ -145,7 +145,8 @@ class _Today:
             yield from _changed(
                 "the policy", *(p.model_dump(exclude={"description"}) for p in policies)
             )
-        files = lane_files(suite, self._moved(campaign.request["candidate"]["lane"]))
+        named = campaign.request["candidate"]["lane"]
+        files = lane_files(suite, named and self._moved(named))
         yield from _changed(f"lane {lane.name}", campaign.lane_files, files, is_same=could_be)
         env_files = [file for step in lane.environment for file in step.env_files]
         if is_foreign([campaign.lane_files, env_files]):

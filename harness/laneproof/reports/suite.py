@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from rich.cells import cell_len
 
 from laneproof.definitions.files import shown
-from laneproof.definitions.suite import WRITTEN_FILES
+from laneproof.definitions.suite import STARTER_LANE, WRITTEN_FILES
 from laneproof.offline.catalogue import SuiteEntry
 from laneproof.printable import plural, visible
 from laneproof.records.preflight import DoctorResult
@@ -31,27 +31,27 @@ if TYPE_CHECKING:  # each command loads only its own work
 
 _LONGEST_DESCRIPTION = 110
 
-_COMMANDS = [
-    "laneproof list",
-    "laneproof check samples/kettle.json --task price --case kettle",
-    "laneproof run --task price --repeat 4",
-]
+_COMMANDS = ["laneproof list", "laneproof check samples/kettle.json --task price --case kettle"]
+_RUN = "laneproof run --task price --repeat 4"
 
 
-def next_commands(folder: Path) -> list[str]:
-    return _COMMANDS if folder == Path.cwd() else [f"cd {shlex.quote(shown(folder))}", *_COMMANDS]
+def next_commands(folder: Path, lane: str | None) -> list[str]:
+    """`lane` is one that can run here, if any can."""
+    enter = [] if folder == Path.cwd() else [f"cd {shlex.quote(shown(folder))}"]
+    run = [_RUN if lane == Path(STARTER_LANE).stem else f"{_RUN} --lane {lane}"] if lane else []
+    return [*enter, *_COMMANDS, *run]
 
 
-def init_report(folder: Path) -> Report:
-    commands = [ShellCommand(shlex.split(command)) for command in next_commands(folder)]
+def init_report(folder: Path, commands: Sequence[str], notes: Sequence[str]) -> Report:
+    lines = [ShellCommand(shlex.split(command)) for command in commands]
     return Report(
         kind="init",
         subject=f"a suite in {shown(folder)}",
         verdict=badge("created"),
-        notes=["a run needs laneproof[embedded], here or in the Python given by --python"],
+        notes=notes,
         summary=[
             table_section(["File", "Purpose"], map(TableRow, WRITTEN_FILES.items())),
-            Section("", commands, heading=Badge("next", "plain")),
+            Section("", lines, heading=Badge("next", "plain")),
         ],
     )
 

@@ -18,12 +18,14 @@ from laneproof.records import disk
 from laneproof.records.attempt import Prompt
 from laneproof.records.preflight import DoctorResult, Preflight
 from laneproof.records.store import new_run_id
+from laneproof.runner.contact import with_its_engine
 from laneproof.runner.context import Context
 from laneproof.worker.wire import Mode, ResolvedMode
 
 
 def examine(request: RunRequest, context: Context) -> DoctorResult:
     observer = context.observer
+    request = with_its_engine(request, observer)
     lane = load_lane(Suite.at(request.suite), request.lane, request.lane_flags)
     env = lane_environment(lane)
     path = Path("runs", f"{new_run_id(lane.name)}-doctor.log").absolute()

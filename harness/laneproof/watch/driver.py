@@ -30,6 +30,7 @@ from laneproof.promotion.records import FREE_TEXT
 from laneproof.records.base import FORMAT_VERSION, Record
 from laneproof.records.result import Note
 from laneproof.records.store import StoredRun, write_run
+from laneproof.runner.contact import with_its_engine
 from laneproof.runner.context import Context
 from laneproof.runner.setup import Setup
 from laneproof.watch.metrics import MetricsFile
@@ -74,7 +75,7 @@ class Watched(Record):
 
 def watch(request: WatchRequest, context: Context) -> Watched:
     """It only ever attaches, so it cannot stop the server."""
-    run = request.run.in_its_suite()
+    run = with_its_engine(request.run, context.observer)
     suite = Suite.at(run.suite)
     lane = load_lane(suite, run.lane, run.lane_flags)
     if not lane.attaches:

@@ -317,7 +317,9 @@ def test_the_time_of_a_campaign_is_estimated_from_the_baselines_own_pace(stage):
         stage.quirks["plain"]["tok_s"] = tok_s
         policy = {"scenarios": False}
         assert laneproof.baseline("plain", folder, "status", policy=policy, context=stage.context)
-        plan = stage.workspace.laneproof("promote", "fast", "--reference", folder, "--dry-run", "--json")
+        plan = stage.workspace.laneproof(
+            "promote", "fast", "--reference", folder, "--dry-run", "--json"
+        )
         return sum(plan.json["estimate"]["seconds"].values())
 
     assert 8 < estimate("slow", 1) / estimate("quick", 10) < 11
