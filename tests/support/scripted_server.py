@@ -111,7 +111,7 @@ def encode(text):
 
 
 def decode(ids):
-    return "".join("</s>" if i == EOS else chr(i) for i in ids)
+    return "".join("</s>" if i >= EOS else chr(i) for i in ids)
 
 
 def grammar_of(body):

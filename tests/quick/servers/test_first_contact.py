@@ -142,7 +142,7 @@ def test_urls_do_for_lanes_and_their_secrets_are_withheld(command, serve, worksp
         command("compare", ours, theirs, *asked),
         command("promote", ours, "--reference", theirs, "--task", "word", "--dry-run", "--json"),
     ]
-    assert [each.status for each in done] == [0] * 5, [each.stdout + each.stderr for each in done]
+    assert [each.status for each in done] == [0] * 5, "".join(each.stderr for each in done)
     files = [path for path in workspace.folder.rglob("*") if path.is_file()]
     everything = [*map(str, files), *(f.read_text() for f in files), *map(repr, done)]
     assert not any(SECRET in text for text in everything)
