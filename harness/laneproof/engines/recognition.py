@@ -1,6 +1,5 @@
 """Telling which engine a running server is, by asking it."""
 
-import contextlib
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -94,20 +93,24 @@ class _Server:
         return GENERIC
 
     def _models(self, base_url: str) -> list[_Model]:
+        body = self._listing(base_url)
+        try:
+            return parse(_Models, body or b"").data
+        except TransientError:
+            return []
+
+    def _listing(self, base_url: str) -> bytes | None:
         """An engine's key is tried only after a refusal, and only where its lane would send it."""
-        engines = {None: GENERIC} if self._key(GENERIC) is None else dict[str | None, str]()
-        engines |= {key: engine for engine in self._specs if (key := self._key(engine))}
-        for engine in engines.values():
+        by_key = {self._key(GENERIC): GENERIC}
+        by_key |= {key: engine for engine in self._specs if (key := self._key(engine))}
+        *first, last = by_key.values()
+        for engine in first:
             try:
-                body = self._get(engine, base_url, "/v1/models")
+                return self._get(engine, base_url, "/v1/models")
             except DefinitionError as error:
-                if error.code != "unauthorized" or engine == [*engines.values()][-1]:
+                if error.code != "unauthorized":
                     raise
-                continue
-            with contextlib.suppress(TransientError):
-                return parse(_Models, body or b"").data
-            break
-        return []
+        return self._get(last, base_url, "/v1/models")
 
     def _as(self, engine: str) -> Lane:
         return self._lane.model_copy(update={"engine": engine, "traits": traits_of(engine)})
