@@ -1,6 +1,5 @@
 """The commands for adopting a lane, taking that back, and choosing its settings."""
 
-import sys
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -73,7 +72,8 @@ def promote(
         campaigns = [prepare_again(resume, given)]
     elif lanes and flags["reference"]:
         request = PromotionRequest.model_validate(given)
-        campaigns = prepare_all(request, lanes, run_dir, ["laneproof", *sys.argv[1:]])
+        with working() as context:
+            campaigns = prepare_all(request, lanes, run_dir, context.command, context.observer)
     else:
         raise click.UsageError("give a LANE and its --reference, or a campaign to --resume")
     plans = [

@@ -28,7 +28,8 @@ def suspects(run: Evidence, comparisons: Comparisons, floor: NoiseFloor) -> list
     firsts, unsettled = dict[int, int](), {None, *floor.unsettled()}
     for token in comparisons.tokens:
         name = token.output.attempt.scenario
-        if token.margin > floor.margin_in(name) and name in unsettled:
+        is_disowned = (token.self_gap or 0) > floor.limits["self_gap"]
+        if is_disowned or (token.margin > floor.margin_in(name) and name in unsettled):
             firsts.setdefault(id(token.output), token.index)
     return [
         Suspect(output, firsts.get(id(output)))

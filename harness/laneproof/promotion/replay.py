@@ -17,6 +17,7 @@ from laneproof.definitions.request import Definitions, Plan, RunRequest
 from laneproof.definitions.scenario import Scenario
 from laneproof.definitions.suite import Suite
 from laneproof.engines.environment import lane_environment, masker_for
+from laneproof.errors import EngineError
 from laneproof.fidelity.evidence import Evidence
 from laneproof.fidelity.signals import GROSS_MARGIN
 from laneproof.fidelity.suspects import Suspect, suspects
@@ -42,6 +43,8 @@ class _Fault:
     scenario: Scenario
     suspects: list[Suspect]
     """Those of its requests that went wrong, in order. A broad shift or a crash has none."""
+    places: list[int]
+    """Theirs, or those of the requests that a crash left unanswered."""
     limit: float = 0
 
 
@@ -52,7 +55,7 @@ def write_replay(prepared: PreparedPromotion, context: Context) -> Replay | None
     if (known := stored.replay()) or not (fault := _fault_in(state)):
         return known
     replay = _written(prepared, fault.scenario, is_confirmed=False)
-    if not (fault.suspects and fault.scenario.requests[1:]):
+    if not (fault.places and fault.scenario.requests[1:]):
         return replay
     context.observer.say(f"Looking for the smallest replay of the scenario {fault.scenario.name}")
     needed = {request.task_name for request in fault.scenario.requests}
@@ -77,12 +80,14 @@ def _fault_in(state: CampaignState) -> _Fault | None:
         floor = failure.noise_floor
         failing = suspects(evidence, compare_tokens([evidence], audit.scores, {}), floor)
         own = [each for each in failing if each.output.attempt.scenario == name]
-        return _Fault(
-            performed[name], own * (failure.fidelity == "corrupted"), floor.margin_in(name)
-        )
+        own *= failure.fidelity == "corrupted"
+        places = [part.place for each in own if (part := each.output.attempt.part)]
+        return _Fault(performed[name], own, places, floor.margin_in(name))
     for launch in (each for each in evidence.manifest.launches if each.error):
         for crashed in (each for each in launch.scenarios if not each.is_over):
-            return _Fault(crashed.scenario, [])
+            parts = (row.part for run in state.candidate_runs for row in run.attempts if row.error)
+            places = [p.place for p in parts if p and p.scenario == crashed.scenario.name]
+            return _Fault(crashed.scenario, [], places)
     return None
 
 
@@ -91,7 +96,7 @@ class _Search:
 
     def __init__(self, launch: ActiveLaunch, fault: _Fault) -> None:
         self._launch, self._fault, self._scenario = launch, fault, fault.scenario
-        places = [part.place for each in fault.suspects if (part := each.output.attempt.part)]
+        places, self._has_crashed = fault.places, False
         self._victim = victim = min(places)
         wave = next(wave for wave in self._scenario.waves() if victim in wave)
         requests = self._scenario.requests
@@ -119,8 +124,8 @@ class _Search:
         else:
             return
         yield self._selection(size)
-        if size - clean > 1 and not self._shows(1):
-            while size - clean > 1:
+        if size - clean > 1 and not (self._has_crashed or self._shows(1)):
+            while size - clean > 1 and not self._has_crashed:
                 if self._shows(middle := (size + clean) // 2):
                     yield self._selection(size := middle)
                 else:
@@ -140,7 +145,11 @@ class _Search:
             performance = Performance(
                 self._selection(size), self._launch.attempts, self._launch.observer
             )
-            performance.run()
+            try:
+                performance.run()
+            except EngineError:
+                self._has_crashed = True
+                return True
             if self._has_gone_wrong([*performance.answers.values()]):
                 return True
         return False

@@ -95,7 +95,8 @@ def test_a_crash_is_put_down_to_its_scenario(stage):
     stage.lane("fast", crashes_in_a_batch=True)
     done = promote(stage)
     assert "in the scenario overlap" in said(done.reasons, "engine_crash")
-    assert (done.replay.scenario, done.replay.is_confirmed) == ("overlap", False)
+    assert (done.replay.scenario, done.replay.is_confirmed) == ("overlap", True)
+    assert done.replay.requests == 2
 
 
 @pytest.mark.parametrize("fault", ["a batch", "a long context", "a conversation's second turn"])
