@@ -8,7 +8,7 @@ from laneproof.records.result import Note
 from laneproof.reports.document import Fact
 
 OUTCOMES = {
-    "corrupted": "corrupts its output, as judged by {}",
+    "corrupted": "corrupts its output",
     "drifted": "is measurably different from {}",
     "inconclusive": "could be neither cleared nor refused against {}",
 }
@@ -122,7 +122,7 @@ def advice(found: Fidelity) -> str:
     blame = "the settings that differ: `laneproof bisect REFERENCE LANE` finds the one at fault"
     if "base_url" in found.settings_differences:  # which hides settings, and cannot be bisected
         blame = "whatever it was started with that the reference was not"
-    elif len(apart) < 2:
+    elif found.reference and len(apart) < 2:
         blame = f"{apart[0][0]}, the one setting that differs" if apart else "the engine's build"
     if found.fidelity == "corrupted":
         return f"do not serve this lane. Suspect {blame}"
