@@ -61,7 +61,7 @@ from laneproof.sweep.result import launches_of, sweep_result
 _MOST_FAILING_LANES = 4
 _GIB = 1 << 30
 _SELF_AUDITED = "it is the reference too, so a fault that it always has would not show"
-_THEN_PROMOTE = "a sweep only ranks: promote the winner, as below, before you serve it"
+_THEN_PROMOTE = "a sweep only ranks: promote the winner before you serve it"
 _NONE_TO_USE = "use none of these. Each row says why"
 _STANDINGS = {
     "better": "clean and faster",

@@ -32,6 +32,7 @@ from laneproof.worker.wire import Counters
 
 _FIRST_POLL_S, _SLOWEST_POLL_S = 0.01, 0.25
 # A lane's deadlines are meant for one request of about this much work, in prompt tokens.
+_MISCOUNT = 1.05  # by so much another prompt may differ
 _USUAL_WORK, _WORK_OF_A_NEW_TOKEN = 4096, 16
 
 
@@ -111,7 +112,7 @@ class Performance:
             earlier = self.answers[request.continues - 1] if request.continues else None
             return _following(earlier, prompt) if earlier else prompt
 
-        room, filler = self._room, ""
+        room, filler = self._room / self._undercount(), ""
         if wanted := request.prompt_tokens or request.shared_tokens:
             measure = self._shared_length if request.shared_tokens else self._whole_length
             rest = self._whole_length(with_filler, "a") - measure(with_filler, "a")
@@ -125,9 +126,19 @@ class Performance:
         rendered = self._engine.render(with_filler(filler))
         length = len(rendered.token_ids or ()) or length_of(self._engine, rendered.prompt)
         if (budget := min(budget, room - length - 1)) < 1:  # scoring needs one token more
-            raise _NoRoom(f"a prompt of {length:,} tokens does not fit a context of {room:,}")
+            raise _NoRoom(f"a prompt of {length:,} tokens does not fit a context of {room:,.0f}")
         budgeted = replace(prepared, task=task.model_copy(update={"max_tokens": int(budget)}))
         return _Ready(place, budgeted, FilledPrompt(case, marker, rendered, int(budget)), length)
+
+    def _undercount(self) -> float:
+        """Where lengths can only be estimated, the answers so far show how far off that is."""
+        guessed = [a for a in self.answers.values() if a.prompt_token_ids is None]
+        longest = max(guessed, key=lambda answer: answer.prompt_tokens or 0, default=None)
+        if not (longest and longest.prompt_tokens):
+            return 1
+        return max(
+            _MISCOUNT * longest.prompt_tokens / max(length_of(self._engine, longest.prompt), 1), 1
+        )
 
     def _prepare(self, name: str) -> PreparedTask:
         if name not in self._prepared:

@@ -41,14 +41,16 @@ def test_compare_adds_probes_and_passes_a_lane_with_the_same_tokens(workspace, l
         "fidelity_sampled",
     }
     assert not any(attempt["logprobs"] for attempt in measured)
-    assert done.json["coverage"]["tokens_with_logprobs"] == 41 * (1 + 12 + 1)
+    assert done.json["coverage"]["tokens_with_logprobs"] > 41 * (1 + 12 + 1)
+    scenarios = {a["part"]["scenario"] for a in workspace.attempts("both/candidate") if "part" in a}
+    assert {"overlap", "long_context"} <= scenarios
 
 
 def test_two_modes_of_one_lane_are_told_apart(workspace, lanes):
     lanes()
     modes = ["--mode", "graph", "--reference-mode", "eager"]
     done = workspace.laneproof("compare", "fast", "fast", *modes, *ONE_TASK)
-    assert "fast (graph) against fast (eager)" in done.stdout
+    assert "fast (graph) with the reference fast (eager)" in done.stdout
 
 
 def test_an_option_that_the_engine_echoes_is_named_once(workspace, lanes):
@@ -64,7 +66,7 @@ def test_an_option_that_the_engine_echoes_is_named_once(workspace, lanes):
         "settings.max_model_len"
         in workspace.read_json("both/fidelity.json")["settings_differences"]
     )
-    assert done.stdout.count("max_model_len 2048 vs 1024") == 1
+    assert " ".join(done.stdout.split()).count("max_model_len (2048 against 1024)") == 1
 
 
 def test_the_probes_suit_a_small_context_and_a_model_without_a_template(workspace, lanes):
@@ -74,8 +76,10 @@ def test_the_probes_suit_a_small_context_and_a_model_without_a_template(workspac
 
     assert workspace.laneproof("compare", "fast", "plain", *flags).status != 2
 
-    longest = max(workspace.attempts("both/candidate"), key=lambda a: a["prompt_tokens"])
-    assert (longest["prompt"]["format"], 190 < longest["prompt_tokens"] < 204) == ("raw", True)
+    asked = workspace.attempts("both/candidate")
+    assert {a["prompt"]["format"] for a in asked} == {"raw"}
+    longest = max((a for a in asked if "part" not in a), key=lambda a: a["prompt_tokens"])
+    assert 190 < longest["prompt_tokens"] < 204
 
 
 def test_one_wrong_token_in_one_request_is_found_and_shown(workspace, lanes):
@@ -84,10 +88,15 @@ def test_one_wrong_token_in_one_request_is_found_and_shown(workspace, lanes):
     done = workspace.laneproof("compare", "fast", "plain", *ONE_TASK)
 
     assert done.status == 1
-    assert done.stdout.startswith("CORRUPTED  fast against plain: 1 token")
+    assert done.stdout.startswith("CORRUPTED  fast  corrupts its output")
+    assert "1 token that the reference would not have chosen" in done.stdout
     assert "free, request 2, token 24:  ...All systems are operatio[m]al, and" in done.stdout
     assert 'the reference expected "n", by 12 nats' in done.stdout
-    assert "its checks accepted 3 of 3" in done.stdout
+    assert "worst margin" not in done.stdout
+
+    in_full = workspace.laneproof("compare", "both/candidate", "both/reference", "--verbose").stdout
+    assert "its checks accepted 3 of 3" in in_full
+    assert "worst margin" in in_full
 
 
 def test_a_near_tie_is_faithful_unless_exactness_is_asked_for(workspace, lanes):
@@ -144,7 +153,7 @@ def test_a_stored_reference_whose_lane_has_changed_is_refused(workspace, lanes):
         ({"generation_prompt": "[ai]"}, {}, 2, "its prompt is not the reference's"),
         ({"at": {"2": {"signal": "SIGKILL"}}}, {}, 4, "killed by SIGKILL"),
         ({}, {"score": {"raise": "no memory for logits"}}, 4, "no memory for logits"),
-        ({"text": "Fine."}, {"text": "Fine."}, 3, "only 6 free tokens"),
+        ({"text": "Fine."}, {"text": "Fine."}, 3, "only 6 tokens that no grammar forced"),
         ({}, {"at": {"1": {"text": BAD}}}, 3, "the reference is itself broken"),
     ],
 )

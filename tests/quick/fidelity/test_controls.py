@@ -159,11 +159,12 @@ def test_a_running_reference_has_only_the_controls_that_requests_or_its_user_giv
 def test_a_promotion_keeps_its_controls_scores_and_verifies(stage, monkeypatch):
     stage.shape = lambda _: 0
     policy = {"repeat": 4, "probes": {"requests": 16, "long": [], "sampled": []}}
+    policy["scenarios"] = False
     done = stage.promote(tasks=stage.task("Say: All is well."), policy=policy)
     assert (done.decision, done.fidelity.noise_floor.controlled) == ("promoted", True)
     assert status(verifying=True).passed
 
-    monkeypatch.setattr("laneproof.fidelity.noise._by_control", lambda _: {})  # as version 1 has
+    monkeypatch.setattr("laneproof.fidelity.noise._by_control", lambda *_: {})  # as version 1 has
     assert codes(status(verifying=True).problems) == ["unconfirmed"]
 
 

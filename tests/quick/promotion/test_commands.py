@@ -1,5 +1,6 @@
 """`promote` and `status`, through the real command and the real worker, and the Python API."""
 
+import re
 import signal
 
 import pytest
@@ -14,6 +15,7 @@ tasks = ["free"]
 repeat = 3
 probes = { requests = 3, long = [] }
 reference = { known_answers = [] }
+scenarios = { max_context = 1024, max_in_flight = 2, skip = ["long_answer"] }
 """
 PROMOTE = ["promote", "fast", "--reference", "plain", "--policy", "policy.toml"]
 
@@ -53,9 +55,11 @@ def test_a_refusal_leads_with_its_reason_and_shows_the_token(workspace, lanes):
     done = workspace.laneproof(*PROMOTE)
 
     verdict = done.stdout[done.stdout.index("REFUSED") :]
-    assert (done.status, verdict.split()[:3]) == (1, ["REFUSED", "fast", "corrupted:"])
+    assert (done.status, verdict.splitlines()[0]) == (1, "REFUSED  fast  corrupts its output")
     assert "Tokyo, Ro[p]e." in verdict
-    assert "it stands until the lane changes" in verdict
+    assert "it bars this lane until its settings change" in verdict
+    assert "do not serve this lane" in verdict
+    assert not re.search(r"@|\d\d-screen|self_gap|engine class", verdict)
 
 
 def test_several_lanes_exit_0_only_if_all_are_promoted(workspace, lanes):

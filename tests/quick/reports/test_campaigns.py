@@ -37,9 +37,8 @@ def test_a_promotion_is_judged_again_from_its_rows(stage):
     report = reported(done)
     assert (report.verdict.word, report.caveat) == ("promoted", None)
     assert set(outcomes(report).values()) == {"system-out"}
-    assert "| fast | **identical** | 200.0 |\n| plain | **to beat** | 100.0 |" in rendered(
-        report, "markdown"
-    )
+    for row in ["fast | **identical** | 200.0 | 200.0 to 200.0", "plain | **to beat** | 100.0"]:
+        assert row in rendered(report, "markdown")
 
     (attempts,) = Path(done.run_dir).glob("*-main/attempts.jsonl")
     attempts.write_text(attempts.read_text().partition("\n")[2].partition("\n")[2])

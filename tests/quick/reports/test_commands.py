@@ -71,7 +71,8 @@ def test_a_run_leaves_a_report_that_its_audit_corrects_and_neither_obeys_an_esca
     ran = workspace.run(
         "--repeat", 2, "--warmup-runs", 0, "--retry-until-pass", 2, task="free", lane="fast"
     )
-    assert ran.stdout.endswith("  report     run/report.html\n")
+    assert ran.stdout.endswith("  report      run/report.html\n")
+    assert "it was not audited" in ran.stdout.splitlines()[1]
     assert "<title>PASSED" in page.read_text()
 
     audited = workspace.laneproof("audit", "run", "--reference", "plain")

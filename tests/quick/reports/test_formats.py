@@ -120,7 +120,7 @@ def test_the_terminal_leaves_details_to_the_files(capsys):
     short, long = (Section(word, [Facts([("fact", word)])]) for word in ("short", "long"))
     report = Report("run", "lane", badge("passed"), summary=[short], details=[long, short])
     terminal.show(report)
-    assert capsys.readouterr().out == "PASSED  lane\n  fact       short\n"
+    assert capsys.readouterr().out == "PASSED  lane\n  fact        short\n"
     assert re.findall("### (.*)", rendered(report, "markdown")) == ["long", "short"]
 
 

@@ -92,10 +92,10 @@ def test_the_judges_own_lane_is_taken_on_trust(stage, top):
     result = swept(stage, top, same={}, slow={"tok_s": 50})
 
     assert by_name(result, "on_trust") == {"same": True, "slow": False}
-    assert sweep_report(result).headline.endswith("taken on trust")
-    assert "rank 1, on trust" in rendered(report_of(OUT), "junit")
+    assert "it is the reference too" in sweep_report(result).limits[0]
+    assert "rank 1, reference" in rendered(report_of(OUT), "junit")
     first = BeautifulSoup(rendered(report_of(OUT), "html"), "lxml").select("tr:has(td)")[0]
-    assert [cell.get_text() for cell in first.select("td")[:3]] == ["1", "neutral", "on trust"]
+    assert [cell.get_text() for cell in first.select("td")[:3]] == ["1", "neutral", "reference"]
 
 
 def test_a_lane_whose_probes_are_lost_is_unaudited(stage):

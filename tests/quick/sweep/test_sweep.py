@@ -53,10 +53,10 @@ def test_stable_wrong_tokens_are_corrupted_in_a_sweep_of_shapes_alone(workspace,
     assert done.status == 0, done.stdout + done.stderr
     assert done.stderr.startswith("PLAN  3 cells on 3 lanes")
     lines = done.stdout.splitlines()
-    split = (line.replace("on trust", "on-trust").split() for line in lines)
+    split = (line.split() for line in lines)
     rows = [words for words in split if words[:1] in (["1"], ["-"])]
-    assert [(*row[:3], row[7]) for row in rows] == [
-        ("1", "neutral", "on-trust", "plain"),
+    assert [(*row[:3], row[5]) for row in rows] == [
+        ("1", "neutral", "reference", "plain"),
         ("-", "blocked", "-", "huge"),
         ("-", "corrupted", "corrupted", "fast"),
     ]

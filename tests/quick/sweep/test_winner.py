@@ -33,7 +33,7 @@ def sweep(stage, text, *flags):
     """The words of the command that it printed, after `laneproof`."""
     Path("kv.toml").write_text(text)
     said = laneproof(stage, "sweep", "kv.toml", "--run-dir", "my runs", *flags).stdout
-    lines = [line for line in said.splitlines() if line.startswith("  next ")]
+    lines = [line for line in said.splitlines() if line.startswith("  promote ")]
     return shlex.split(lines[0])[2:] if lines else None
 
 

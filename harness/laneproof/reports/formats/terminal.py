@@ -133,7 +133,7 @@ def _table(table: Table) -> Iterator[Text]:
 
     yield from map(aligned, head)
     # What is said of a row begins under its second column, if that leaves it room.
-    indent = 4 + (widths[0] if widths[0] <= _LABEL_WIDTH else 0)
+    indent = 4 + (widths[0] if widths[0] < _LABEL_WIDTH else 0)
     for row, cells in zip(table.rows, body, strict=True):
         yield aligned(cells)
         labels = [_cell(each[0]).cell_len for each in row.beneath if not isinstance(each, str)]

@@ -105,6 +105,10 @@ class LLM:
         self.queued.append((number, prompts[0], params))
         return [f"{number}-suffix"]
 
+    def abort_request(self, request_ids, **_):
+        numbers = {each.partition("-")[0] for each in request_ids}
+        self.queued = [each for each in self.queued if each[0] not in numbers]
+
     def step(self):
         """Finishes the newest request, so that answers come out of order."""
         time.sleep(0.02)
@@ -146,7 +150,8 @@ class LLM:
         """It expects its own text, place by place, and finds all else `margin` nats less likely."""
         log("scored.jsonl", len(ids))
         opening = [*map(ord, self.tokenizer.generation_prompt)]
-        start = next(i for i in range(len(ids) + 1) if ids[:i][-len(opening) :] == opening)
+        starts = [i for i in range(len(ids) + 1) if ids[max(i - len(opening), 0) : i] == opening]
+        start = starts[-1 if opening[1:] else 0]  # a single character may recur in the answer
         expected = ids[:start] + [*map(ord, SCRIPT.get("text", "ready"))] + [EOS] * len(ids)
         other = Bag(logprob=-0.1 - SCRIPT.get("margin", 12), rank=2)
         pairs = zip(ids, expected, strict=False)
