@@ -170,7 +170,8 @@ def _sample(runs: Sequence[StoredRun], verdicts: Sequence[Fidelity]) -> list[Att
         if room[attempt.scenario] > 0:
             sample[key] = attempt
             room[attempt.scenario] -= len(attempt.token_ids or ())
-    return list(sample.values())
+    # Neighbours share a prefix, which a cache of one prompt then reads only once.
+    return sorted(sample.values(), key=lambda a: (a.part.scenario, a.part.place) if a.part else ())
 
 
 def _known(reference: ActiveLaunch, precision: Precision) -> Iterator[Control]:
