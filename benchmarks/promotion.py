@@ -58,8 +58,8 @@ def main(folder: str, gguf: str, *chosen: str) -> None:
         reference, clock = lane, time.perf_counter()
         if name == "with-baseline":
             reference = str(Path(folder, "baseline"))
-            laneproof.baseline(lane, reference, TASK, lane_changes=theirs)
-            print(f"baseline: {time.perf_counter() - clock:.0f} s", flush=True)
+            if not Path(reference).exists():
+                laneproof.baseline(lane, reference, TASK, lane_changes=theirs)
             theirs, clock = {}, time.perf_counter()
         done = laneproof.promote(
             lane,
