@@ -242,7 +242,7 @@ def test_a_prompt_is_padded_to_its_length_and_each_request_has_its_own_marker(wo
         ({}, ["--max-model-len", 30], "exceed the lane's context of 30"),
         ({}, ["--python", "./nowhere/python"], "there is no program"),
         ({"grammar": {"refuse": "no look-ahead"}}, [], "no look-ahead"),
-        ({}, ["--top-p", 7], "top_p: should be less than or equal to 1"),
+        ({}, ["--top-p", 7], "--top-p: should be less than or equal to 1"),
         ({}, ["--repeat", 0], "--repeat"),
         ({}, ["--out", "run"], "is the run's folder"),
     ],
