@@ -200,7 +200,7 @@ def status(
         found = read_status(ledger, suite, verify, context=context)
     report = status_report(found)
     if out:
-        save(report, "html", out)
+        save(replace(report, subject=report.subject or "The ledger"), "html", out)
         report = replace(report, places=[("report", str(out))])
     return conclude(found, report, as_json)
 

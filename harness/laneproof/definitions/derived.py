@@ -11,7 +11,7 @@ from laneproof.markers import marker_for
 
 _SEPARATOR = "@"
 _KINDS = {
-    "long|probe.*": "{task} as free text",
+    "long|probe.*": "{task} without a grammar",
     "known": "the known answers of {task}",
     "speed": "{task} in the speed test",
     "varied": "{task} with varied prompts",

@@ -142,7 +142,7 @@ def _notes(
     apart = pairing.settings_differences(candidate, reference).keys()
     unseen = any(run.manifest.definitions.lane.attaches for run in (candidate, reference))
     if unseen and apart <= {"base_url"}:
-        said = "a running server hides most of its settings, so the lanes may not differ at all"
+        said = "a running server hides most of its settings, so how the two differ is unknown"
         yield Note(code="settings_unknown", message=said)
     elif not apart:
         said = "both lanes are one configuration, so a fault that they share would not show"

@@ -50,7 +50,7 @@ _MEANINGS: dict[Signal, str] = {
     "mean_margin": "the reference prefers other tokens by an average of",
     "difference": "a log-probability differs from the reference's by",
     "mean_difference": "log-probabilities differ from the reference's by an average of",
-    "self_gap": "greedy decoding passed over the lane's own best token, by",
+    "self_gap": "greedy decoding chose a token that the lane itself rated below its best, by",
 }
 
 
@@ -286,9 +286,9 @@ class Examination:
     def _said(self, signal: Signal) -> Note:
         said = f"{_MEANINGS[signal]} {self.lane.level(signal):.3g} nats"
         if signal == "mean_difference" and signal not in self.given:
-            return Note(
-                code=signal, message=f"{said}, {self._ratio:.2g} times as much as a healthy lane's"
-            )
+            is_known = self.noise.is_controlled
+            usual = "a healthy lane's noise" if is_known else "the reference's own noise"
+            return Note(code=signal, message=f"{said}, {self._ratio:.2g} times {usual}")
         if (self.lane.level(signal) or 0) > (limit := self.limits[signal]):
             whose = "your limit is" if signal in self.given else "a healthy lane stays under"
             return Note(code=signal, message=f"{said}, where {whose} {limit:.3g}")

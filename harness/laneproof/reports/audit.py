@@ -34,9 +34,9 @@ _THEN_PROMOTE = "before you serve it, `laneproof promote` tests it at full load 
 
 
 def audit_report(found: Fidelity) -> Report:
-    worst = tokens_over_the_floor(found, _MOST_TOKENS) or found.worst_tokens[:1]
-    first = [token for token in [found.first_divergence] if token and token not in worst]
-    tokens = facts_section([*token_facts("first", first), *token_facts("worst", worst)])
+    failing = [] if found.passed else tokens_over_the_floor(found, _MOST_TOKENS)
+    closest = [] if failing else found.worst_tokens[:1]
+    first = [t for t in [found.first_divergence] if t and t not in [*failing, *closest]]
     lane, reference = _names(found)
     limits, notes = account.limits_and_notes(found.notes, found.passed)
     return Report(
@@ -52,7 +52,8 @@ def audit_report(found: Fidelity) -> Report:
         figures=[*fidelity_figures(found)],
         notes=notes,
         summary=[
-            verbose(tokens) if found.passed else tokens,
+            facts_section(token_facts("worst", failing)),
+            verbose(facts_section([*token_facts("first", first), *token_facts("worst", closest)])),
             facts_section(_speed(found, reference)),
             fidelity_section(found),
             facts_section([("ledger", found.ledger.message)] if found.ledger else []),
@@ -98,7 +99,9 @@ def _outcome(found: Fidelity, reference: str) -> str:
 def _speed(found: Fidelity, reference: str) -> Iterator[Fact]:
     if speed := found.speed_ratio:
         within = f" ({speed.low:.2f} to {speed.high:.2f}, {CONFIDENCE:.0%})" if speed.low else ""
-        yield "speed", f"{speed.ratio:.2f} times that of {reference}{within}"
+        is_unclear = speed.low and speed.high and speed.low < 1 < speed.high
+        said = f"{speed.ratio:.2f} times that of {reference}{within}"
+        yield "speed", said + ", so no clear difference" * bool(is_unclear)
 
 
 def _names(found: Fidelity) -> tuple[str, str]:

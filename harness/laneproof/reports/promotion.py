@@ -212,8 +212,9 @@ def _outcome(promotion: Promotion) -> str:
     found, reference = promotion.fidelity, promotion.reference
     if promotion.passed and found:
         tasks = account.listed(promotion.promoted_for)
+        noun = "tasks" if promotion.promoted_for[1:] else "task"
         only = "" if promotion.free_form_cleared else " only"
-        return f"{account.matched(found, reference)}, for {tasks}{only}"
+        return f"{account.matched(found, reference)}, on the {noun} {tasks}{only}"
     if cause := _cause(promotion):
         said = _REFUSALS[cause.name.split()[0]][0]
         return account.OUTCOMES.get(cause.code, said).format(reference)
@@ -252,6 +253,8 @@ def _scope(promotion: Promotion) -> Iterator[Fact]:
 
 def _advice(promotion: Promotion) -> str:
     found, cause = promotion.fidelity, _cause(promotion)
+    if promotion.passed and any(promotion.policy.concessions()):
+        return "if this reduced test is enough for you, serve it; if not, use the default policy"
     if promotion.passed:
         return "serve it with these very settings. `laneproof watch` can check it while it runs"
     if cause and found and cause.code in FAILING_VERDICTS and found.fidelity in FAILING_VERDICTS:

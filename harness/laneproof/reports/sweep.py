@@ -61,7 +61,7 @@ from laneproof.sweep.result import launches_of, sweep_result
 _MOST_FAILING_LANES = 4
 _GIB = 1 << 30
 _SELF_AUDITED = "it is the reference too, so a fault that it always has would not show"
-_THEN_PROMOTE = "a sweep only ranks: promote the winner before you serve it"
+_THEN_PROMOTE = "a sweep only ranks: test the winner in full, by `laneproof promote`, before use"
 _NONE_TO_USE = "use none of these. Each row says why"
 _STANDINGS = {
     "better": "clean and faster",
@@ -250,9 +250,10 @@ def _figures(sweep: Sweep) -> Iterator[tuple[str, str]]:
 
 def _compared(sweep: Sweep) -> str:
     workloads = [*dict.fromkeys(each.workload for cell in sweep.cells for each in cell.measures)]
-    audited = f"; {sweep.reference} audited their tokens" if sweep.reference else ""
+    audited = f". The lane {sweep.reference} audited their tokens" if sweep.reference else ""
     count = plural(len(sweep.cells), "combination")
-    said = f"the speed of {count} of settings on {listed(workloads)}"
+    said = f"the speed of {count} of settings, on {plural(len(workloads), 'workload')}"
+    said += f" ({listed(workloads)})"
     return f"{said}, against the baseline {sweep.baseline}{audited}"
 
 
@@ -265,7 +266,7 @@ def _scope(sweep: Sweep) -> Iterator[Fact]:
     for best in (cell for cell in sweep.cells if sweep.passed and cell.name == sweep.best):
         if found := sweep.audits[best.lane]:
             yield "covers", found.coverage.line()
-            yield "not covered", "longer contexts and heavier load, since a sweep's audit is brief"
+            yield "not covered", "anything beyond that, since a sweep's audit is brief"
 
 
 def _in_detail(sweep: Sweep) -> list[Section]:

@@ -5,8 +5,10 @@ import json
 import shutil
 import tarfile
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
+from bs4 import BeautifulSoup
 
 from laneproof import Failure, LaneproofError
 from laneproof.promotion.driver import run_promotions
@@ -403,3 +405,19 @@ def test_changed_weights_fail_verification_and_absent_ones_are_noted(stage):
     assert codes(problems()) == ["weights_changed"]
     shutil.rmtree(weights.parent)
     assert (problems(), codes(status(verifying=True).notes)) == ([], ["not_checked"])
+
+
+def test_status_draws_each_campaigns_speed_on_one_page(stage):
+    stage.lane("fast", tok_s=150)
+    stage.lane("wrong", tok_s=300, slips_free=True)
+    assert stage.briefly()
+    assert not stage.briefly("wrong")
+
+    done = stage.workspace.laneproof("status", "--out", "ledger.html")
+
+    assert done.status == 0, done.stderr
+    dots = BeautifulSoup(Path("ledger.html").read_text(), "lxml").select(".plot i")
+    assert [(dot["class"], dot["title"].rpartition(",")[0]) for dot in dots] == [
+        (["good"], "fast, promoted: 150.0 tok/s"),
+        (["bad"], "wrong, refused: 300.0 tok/s"),
+    ]

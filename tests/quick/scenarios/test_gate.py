@@ -1,8 +1,11 @@
 """Faults that only load or length brings out, and what a verdict says that it covers."""
 
+import re
 import tomllib
+from pathlib import Path
 
 import pytest
+from bs4 import BeautifulSoup
 
 import laneproof
 from laneproof.bisect.driver import bisect
@@ -219,3 +222,11 @@ def test_bisect_repeats_a_scenario(stage):
     found = bisect(asked, None, stage.context)
 
     assert [cause.settings for cause in found.causes] == [["options.fault"]]
+
+
+def test_the_report_shows_where_along_the_context_a_fault_lies(stage):
+    stage.lane("fast", fault="a long context")
+    page = BeautifulSoup(Path(promote(stage).run_dir, "report.html").read_text(), "lxml")
+    (wrong,) = page.select(".plot i.bad")
+    assert float(re.search(r"left:([\d.]+)%", wrong["style"])[1]) > 95
+    assert len(page.select(".plot i.plain")) > 20

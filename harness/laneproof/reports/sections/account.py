@@ -12,7 +12,7 @@ OUTCOMES = {
     "drifted": "is measurably different from {}",
     "inconclusive": "could be neither cleared nor refused against {}",
 }
-UNDECIDED = "this is no pass, so do not adopt the lane yet: mend what was found, and run it again"
+UNDECIDED = "the lane may be healthy, but that is not shown: see above for what is missing"
 
 _MOST_SETTINGS, _LONGEST_VALUE = 6, 32
 _SAME_ANYWAY = {*CACHE_SETTINGS, "base_url"}
@@ -121,7 +121,7 @@ def advice(found: Fidelity) -> str:
     apart = differing(found)
     blame = "the settings that differ: `laneproof bisect REFERENCE LANE` finds the one at fault"
     if "base_url" in found.settings_differences:  # which hides settings, and cannot be bisected
-        blame = "whatever it was started with that the reference was not"
+        blame = "the flags and files that it has, and the reference has not"
     elif found.reference and len(apart) < 2:
         blame = f"{apart[0][0]}, the one setting that differs" if apart else "the engine's build"
     if found.fidelity == "corrupted":
