@@ -27,7 +27,7 @@ from laneproof.watch.driver import Watched, WatchRequest, watch
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from support import scripted_server
-from support.engines import LLAMA_BIN, serving
+from support.engines import LLAMA_BIN, SMALL_MODEL, serving
 
 QUIET_ROUNDS, WRONG_ROPE_BASE = 200, "10000"
 
@@ -72,12 +72,15 @@ def swap(scratch: Path, baseline: str, gguf: str) -> None:
 
 
 def memory(scratch: Path) -> None:
-    (scratch / "server.json").write_text(json.dumps({"text": "The ferry is ready."}))
-    with serving([sys.executable, scripted_server.__file__, scratch], scratch / "log") as url:
+    script = {"text": "The ferry is ready.", "models": [{"id": SMALL_MODEL}]}
+    (scratch / "server.json").write_text(json.dumps(script))
+    command = [sys.executable, scripted_server.__file__, scratch]
+    with serving(command, scratch / "log", ready="/v1/models") as url:
         policy = {"scenarios": False, "reference": {"known_answers": []}}
         policy["probes"] = {"long": [], "sampled": []}
         base, changes = scratch / "baseline", {"base_url": url}
-        made = laneproof.baseline("vllm-server", base, (), policy=policy, lane_changes=changes)
+        (task := scratch / "free.toml").write_text('prompt = "Report."')
+        made = laneproof.baseline("vllm-server", base, task, policy=policy, lane_changes=changes)
         assert made, made.reasons
 
         def after(number: int) -> None:

@@ -34,7 +34,7 @@ def answers(url):
 
 
 @contextlib.contextmanager
-def serving(command, log, env=None, port=None):
+def serving(command, log, env=None, port=None, ready="/health"):
     """A server that laneproof did not start. Yields its base URL."""
     with socket.create_server(("127.0.0.1", 0)) as placeholder:
         port = port or placeholder.getsockname()[1]
@@ -48,7 +48,7 @@ def serving(command, log, env=None, port=None):
             start_new_session=True,
         )
     try:
-        wait_until(lambda: server.poll() is not None or answers(f"{url}/health"), seconds=600)
+        wait_until(lambda: server.poll() is not None or answers(url + ready), seconds=600)
         assert server.poll() is None, log.read_text()
         yield url
     finally:
