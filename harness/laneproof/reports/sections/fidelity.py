@@ -120,7 +120,7 @@ def noise_section(found: Fidelity) -> Section:
     shown = [(name, level, mark) for name, level, mark in [*levels, *others, *left_out] if level]
     return Section(
         "Noise",
-        [Levels(shown, "nats", floor.passing_level, "healthy, up to")],
+        [Levels(shown, "nats", floor.passing_level, "the healthy band")],
         "How far a token's log-odds usually lie from the reference's. A control is the reference "
         "with one harmless change, so it shows how far a healthy lane lies.",
     )
