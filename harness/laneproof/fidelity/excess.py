@@ -31,7 +31,7 @@ _REFUSE: dict[Signal, float] = {
 """How often each test may refuse a healthy lane, at one look. With the sampler's, 1% in all."""
 _LOOKS: dict[Signal, int] = {"margin": 3, "mean_margin": 3}
 """A campaign has new margins after its screening, its main run and its race."""
-_DOUBT, _DOUBT_A_MEAN = 0.01, 0.16
+_DOUBT, DOUBT_A_MEAN = 0.01, 0.16
 
 _SELF_GAP = 0.01
 _ONE_EXPERT_NATS = 1.0  # a tie between two experts can move one token so far, even in float32
@@ -156,7 +156,7 @@ class Examination:
     @property
     def _passing_ratio(self) -> float:
         """A lane's own spread is no part of it, or an uneven fault would excuse itself."""
-        errors = float(ndtri(_DOUBT_A_MEAN / self.looks) / ndtri(_DOUBT_A_MEAN))
+        errors = float(ndtri(DOUBT_A_MEAN / self.looks) / ndtri(DOUBT_A_MEAN))
         return self.noise.tolerance * math.exp(errors * self._error)
 
     def _is_doubted(self, signal: Signal) -> bool:
@@ -165,7 +165,7 @@ class Examination:
         if signal == "mean_difference":
             return bool(self.lane.distances) and self._ratio > self._passing_ratio
         if signal == "mean_margin":
-            return least_mean(self._free_margins, _DOUBT_A_MEAN / self.looks) > self.limits[signal]
+            return least_mean(self._free_margins, DOUBT_A_MEAN / self.looks) > self.limits[signal]
         worsts = self._worsts(signal)
         surprise, _ = self.noise.tail.surprise(worsts, self._exposure(signal))
         return surprise < _DOUBT / 2 / self.looks or max(worsts, default=0) > self.limits[signal]

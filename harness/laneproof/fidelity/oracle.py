@@ -5,6 +5,7 @@ harmless departure is scored by the launch itself, if that scores the good lane'
 """
 
 import math
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
@@ -43,6 +44,8 @@ class Judgement:
     """The launch's own scores were needed."""
     tokens: int = 0
     """Those that were judged."""
+    is_shifted: bool = False
+    """Its usual distance is past what passes."""
 
     @property
     def faults(self) -> list[Note]:
@@ -117,7 +120,12 @@ class Oracle:
             differing=settings_differences(run, self._good),
             looks=looks,
         )
-        found = Judgement(ruling.verdict, ruling.reasons, tokens=len(findings.measured.judged))
+        found = Judgement(
+            ruling.verdict,
+            ruling.reasons,
+            tokens=len(findings.measured.judged),
+            is_shifted=(ruling.floor.lane_level or 0) > (ruling.floor.passing_level or math.inf),
+        )
         worst = max(comparisons.tokens, key=lambda compared: compared.margin, default=None)
         if worst is None or worst.margin <= ruling.floor.margin_in(worst.output.attempt.scenario):
             return found

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
+from laneproof.definitions.derived import in_words
 from laneproof.fidelity.baseline import Baseline
 from laneproof.printable import plural
 from laneproof.promotion.measuring import Measurement
@@ -42,7 +43,7 @@ def baseline_report(made: Measurement) -> Report:
         notes=[_NO_CONTROL] if made.passed and not floor.controlled else [],
         summary=[
             facts_section(
-                [("lane", describe_lane(made.runtime)), ("tasks", ", ".join(made.tasks))]
+                [("lane", describe_lane(made.runtime)), ("tasks", ", ".join(map(in_words, made.tasks)))]
             ),
             Section("Noise", [Table(["noise of", "tokens", "nats"], rows)]),
         ]

@@ -23,6 +23,7 @@ from laneproof.engines.protocol import Engine
 from laneproof.errors import LANE_CHANGED, DefinitionError, EngineError
 from laneproof.fidelity.baseline import Baseline
 from laneproof.fidelity.evidence import Evidence
+from laneproof.fidelity.excess import DOUBT_A_MEAN
 from laneproof.fidelity.oracle import Judgement, Oracle
 from laneproof.fidelity.records import Strictness, TokenInContext
 from laneproof.fidelity.verdict import IN_DOUBT
@@ -197,10 +198,19 @@ class Rounds:
     def _judge(self, attempts: Sequence[Attempt], looks: float = 1) -> Finding:
         found = self._oracle.judge(self.manifest, attempts, {}, looks)
         reasons = found.faults or [*self._rejects(attempts, looks)]
+        if looks > 1 and found.is_shifted and not reasons:
+            reasons = self._shift(attempts, looks)
         if reasons:
             return Finding("corrupted", reasons, found.worst, found.tokens)
         doubts = [*_doubts(found)]
         return Finding("unsure" if doubts else "healthy", doubts, None, found.tokens)
+
+    def _shift(self, attempts: Sequence[Attempt], looks: float) -> list[Note]:
+        """The prompts are the same all month, so the luck of their choice is risked only once.
+        Each round risks only the luck of its rounding."""
+        judge = partial(self._oracle.judge, self.manifest, attempts, {})
+        is_past_luck = judge(looks * DOUBT_A_MEAN / FALSE_ALARMS).is_shifted
+        return [each for each in judge().faults if each.code == "mean_difference" and is_past_luck]
 
     def _rejects(self, attempts: Sequence[Attempt], looks: float) -> Iterator[Note]:
         """Past its first harmless departure from the baseline, only the checks see an answer."""
