@@ -68,7 +68,8 @@ def masker_for_all(*lanes: tuple[Lane, Mapping[str, str]]) -> Masker:
     named = (pair for _, env in lanes for pair in env.items() if pair[0] not in public)
     keys = [value for name, value in named if is_credential(name)]
     keys += filter(None, (api_key(lane, env) for lane, env in lanes))
-    settings = ([lane.model_dump(), {"env": env}] for lane, env in lanes)
+    # In `_` a shell puts the path of this very program.
+    settings = ([lane.model_dump(), {"env": {**env, "_": ""}}] for lane, env in lanes)
     return Masker(*settings, public=public, credentials=keys)
 
 

@@ -5,7 +5,6 @@ harmless departure is scored by the launch itself, if that scores the good lane'
 """
 
 import math
-import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 

@@ -43,7 +43,10 @@ def baseline_report(made: Measurement) -> Report:
         notes=[_NO_CONTROL] if made.passed and not floor.controlled else [],
         summary=[
             facts_section(
-                [("lane", describe_lane(made.runtime)), ("tasks", ", ".join(map(in_words, made.tasks)))]
+                [
+                    ("lane", describe_lane(made.runtime)),
+                    ("tasks", ", ".join(map(in_words, made.tasks))),
+                ]
             ),
             Section("Noise", [Table(["noise of", "tokens", "nats"], rows)]),
         ]
