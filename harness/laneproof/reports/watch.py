@@ -28,7 +28,7 @@ _ADVICE: dict[State, str] = {
 def watch_report(done: Watched) -> Report:
     tone, ending = _ENDINGS[done.state]
     checked = f"{done.tokens:,} tokens in {plural(done.rounds, 'round')}"
-    risk = f"a healthy server raises an alarm in at most {done.false_alarms_a_month:.0%} of months"
+    risk = f"a healthy server raises an alarm in about {done.false_alarms_a_month:.0%} of months"
     facts = [
         *token_facts("worst", filter(None, [done.worst_token])),
         ("checked", f"{checked}, against the baseline {shown(Path(done.baseline))}"),
