@@ -78,10 +78,10 @@ def _under_like_load(
     wanted = {name for name, own in unsettled if not own.is_answered}
     performed = (each.scenario for run in runs for each in run.manifest().scenarios())
     for scenario in {each.name: each for each in performed if each.name in wanted}.values():
-        own = [at for at, request in enumerate(scenario.requests) if request.prompt]
+        own = scenario.only(at for at, request in enumerate(scenario.requests) if request.prompt)
         plain = {"sampled": False, "logprobs": True}
-        requests = [request.model_copy(update=plain) for request in scenario.only(own).requests]
-        if reference.engine.info.slots() != 1 and len(own) > len(scenario.only(own).waves()):
+        requests = [request.model_copy(update=plain) for request in own.requests]
+        if reference.engine.info.slots() != 1 and len(requests) > len(own.waves()):
             reference.perform([scenario.model_copy(update={"requests": requests})])
             reference.score([reference.store])
 

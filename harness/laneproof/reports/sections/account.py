@@ -33,8 +33,8 @@ def limits_and_notes(notes: Iterable[Note], passed: bool) -> tuple[list[str], li
     return parted[True], parted[False]
 
 
-def listed(words: Sequence[str], last: str = "and") -> str:
-    return f" {last} ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+def listed(words: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
 
 
 def differing(found: Fidelity) -> list[tuple[str, str, str]]:
