@@ -101,6 +101,21 @@ def test_vllms_server_scores_an_output_that_fills_its_context(vllm_server):
     assert [score.logprob for score in scores] == pytest.approx(by_transformers, abs=0.02)
 
 
+@pytest.mark.parametrize("text", [" Rome, by the old grey sea.", " Rome<|im_end|> 😀 by the sea."])
+def test_llama_cpp_scores_unlikely_tokens_in_one_go_as_it_does_singly(llama_server, text):
+    lane = Lane(name="served", engine="llama-server", base_url=llama_server)
+    with contextlib.closing(launch_engine(lane, {}, Log())) as engine:
+        asked, whole = (
+            engine.render(Prompt(user=f"The capital of France is{rest}", format="raw")).token_ids
+            for rest in ("", text)
+        )
+        together = engine.score(asked, whole[len(asked) :], 20)
+        places = range(len(asked), len(whole))
+        singly = [engine.score(whole[:at], [whole[at]], 20)[0] for at in places]
+    assert together[0].logprob < together[0].top[0][1] - 2
+    assert [s.logprob for s in together] == pytest.approx([s.logprob for s in singly], abs=0.5)
+
+
 def test_llama_cpp_applies_a_penalty_to_all_of_the_prompt(llama_server):
     lane = Lane(name="served", engine="llama-server", base_url=llama_server)
     with contextlib.closing(launch_engine(lane, {}, Log())) as engine:

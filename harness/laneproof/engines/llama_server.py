@@ -6,7 +6,7 @@ import os
 import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import takewhile
 from pathlib import Path, PurePath
 from typing import Any
@@ -38,6 +38,7 @@ from laneproof.errors import DefinitionError, EngineError
 from laneproof.grammar.gbnf import as_gbnf
 from laneproof.processes.log import Log
 from laneproof.records.attempt import Prompt
+from laneproof.records.scores import TOP_K
 from laneproof.worker import provenance
 from laneproof.worker.tokens import LOOKS_SPECIAL, cut_after_stop, with_one_bos
 from laneproof.worker.wire import (
@@ -67,7 +68,7 @@ _CHAT = Chat(whole={"verbose": True}, streamed={"n_probs": 1}, streams_ids=False
 _UNSEEDED = -1
 _DEEP_TOP_K = 2048
 _LONGEST_CHARACTER = 4
-_FIRST_STRIDE = 8
+_LONGEST_STRIDE = 48
 _USUAL_UBATCH = 512
 _CACHED_AS = [("_", "_"), ("--", "/")]
 
@@ -120,7 +121,7 @@ class _Choice(_Candidate):
     top_logprobs: list[_Candidate]
 
     def logprobs(self) -> dict[int, float]:
-        return {candidate.id: candidate.logprob for candidate in [*self.top_logprobs, self]}
+        return {candidate.id: candidate.logprob for candidate in self.top_logprobs or [self]}
 
 
 class _Decoded(ServerJson):
@@ -313,37 +314,38 @@ class LlamaDialect(TokenizingDialect):
     def score(self, prompt_ids: list[int], token_ids: list[int], top_k: int) -> list[TokenScore]:
         """There are no prompt logprobs, so decode, and start again wherever the two part."""
         scores: list[TokenScore] = []
-        stride = _FIRST_STRIDE
+        stride = _LONGEST_STRIDE
         while wanted := token_ids[len(scores) :][:stride]:
-            context = prompt_ids + token_ids[: len(scores)]
-            agreed = 0
-            for token, choice in zip(
-                wanted, self._choices(context, len(wanted), top_k), strict=False
-            ):
+            context, agreed = prompt_ids + token_ids[: len(scores)], 0
+            choices = self._choices(context, wanted, max(top_k, TOP_K))
+            for token, choice in zip(wanted, choices, strict=False):
                 score = TokenScore.among(choice.logprobs(), token, top_k)
                 if choice.top_logprobs and not score.exact:
-                    score = self._far_down(prompt_ids + token_ids[: len(scores)], token, top_k)
+                    score = self._far_down(context + wanted[:agreed], token, top_k)
                 scores.append(score)
                 if choice.id != token:
                     break
                 agreed += 1
-            stride = max(2 * agreed, 1)
+            stride = min(max(2 * agreed, 1), _LONGEST_STRIDE)
         return scores
 
     def _far_down(self, context: list[int], token: int, top_k: int) -> TokenScore:
-        logprobs = self._choices(context, 1, _DEEP_TOP_K)[0].logprobs()
+        logprobs = self._choices(context, [token], _DEEP_TOP_K)[0].logprobs()
         own = logprobs.get(token, -math.inf)
         rank = sum(other > own for other in logprobs.values()) + 1
         return TokenScore.among(logprobs, token, top_k, rank)
 
-    def _choices(self, context: list[int], count: int, top_k: int) -> list[_Choice]:
-        """Greedy steps from `context`, at least one and up to the first that goes unreported.
+    def _choices(self, context: list[int], wanted: list[int], top_k: int) -> list[_Choice]:
+        """Steps from `context`, at least one and up to the first that goes unreported.
 
         A token that came from a draft is as good as that: it has a made-up probability and no top.
         """
         body = {"prompt": context, "n_probs": top_k, "return_tokens": True, **_GREEDY}
-        body["n_predict"] = count
-        decoded = or_none(lambda: self.ask(_Decoded, "/completion", body, len(context) + count))
+        body["n_predict"] = len(wanted)
+        ask = partial(self.ask, _Decoded, "/completion", tokens=len(context) + len(wanted))
+        steering = self._steering(wanted)  # which older builds refuse
+        decoded = or_none(lambda: ask(body | steering)) if steering else None
+        decoded = decoded or or_none(lambda: ask(body))
         steps = (
             zip(decoded.tokens, decoded.completion_probabilities, strict=False) if decoded else ()
         )
@@ -355,6 +357,16 @@ class LlamaDialect(TokenizingDialect):
         if choices := self.ask(_Decoded, "/completion", body).completion_probabilities:
             return choices
         raise malformed("no log-probabilities", b"")
+
+    def _steering(self, wanted: list[int]) -> dict[str, str]:
+        """A grammar that keeps decoding to these tokens. Log-probabilities are taken before it.
+
+        It may end at any step, since a server aborts when a grammar allows nothing, and it is not
+        trusted with tokens that split a character.
+        """
+        if not (wanted[1:] and self._text_of(tuple(wanted)).isascii()):
+            return {}
+        return {"grammar": "root ::= " + "".join(f"(<[{t}]> " for t in wanted) + ")?" * len(wanted)}
 
     def _body(self, request: Request) -> dict[str, Any]:
         sampling = request.sampling

@@ -8,9 +8,10 @@ from functools import partial
 
 from laneproof.errors import DefinitionError
 from laneproof.records.attempt import Attempt
+from laneproof.runner.prompts import shared_length
 from laneproof.worker.wire import EngineInfo, TokenScore
 
-_MOST_OUTPUTS = 16
+_MOST_OUTPUTS, _LONG_PREFIX = 16, 256
 _MOST_TOKENS = 4096
 """So a batch takes no more memory or time than one output in a context of this length."""
 
@@ -28,6 +29,9 @@ class Output:
     def length(self) -> int:
         return len(self.prompt_ids) + len(self.token_ids)
 
+    def shares_much_with(self, other: "Output") -> bool:
+        return shared_length(self.prompt_ids, other.prompt_ids) >= _LONG_PREFIX
+
 
 def scored_in_batches(
     outputs: Iterable[Output], score: Callable[[Output], list[TokenScore]], engine: EngineInfo
@@ -44,11 +48,13 @@ def scored_in_batches(
 
 
 def _batches(outputs: Iterable[Output], width: int, room: int) -> Iterator[list[Output]]:
-    """An output that is longer than the `room` goes alone."""
+    """An output that is longer than the `room` goes alone. One that shares a long prefix with the
+    last waits for it, and then finds that in the cache."""
     batch: list[Output] = []
     try:
         for output in outputs:
-            if batch and (len(batch) == width or sum(o.length for o in [*batch, output]) > room):
+            is_full = len(batch) == width or sum(o.length for o in [*batch, output]) > room
+            if batch and (is_full or output.shares_much_with(batch[-1])):
                 yield batch
                 batch = []
             batch.append(output)

@@ -18,7 +18,7 @@ def engine(concurrent=True, context=None, **settings):
 
 
 def outputs(*lengths):
-    return [Output(Bag(token_ids=[n]), [0] * (length - 1)) for n, length in enumerate(lengths)]
+    return [Output(Bag(token_ids=[n]), [n] * (length - 1)) for n, length in enumerate(lengths)]
 
 
 def batch_sizes(given, info):
@@ -42,6 +42,11 @@ def batch_sizes(given, info):
 )
 def test_a_batch_is_bounded_by_the_engines_slots_and_by_its_tokens(lengths, info, sizes):
     assert batch_sizes(outputs(*lengths), info) == sizes
+
+
+def test_outputs_that_share_a_long_prefix_take_turns():
+    given = [Output(Bag(token_ids=[n]), [0] * length) for n, length in enumerate([9, 300, 300])]
+    assert batch_sizes(given, engine()) == [2, 1]
 
 
 def test_calls_overlap_and_answers_keep_their_order():
