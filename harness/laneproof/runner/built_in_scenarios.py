@@ -23,7 +23,7 @@ LONG_ANSWER = 1100
 
 _PROBED_SLOTS, _PROBED_BLOCK, _PROBED_CHUNK = 64, 256, 512
 _USUAL_WIDEST, _MIXED_WIDTH = 256, 8
-_LOWEST_RUNG, _QUESTION_ROOM = 768, 48
+_LOWEST_RUNG, _SHORT_RUNG, _QUESTION_ROOM = 768, 1024, 48
 _MOST_PRESSED_TOKENS = 65_536
 
 _FORMS = ["a long story", "a long letter", "a detailed report", "a long speech", "a travel diary"]
@@ -150,6 +150,8 @@ class _Composer:
         # Where the lane's limit is unknown, any rung may be the last that it takes.
         steps = range(12, -1, -2 if self._has_a_limit else -1)
         rungs = [rung for step in steps if (rung := self._context >> step) >= _LOWEST_RUNG]
+        if self._plan.is_short:
+            rungs = [min(rung, _SHORT_RUNG) for rung in rungs[:1]]
         for rung in rungs:
             count, budget = (2, 24) if self._has_a_limit else (4, 40)
             if rung == rungs[-1]:  # a shift of twice the noise takes about so many tokens to show
@@ -161,7 +163,7 @@ class _Composer:
                     "filler": "ladder",
                     "max_tokens": budget,
                     "logprobs": n != 1,
-                    "short": rung == rungs[0] and n < 2,
+                    "short": n < 2,
                 }
 
     def kv_pressure(self) -> Iterator[Request]:
