@@ -14,8 +14,8 @@ from laneproof.definitions.base import parse
 from laneproof.definitions.request import RunRequest
 from laneproof.fidelity import compare as comparing
 from laneproof.fidelity.records import Fidelity, Strictness
+from laneproof.promotion.baseline import Measurement, measure
 from laneproof.promotion.driver import run_promotions
-from laneproof.promotion.measuring import Measurement, measure
 from laneproof.promotion.outside import Witness
 from laneproof.promotion.plan import PromotionRequest, prepare_all
 from laneproof.promotion.policy import Policy

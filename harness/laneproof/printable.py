@@ -1,9 +1,11 @@
 """Untrusted text, made safe to show."""
 
 import unicodedata
+from collections.abc import Sequence
 
 # Controls, format characters (bidirectional overrides among them), surrogates, line separators.
 _INVISIBLE = {"Cc", "Cf", "Cs", "Zl", "Zp"}
+_MOST_LISTED = 12
 
 
 def visible(text: str, *, keep: str = "") -> str:
@@ -29,4 +31,10 @@ def duration(seconds: float) -> str:
 
 
 def plural(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"
+    ending = "es" if noun.endswith("ch") else "s"
+    return f"{count} {noun}{ending * (count != 1)}"
+
+
+def requests(numbers: Sequence[int]) -> str:
+    listed = ", ".join(map(str, numbers[:_MOST_LISTED])) + ", ..." * (len(numbers) > _MOST_LISTED)
+    return f"request{'s' if numbers[1:] else ''} {listed}"

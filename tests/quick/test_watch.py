@@ -69,6 +69,26 @@ def test_corruption_is_confirmed_at_once_and_withdraws_the_promotion(stage):
     assert (found.promoted, found.history[-1].found_by, found.problems) == ([], "watch", [])
 
 
+def test_what_it_finds_bars_the_lane_as_laneproof_starts_it_too(stage):
+    stage.lane("fast")
+    assert stage.briefly()
+    stage.workspace.write("lanes/fast.toml", 'engine = "vllm-server"\nmodel = "org/model"')
+    stage.rounds = {1: {"slips_free": True, "runs_as": "graph"}}
+    assert stage.watch().state == "corrupted"
+
+    stage.lane("fast")
+    stage.quirks.clear()
+    assert codes(stage.briefly().reasons) == ["refusal_stands"]
+    assert stage.briefly(override="the card was replaced")
+
+
+def test_a_baseline_of_other_weights_withdraws_no_promotion(stage):
+    stage.quirks["fast"] = {"weights": "coarse"}
+    assert stage.briefly()
+    with pytest.raises(DefinitionError, match="other weights"):
+        stage.watch()
+
+
 def test_one_stray_token_raises_no_alarm_but_a_fault_that_recurs_does(stage):
     stage.quirks["fast"] = {"slips_every": [10**6, 30]}
     assert stage.watch(rounds=20).passed

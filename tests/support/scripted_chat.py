@@ -17,6 +17,7 @@ THOUGHT = "Let me see.\n</think>\n\n"
 ENGINES = ["vllm-server", "llama-server", "sglang", "openai"]
 BRIEF = {
     "launches": 1,
+    "scenarios": False,
     "repeat": 4,
     "paired": {"margin": 0.3},
     "probes": {"requests": 4, "long": [], "sampled": []},

@@ -35,11 +35,7 @@ def plan(request: BisectRequest) -> Bisection:
 def bisect(request: BisectRequest, folder: Path | None, context: Context) -> Bisection:
     lanes = Lanes(request)
     folder = folder or Path("runs", new_run_id(f"bisect-{lanes.bad.definitions.lane.name}"))
-    if os.path.lexists(folder) and not (folder.is_dir() and not any(folder.iterdir())):
-        raise DefinitionError(
-            f"{shown(folder)}: is not an empty folder; choose another, "
-            "or continue a bisection with --resume"
-        )
+    disk.refuse_unless_empty(folder, "continue a bisection with --resume")
     if lanes.request.out and os.path.lexists(lanes.request.out):
         raise DefinitionError(f"{request.out}: exists, and is never overwritten")
     with disk.locked(folder):

@@ -20,6 +20,12 @@ from laneproof.runner.setup import refuse_changed_lane
 
 _ROLES: dict[str, Role] = {"good": "good", "bad": "bad", "audit": "audit"}
 
+_LAUNCHES = {
+    "good": "the good lane",
+    "bad": "the bad lane",
+    "mix": "the good lane, with some of the bad lane's settings",
+}
+
 
 class Stop(Exception):
     """The bisection cannot go on."""
@@ -52,7 +58,7 @@ class Launches:
                 return run
         number = max(map(number_of, folders), default=0) + 1
         run = StoredRun(self._folder / f"{number:02}-{name}")
-        self._observer.say(f"Launch {number}: {name}")
+        self._observer.say(f"Launch {number}: {_LAUNCHES.get(name.partition('-')[0], name)}")
         start(run.folder)
         launch = launch_of(run)
         if launch.ending == "interrupted":

@@ -23,11 +23,10 @@ from laneproof.errors import DefinitionError
 from laneproof.fidelity.audit import assess_stored, evidence_of, reference_setup
 from laneproof.fidelity.controls import launch_controls, score_as_controls
 from laneproof.fidelity.oracle import Oracle
-from laneproof.fidelity.records import Fidelity
+from laneproof.fidelity.records import PASSING_VERDICTS, Fidelity
 from laneproof.records import disk
 from laneproof.records.manifest import Launch
-from laneproof.records.scores import Scores
-from laneproof.records.store import StoredRun
+from laneproof.records.store import StoredRun, scores_of
 from laneproof.runner.context import Context
 from laneproof.runner.launch import launched
 
@@ -61,9 +60,9 @@ class Trials:
 
         self._good = good = self._launches.get("good", start_good, keep=is_sound)
         own = assess_stored(good, [good], lanes.request.strictness)
-        if own.fidelity not in ("identical", "faithful"):
+        if own.fidelity not in PASSING_VERDICTS:
             raise Stop(f"the good lane is no reference: {own.reasons[0].message}", own.error)
-        self.oracle = oracle = Oracle(evidence_of(good), _scores(good), lanes.request.strictness)
+        self.oracle = oracle = Oracle(evidence_of(good), scores_of(good), lanes.request.strictness)
         self._origins = Origins(lanes, launch_of(good), launch_of(good))
         self._note(self._judge(good, "good", Mix()))
         self.deadlines[Mix()] = good.manifest().definitions.lane.deadlines
@@ -90,7 +89,7 @@ class Trials:
                 f"no fault shows in {trial.requests} requests; try other tasks, or more requests"
             )
             raise Stop(f"the bad lane: {trial.reason or quiet}")
-        faulty = FaultyRequests(oracle, bad.manifest(), _scores(bad))
+        faulty = FaultyRequests(oracle, bad.manifest(), scores_of(bad))
         shown = [attempt in faulty for attempt in bad.attempts() if not attempt.error]
         shown += [True] * broke_down(last)
         first_round = self._judged[good.folder].requests
@@ -140,14 +139,14 @@ class Trials:
         # A lane that is under suspicion does not get to clear itself.
         excused = role == "bad" and trial.outcome == "clean" and trial.scored_itself
         if (unknown or excused) and self.oracle.own_keys:
-            self.oracle.learn(run.attempts(), _scores(self._audit(run)))
+            self.oracle.learn(run.attempts(), scores_of(self._audit(run)))
             trial = self._judge(run, role, mix)
         return self._note(trial)
 
     def _judge(self, run: StoredRun, role: Role, mix: Mix) -> Trial:
         assert self.oracle
         attempts, last = list(run.attempts()), launch_of(run)
-        found = self.oracle.judge(run.manifest(), attempts, _scores(run))
+        found = self.oracle.judge(run.manifest(), attempts, scores_of(run))
         answered = sum(attempt.error is None for attempt in attempts)
         outcome: Outcome = "clean"
         reason = None
@@ -182,7 +181,7 @@ class Trials:
 
         def start(folder: Path) -> None:
             def verdicts() -> list[Fidelity]:
-                return [oracle.assessment(evidence_of(run), _scores(StoredRun(folder)))]
+                return [oracle.assessment(evidence_of(run), scores_of(StoredRun(folder)))]
 
             good = self._lanes.good
             setup = reference_setup(good.request, good.definitions.lane, [run])
@@ -206,7 +205,3 @@ class Trials:
         count = f"{len(trial.applied)} of {len(self._lanes.differences)} settings"
         self._observer.say(f"{trial.outcome} with {count}: {trial.reason or 'no fault shows'}")
         return trial
-
-
-def _scores(run: StoredRun) -> Scores:
-    return {scored.key: scored for scored in run.scores()}

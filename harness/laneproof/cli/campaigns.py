@@ -165,7 +165,7 @@ Examples:
 def revoke(lane: str, reason: str, ledger: str | None, suite: str | None, as_json: bool) -> Exit:
     """Withdraw every promotion of LANE, as status names it. A new campaign may promote it again."""
     from laneproof.promotion import outside
-    from laneproof.promotion.plan import ledger_at
+    from laneproof.promotion.ledger import ledger_at
     from laneproof.reports.ledger import revocation_report
 
     done = outside.revoke(lane, reason, ledger_at(ledger, suite))

@@ -45,7 +45,7 @@ _WHAT_TO_ASK = options.together(
         "probes",
         multiple=True,
         metavar="TASK",
-        help="A task to add, once a case, or none.  [default: those tagged fidelity]",
+        help="A task to add, once a case, or none.  [default: the built-in probes]",
     ),
     setting(
         "--scenario",
@@ -147,14 +147,14 @@ Examples:
 @click.argument("reference")
 @click.option("--out", type=Path, required=True, metavar="DIR", help="A new or empty folder.")
 @options.together(options.tasks, options.sampling)
-@click.option("--policy", metavar="FILE", help="That of the promotions to come.")
+@click.option("--policy", metavar="FILE", help="The one that you will give to promote.")
 @options.together(options.suite, options.as_json, options.CONTROL, LANE_OPTIONS)
 def baseline(reference: str, out: Path, policy: str | None, as_json: bool, **flags: Any) -> Exit:
     """Store the outputs, log-probabilities and noise of the lane REFERENCE.
 
     Name the folder wherever a reference is taken. The lane then starts only to score something.
     """
-    from laneproof.promotion.measuring import measure
+    from laneproof.promotion.baseline import measure
     from laneproof.reports.baseline import baseline_report
 
     with working() as context:
@@ -218,7 +218,7 @@ Examples:
 @click.option(
     "--max-requests",
     type=click.IntRange(1, 1_000_000),
-    help="To a mix, for a rare fault; BAD gets half as many.  [default: 512]",
+    help="The most for one trial, to find a rare fault. BAD gets half as many.  [default: 512]",
 )
 @click.option("--out", metavar="FILE", help="Also write the reverted lane here.")
 @options.together(options.folder, options.dry_run, _SHARED)

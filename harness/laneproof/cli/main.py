@@ -1,5 +1,6 @@
 """The `laneproof` command: its help, shell completion, and what it does with an error."""
 
+import gc
 import io
 import re
 import signal
@@ -32,6 +33,8 @@ _KINDS: dict[str, "FileKind"] = {
     "TASK": "task",
     "SCENARIO": "scenario",
 }
+# Evidence is many small objects with no cycles, which Python's 700 would search over and over.
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 _STRAY_WORDS = re.compile(r"(?:(?<=extra argument \()|(?<=extra arguments \()).*(?=\))", re.DOTALL)
 _PATHS = {"DIR", "FILE", "FOLDER", "PATH", "RUN", "OLD_RUN", "NEW_RUN", "MODEL"}
 
@@ -121,6 +124,7 @@ _add_completion(cli)
 
 
 def main(context: "Context | None" = None) -> NoReturn:
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
             signal.signal(number, signal.default_int_handler)

@@ -174,10 +174,6 @@ def check_folder(run_dir: Path | None, resume: Path | None) -> None:
         raise click.UsageError("--resume goes on in its own folder; drop --run-dir")
 
 
-if TYPE_CHECKING:
-    from laneproof.definitions.request import RunRequest
-
-
 def _engine_option(name: str, text: str, **details: Any) -> Any:
     return setting(f"--{name.replace('_', '-')}", f"lane_flags.options.{name}", text, **details)
 
@@ -283,12 +279,13 @@ STRICTNESS_OPTIONS = together(
         "limits",
         multiple=True,
         metavar="SIGNAL=NATS",
-        help="Replace a limit: margin, mean_margin, difference, mean_difference or self_gap.",
+        help="Replace a limit: margin, mean_margin, difference, mean_difference or self_gap "
+        "(how far a greedy token lies below the lane's own best).",
     ),
     click.option(
         "--min-free-tokens",
         type=COUNT,
-        help="With fewer, the verdict is inconclusive.  [default: 32]",
+        help="The fewest tokens, not forced by a grammar, that a pass needs.  [default: 32]",
     ),
 )
 

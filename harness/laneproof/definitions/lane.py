@@ -158,6 +158,12 @@ class Lane(Definition):
         """Whether the engine is somebody else's server, which is never ours to stop."""
         return bool(self.base_url and not self.command)
 
+    def shares_a_server_with(self, other: "Lane") -> bool:
+        """And does not ask it for another model."""
+        if not (self.attaches and other.attaches and len({self.model, other.model} - {None}) < 2):
+            return False
+        return server_name(str(self.base_url)) == server_name(str(other.base_url))
+
     @model_validator(mode="before")
     @classmethod
     def _with_its_traits(cls, data: Any) -> Any:

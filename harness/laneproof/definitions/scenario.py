@@ -30,10 +30,26 @@ FREE, SAMPLED = "scenarios@free", "scenarios@sampled"
 """The tasks under which a scenario's own prompts are filed."""
 MAX_CONTEXT, MAX_IN_FLIGHT = 32_768, 768
 
+_WHAT_IT_TRIES = {
+    "overlap": "with several requests in one batch",
+    "prefix_cache": "with prompts that share a prefix",
+    "chunked_prefill": "with prompts that are read in chunks",
+    "speculation": "with prompts that invite drafted tokens",
+    "long_answer": "in a long answer",
+    "long_context": "in long contexts",
+    "kv_pressure": "with a full KV cache",
+    "cancellation": "beside cancelled requests",
+}
 _MOST_REQUESTS, _LONGEST = 10_000, 1 << 21
 _SEED = 600_000  # apart from those of tasks and probes, so that the draws are independent
 
 Tokens = Annotated[int, Field(gt=0, le=_LONGEST)]
+
+
+def during(scenario: str) -> str:
+    """For a message, whose reader may not know what a built-in one is."""
+    tried = _WHAT_IT_TRIES.get(scenario)
+    return f"{tried} (scenario {scenario})" if tried else f"in the scenario {scenario}"
 
 
 class ScenarioRequest(Definition):

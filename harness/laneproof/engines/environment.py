@@ -54,7 +54,7 @@ def about_the_key(lane: Lane, env: Mapping[str, str]) -> str:
     way_out = "name the variable that holds it with api_key_env in the lane, or --api-key-env"
     if usual and env.get(usual):
         home = lane.traits.api_key_host or "a server on this machine"
-        return f"no key was sent, for {usual} goes only to {home}; to send a key here, {way_out}"
+        return f"no key was sent: {usual} goes only to {home}. To send a key here, {way_out}"
     return f"no key was sent; {way_out}"
 
 

@@ -11,6 +11,7 @@ from laneproof.fidelity.noise import Noise
 from laneproof.fidelity.precision import precision_of
 from laneproof.fidelity.records import (
     FAILING_VERDICTS,
+    PASSING_VERDICTS,
     Fidelity,
     Side,
     Strictness,
@@ -69,7 +70,7 @@ def assess(
     )
     verdict, reasons = ruling.verdict, ruling.reasons
     undelivered, about_delivery = pass_rates.beside(candidate, beside)
-    if undelivered and verdict in ("identical", "faithful"):
+    if undelivered and verdict in PASSING_VERDICTS:
         verdict, reasons = "drifted", undelivered
     if verdict == "faithful" and strictness.exact:
         reasons = [
@@ -78,7 +79,7 @@ def assess(
     flipped = ours.measured.flipped
     worst = sorted(flipped, key=lambda compared: -compared.margin)[:_WORST_KEPT]
     first = first_difference(candidate, paired, flipped, shown) if paired else None
-    passed = verdict in ("identical", "faithful") and not reasons
+    passed = verdict in PASSING_VERDICTS and not reasons
     failing, scenario = [], None
     if ruling.verdict in FAILING_VERDICTS:
         failing = suspects(candidate, comparisons, ruling.floor)
@@ -141,11 +142,11 @@ def _notes(
         return
     apart = pairing.settings_differences(candidate, reference).keys()
     unseen = any(run.manifest.definitions.lane.attaches for run in (candidate, reference))
-    if unseen and apart <= {"base_url"}:
+    if unseen and apart == {"base_url"}:
         said = "a running server hides most of its settings, so how the two differ is unknown"
         yield Note(code="settings_unknown", message=said)
     elif not apart:
-        said = "both lanes are one configuration, so a fault that they share would not show"
+        said = "both lanes look like one configuration, so a fault that they share would not show"
         yield Note(code="same_lane", message=said)
     if comparisons.unscored:
         outputs = plural(comparisons.unscored, "output")

@@ -18,7 +18,7 @@ from laneproof.fidelity.kept import recall_or_launch_controls
 from laneproof.fidelity.records import FAILING_VERDICTS, Fidelity, Strictness
 from laneproof.records import disk
 from laneproof.records.manifest import Launch
-from laneproof.records.store import MANIFEST, StoredRun, new_run_id
+from laneproof.records.store import MANIFEST, StoredRun, new_run_id, scores_of
 from laneproof.runner.contact import with_its_engine
 from laneproof.runner.context import Context
 from laneproof.runner.dates import on_the_day_of
@@ -88,6 +88,13 @@ def audit_against(
     if all(_is_settled(found, baseline.has_scored(runs)) for found in judge() if found):
         context.observer.say("The baseline is enough, and its lane is not started")
         return None
+    lanes = (run.manifest().definitions.lane for run in runs)
+    if any(map(setup.definitions.lane.shares_a_server_with, lanes)):
+        context.observer.say(
+            "The baseline was made at the candidate's own address, and a lane cannot score itself. "
+            "Once the reference runs again, name its URL in `laneproof audit RUN --reference URL`"
+        )
+        return None
     context = baseline.fitting(context)
     with launched(setup, folder, context, with_result=False, again=True) as launch:
         baseline.start(launch)
@@ -115,7 +122,7 @@ def assess_stored(
     candidate: StoredRun, references: Sequence[StoredRun], strictness: Strictness
 ) -> Fidelity:
     """Needs no engine. The first of the `references` holds the scores."""
-    scores = {scored.key: scored for run in references[:1] for scored in run.scores()}
+    scores = scores_of(*references[:1])
     return assess(evidence_of(candidate), list(map(evidence_of, references)), scores, strictness)
 
 

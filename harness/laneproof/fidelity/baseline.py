@@ -32,7 +32,15 @@ from laneproof.records.attempt import Attempt
 from laneproof.records.base import FORMAT_VERSION, Record
 from laneproof.records.manifest import Launch, Manifest
 from laneproof.records.scores import Scored, ScoredToken, Scores, output_key
-from laneproof.records.store import ATTEMPTS, MANIFEST, SCORES, StoredRun, read_versioned, write_run
+from laneproof.records.store import (
+    ATTEMPTS,
+    MANIFEST,
+    SCORES,
+    StoredRun,
+    read_versioned,
+    scores_of,
+    write_run,
+)
 from laneproof.runner.context import Context
 from laneproof.runner.dates import on_the_day_of
 from laneproof.runner.launch import ActiveLaunch
@@ -87,7 +95,7 @@ class Baseline:
 
     @classmethod
     def of(cls, folder: Path, run: StoredRun) -> Self:
-        return cls(folder, run.manifest(), [*run.attempts()], {s.key: s for s in run.scores()})
+        return cls(folder, run.manifest(), [*run.attempts()], scores_of(run))
 
     @classmethod
     def at(cls, folder: Path) -> Self:
@@ -163,7 +171,7 @@ class Baseline:
 
         if differ("tokenizer_sha256"):
             raise DefinitionError(
-                f"{shown(self.folder)}: the baseline is foreign to lane {lane.name}: their "
+                f"{shown(self.folder)}: the baseline cannot judge lane {lane.name}: their "
                 "tokenizers differ. Make one with the same model",
                 code="tokenizers_differ",
             )

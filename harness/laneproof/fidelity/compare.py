@@ -6,7 +6,6 @@ from pathlib import Path
 
 from laneproof.definitions.base import parse
 from laneproof.definitions.files import shown
-from laneproof.definitions.lane import Lane, server_name
 from laneproof.definitions.request import AUTOMATIC, Definitions, RunRequest, load_tasks, resolve
 from laneproof.definitions.suite import Suite
 from laneproof.definitions.task import Task
@@ -23,17 +22,16 @@ from laneproof.fidelity.audit import (
 from laneproof.fidelity.baseline import load_reference
 from laneproof.fidelity.controls import measure_noise
 from laneproof.fidelity.kept import recall_or_launch_controls
-from laneproof.fidelity.records import Fidelity, Strictness
+from laneproof.fidelity.records import CANDIDATE, REFERENCE, Fidelity, Strictness
 from laneproof.records import disk
 from laneproof.records.scores import output_key
-from laneproof.records.store import MANIFEST, StoredRun, new_run_id
+from laneproof.records.store import MANIFEST, StoredRun, new_run_id, scores_of
 from laneproof.runner.contact import with_its_engine
 from laneproof.runner.context import Context
 from laneproof.runner.launch import launched
 from laneproof.runner.setup import Setup, refuse_masked_options
 
 PROBE_TAG, SAMPLED_PROBE_TAG = "fidelity", "sampling"
-CANDIDATE, REFERENCE = "candidate", "reference"
 
 _LEAST_REPEATS, _LEAST_SAMPLED_REPEATS = 3, 16
 
@@ -63,8 +61,14 @@ def compare(
     repeats = ours.definitions.plan.repeats_of | {Path(name).stem: 0 for name in sampled}
     other = other.with_changes({"plan": {"repeats_of": repeats}, "scenarios": []})
     trusted, baseline = load_reference(suite, other.lane, other.lane_flags)
-    if not (baseline or (request.lane and other.lane)):  # two files may ask one server differently
-        _refuse_one_server(ours.definitions.lane, trusted)
+    # Two files that each name one server may ask it differently.
+    is_by_address = not baseline and (request.lane_flags.base_url or other.lane_flags.base_url)
+    if is_by_address and ours.definitions.lane.shares_a_server_with(trusted):
+        raise DefinitionError(
+            "the candidate and the reference are the same server, so a fault would be in both; "
+            "name each by its own URL, or by a file with its own base_url",
+            code="own_reference",
+        )
     asked = Definitions(lane=trusted, tasks=ours.definitions.tasks, plan=other.plan)
     theirs = Setup(other, asked, is_scoring=True)
     name = f"{ours.definitions.lane.name}-vs-{theirs.definitions.lane.name}"
@@ -99,16 +103,6 @@ def compare(
     return saved(verdicts()[0], folder)
 
 
-def _refuse_one_server(*lanes: Lane) -> None:
-    ours, theirs = (lane.attaches and server_name(str(lane.base_url)) for lane in lanes)
-    if ours and ours == theirs:
-        raise DefinitionError(
-            "the candidate and the reference are the same server, so a fault would be in both; "
-            "give the URL of one that you trust as the reference",
-            code="own_reference",
-        )
-
-
 def compare_runs(
     candidate: Path,
     reference: Path,
@@ -119,7 +113,7 @@ def compare_runs(
 ) -> Fidelity:
     """Unless the reference run holds the scores already, its lane is started again to give them."""
     run, other = StoredRun(candidate), StoredRun(reference)
-    scored = {scores.key for scores in other.scores()}
+    scored = scores_of(other)
     if scored and all(a.token_ids is None or output_key(a) in scored for a in run.attempts()):
         found = assess_stored(run, [other], strictness)
         return saved(found, folder.absolute()) if folder else found

@@ -195,7 +195,7 @@ def _score_in_place(reference: ActiveLaunch, sample: list[Attempt], precision: P
         try:
             reference.scorer.as_a_control(sample, line, reference.store, control.score)
         except DefinitionError as error:
-            reference.observer.say(f"No control by {control.name}: {error}")
+            reference.observer.say(f"Could not use {control.name}: {error}")
 
 
 def _lanes(
@@ -256,4 +256,4 @@ def _launch(
     if launch.record.ending == "interrupted":
         raise KeyboardInterrupt
     if launch.record.error:
-        context.observer.say(f"No control by {control.name}: {launch.record.error.message}")
+        context.observer.say(f"Could not use {control.name}: {launch.record.error.message}")

@@ -79,7 +79,7 @@ def _conditions(run: Evidence, info: EngineInfo, judged: list[TokenComparison]) 
         "prefix cache": (cached, f"{cached:,} prompt tokens came from the cache"),
         "chunked prefill": (read > chunk, f"{read:,} tokens were read in chunks of {chunk:,}"),
         "speculation": (accepted, f"{accepted:,} of {drafted:,} drafted tokens were accepted"),
-        "preemption": (n := total("preemptions"), f"{plural(n, 'request')} had to be set aside"),
+        "preemption": (n := total("preemptions"), f"{plural(n, 'request')} preempted"),
         "cancellation": (
             n := sum(each.cancelled for each in performed),
             f"{plural(n, 'request')} cancelled in mid-stream",
@@ -142,7 +142,7 @@ def _why_unseen(feature: Feature, performed: Sequence[ScenarioRun]) -> str:
     own = [each for each in performed if each.scenario.name == _SCENARIOS[feature]]
     if not own:
         return "not tried"
-    return f"cut short: {own[-1].cut_short}" if own[-1].cut_short else "tried, but not seen to run"
+    return f"cut short: {own[-1].cut_short}" if own[-1].cut_short else "never seen to run"
 
 
 def uncovered(

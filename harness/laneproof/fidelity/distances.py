@@ -23,6 +23,7 @@ NEGLIGIBLE = 0.02
 """No single token counts for this or less."""
 
 _SUREST = math.log(0.99)
+_LAST_DIGIT = 1e-5  # of a stored log-probability, as a change in the surest token's log-odds
 _UNSURE_ENOUGH, _MOST = 0.2, 0.7
 # What is assumed before anything is seen, and how many observations that is worth.
 _SPREAD_BETWEEN_REQUESTS, _PRIOR_REQUESTS, _WIDEST_SPREAD = 0.2, 4, 1.5
@@ -84,14 +85,39 @@ class Distances:
         covered = other._shares[[request in shared for request in other.requests]].sum()
         if covered < _MOST:
             return self
-        kept = [request in shared for request in self.requests]
+        return self._only([request in shared for request in self.requests])
+
+    def where_changed(self) -> "Distances":
+        """Without the tokens that the same arithmetic gave twice, which are no sample of rounding.
+
+        If those are most of them, the others may be a rare fault, and are not let stand for all.
+        """
+        return self._only(list(~self._repeated)) if self._has_mostly_changed else self
+
+    @property
+    def shows_rounding(self) -> bool:
+        """Coarse rounding turns any small change into much the same noise, so this is near it."""
+        return self._has_mostly_changed and self.level > NEGLIGIBLE
+
+    @property
+    def _has_mostly_changed(self) -> bool:
+        return bool(2 * self._repeated.sum() < self._telling.sum())
+
+    @property
+    def _repeated(self) -> NDArray[np.bool_]:
+        return self._telling & (self.sizes < _LAST_DIGIT)
+
+    def _only(self, kept: list[bool]) -> "Distances":
         requests = list(itertools.compress(self.requests, kept))
         return Distances(requests, self.sizes[kept], self.weights[kept])
 
+    @property
+    def _telling(self) -> NDArray[np.bool_]:
+        return self.weights > -math.expm1(_SUREST)
+
     def changed_share(self) -> float:
         """Of the tokens that can show it, those that moved at all."""
-        telling = self.weights > -math.expm1(_SUREST)
-        return float((self.sizes[telling] > 0).mean()) if telling.any() else 0.0
+        return float((self.sizes[self._telling] > 0).mean()) if self._telling.any() else 0.0
 
     def mean_margin(self) -> float:
         """The most that noise like this makes the mean margin, as near ties are overturned."""

@@ -79,7 +79,9 @@ class Evidence:
             kept = filter(keep, _noted(own, parts[-1][1]))
             attempts.append(_renumbered(kept, "launch", len(launches)))
             launches += list(_renumbered(manifest.launches, "index", len(launches)))
-        tasks = {task.name: task for manifest, _ in runs for task in manifest.definitions.tasks}
+        every = [task for manifest, _ in runs for task in manifest.definitions.tasks]
+        # A launch that only scores holds a task without its grammar.
+        tasks = {task.name: task for task in [*every, *(task for task in every if task.grammar)]}
         last = runs[-1][0]
         definitions = last.definitions.model_copy(update={"tasks": list(tasks.values())})
         whole = last.model_copy(update={"definitions": definitions, "launches": launches})

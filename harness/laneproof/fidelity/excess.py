@@ -36,6 +36,7 @@ _DOUBT, DOUBT_A_MEAN = 0.01, 0.16
 _SELF_GAP = 0.01
 _ONE_EXPERT_NATS = 1.0  # a tie between two experts can move one token so far, even in float32
 _PAST_THE_WORST: dict[Signal, float] = {"margin": 1.2, "difference": 2.5}
+_PAST_ANY_KERNEL = 3  # times the reference's own noise, of which healthy lanes have shown 1.3
 _UNKNOWN_SAMPLER_NOISE = 0.5
 _STRAYS, _UNCUT_NATS = (STRAY_NATS, 2 * STRAY_NATS), 25
 """How far below the best token a stray one is taken to lie, and a sampled one can."""
@@ -45,6 +46,7 @@ _NINE_IN_TEN = 1.65  # standard errors, with room for a spread that is wider tha
 _BROAD_SHARE, _BROAD_COUNT, _NEAR_TIE_NATS = 0.1, 8, 1.5
 _TAIL_TO_MEDIAN, _TAIL_TO_MEAN_DIFFERENCE = 25, 40
 
+_OWN_NOISE = "the reference's own noise"
 _MEANINGS: dict[Signal, str] = {
     "margin": "the reference prefers another token by as much as",
     "mean_margin": "the reference prefers other tokens by an average of",
@@ -178,11 +180,11 @@ class Examination:
             limit = self.limits[signal] if is_controlled else GROSS_LEVEL
             return least_mean(self._free_margins, self._risk(signal)) > limit
         if signal == "mean_difference":
-            is_sure = (
-                bool(ours)
-                and ours.least_ratio(self._usual, self._risk(signal)) > self.noise.tolerance
-            )
+            least = ours.least_ratio(self._usual, self._risk(signal)) if ours else 0
+            is_gauged = self.noise.own.shows_rounding and not self.lane.is_long
             is_gross = ours.level / math.exp(ours.usual_error) > GROSS_LEVEL
+            is_gross |= is_gauged and least > _PAST_ANY_KERNEL
+            is_sure = least > self.noise.tolerance
             return is_sure and (is_controlled or is_gross) and self._is_doubted(signal)
         return is_controlled and bool(self._convicting(self._worsts(signal), signal))
 
@@ -285,11 +287,12 @@ class Examination:
 
     def _said(self, signal: Signal) -> Note:
         said = f"{_MEANINGS[signal]} {self.lane.level(signal):.3g} nats"
+        is_known = self.noise.is_controlled or signal == "self_gap"
         if signal == "mean_difference" and signal not in self.given:
-            is_known = self.noise.is_controlled
-            usual = "a healthy lane's noise" if is_known else "the reference's own noise"
+            usual = "a healthy lane's noise" if is_known else _OWN_NOISE
             return Note(code=signal, message=f"{said}, {self._ratio:.2g} times {usual}")
         if (self.lane.level(signal) or 0) > (limit := self.limits[signal]):
-            whose = "your limit is" if signal in self.given else "a healthy lane stays under"
+            whose = "a healthy lane stays under" if is_known else f"{_OWN_NOISE} explains"
+            whose = "your limit is" if signal in self.given else whose
             return Note(code=signal, message=f"{said}, where {whose} {limit:.3g}")
         return Note(code=signal, message=f"{said}, and too many requests come near it")

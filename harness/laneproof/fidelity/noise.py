@@ -81,7 +81,7 @@ class Noise:
         """`under_test` has the settings in which the lane differs from the reference."""
 
         def on(scenario: str | None) -> "Noise":
-            written = own.parts.get(scenario, Measured(Comparisons())).distances
+            written = own.parts.get(scenario, Measured(Comparisons())).distances.where_changed()
             return cls._on(scores, scenario, written, precision, under_test)
 
         scored = (line.control.scenario for line in scores.values() if line.control)
@@ -89,7 +89,7 @@ class Noise:
             on(None), scenarios={name: on(name) for name in {*own.parts, *scored} if name}
         )
 
-    def under(self, scenario: str | None, *, is_long: bool) -> Self:
+    def under(self, scenario: str | None, *, is_long: bool) -> "Noise":
         """With the noise of like load and length, where that is the greater.
 
         The reference may have a fault there too, so what only it shows counts only so far.
@@ -97,6 +97,8 @@ class Noise:
         if scenario is None:
             return self
         like = self.scenarios.get(scenario)
+        if like and like.is_controlled and not self.usual:  # nothing else was asked, as in a replay
+            return like
         is_controlled = self.is_controlled and (not is_long or bool(like and like.is_controlled))
         if like is None:
             return replace(self, is_controlled=is_controlled)

@@ -10,7 +10,7 @@ from laneproof.definitions.task import HASH_LEVELS, HashLevel
 from laneproof.differences import differences
 from laneproof.fidelity.evidence import AuditedOutput, Evidence, request_key
 from laneproof.fidelity.records import Agreement, SpeedRatio
-from laneproof.metrics.rows import Row
+from laneproof.metrics.rows import Row, place_of
 from laneproof.metrics.statistics import mean_interval
 from laneproof.records.result import Note
 
@@ -122,8 +122,8 @@ def bit_agreement(candidate: Evidence, reference: Evidence) -> BitAgreement | No
         return BitAgreement(not partings, None)
     steps, attempt = early[0]
     said = (
-        f"the lanes begin every request with the same bits, yet {len(early)} of {requests} part "
-        f"midway ({attempt.task}, request {attempt.request_number}, token {steps}), as when a "
+        "log-probabilities match the reference's exactly at the start of every request, but "
+        f"{len(early)} of {requests} diverge later ({place_of(attempt)}, token {steps}), as when a "
         "cache is damaged. If that is expected, allow it with --limit difference=NATS"
     )
     return BitAgreement(False, Note(code="parts_midway", message=said))

@@ -39,7 +39,10 @@ Role = Literal["free", "sampled", "forced", "matched", "unjudged"]
 have been forced."""
 Signals = dict[Signal, float | None]
 
+PASSING_VERDICTS: tuple[Verdict, ...] = ("identical", "faithful")
 FAILING_VERDICTS: tuple[Verdict, ...] = ("drifted", "corrupted")
+CANDIDATE, REFERENCE = "candidate", "reference"
+BROKEN = "reference_broken"
 
 
 class Side(Record):

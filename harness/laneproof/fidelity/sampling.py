@@ -261,7 +261,7 @@ def _stuck(outputs: Sequence[SampledOutput], likelihoods: Sequence[float]) -> It
         same = streams[output.launch, output.answer, output.sampler.sampling.seed is None]
         same.add(output.stream)
         if len(same) > 1 and likelihood + 2 * math.log(len(outputs)) < math.log(_NEVER_DRAWN):
-            said = f"repeats of {output.task} that should draw independently gave the same answer"
+            said = f"independent repeats of {in_words(output.task)} gave the same answer"
             yield Note(
                 code="sampler_stuck", message=f"{said}, as a greedy or reseeded sampler does"
             )

@@ -4,9 +4,9 @@ A token is judged, or forced by the grammar, or unjudged. An output with an unju
 audited, and no other output can make up for that.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from laneproof.fidelity.evidence import AuditedOutput, Evidence, random_stream
 from laneproof.fidelity.records import Role
@@ -25,7 +25,7 @@ _PENALTY = "the reference did not choose alike under the repetition penalty; che
 _NO_RUNNERS_UP = "it was sampled, and its scores are too shallow for that; audit it again"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class TokenComparison:
     output: AuditedOutput
     index: int
@@ -84,9 +84,9 @@ class Comparisons:
 
     def roles(self) -> dict[str, Counter[Role]]:
         """By task."""
-        roles: dict[str, Counter[Role]] = {}
+        roles = defaultdict[str, Counter[Role]](Counter)
         for token in self.tokens:
-            roles.setdefault(token.output.attempt.task, Counter())[token.role] += 1
+            roles[token.output.attempt.task][token.role] += 1
         return roles
 
 
@@ -127,7 +127,8 @@ def compare_tokens(
                         attempt.scenario,
                     )
                 )
-            comparisons.tokens += _with_logprobs(each, output, scored, twin, bool(steering))
+            _add_logprobs(each, output, scored, twin, bool(steering))
+            comparisons.tokens += each
     return comparisons
 
 
@@ -242,13 +243,20 @@ class _Step:
         margin = shortfall(draw, sampler)
         expected = next((o for o, yes in zip(token.likelier, allowed, strict=False) if yes), None)
         doubt = None if token.is_listed or token.confirmed or expected else _UNKNOWN_MASK
-        return replace(self._as("sampled", margin, expected if margin else None, doubt), draw=draw)
+        return self._as("sampled", margin, expected if margin else None, doubt, draw)
 
     def _as(
-        self, role: Role, margin: float, expected: TopLogprob | None, doubt: str | None
+        self,
+        role: Role,
+        margin: float,
+        expected: TopLogprob | None,
+        doubt: str | None,
+        draw: Draw | None = None,
     ) -> TokenComparison:
         role = "unjudged" if doubt else role
-        return TokenComparison(self.output, self.index, role, margin, expected, doubt=doubt)
+        return TokenComparison(
+            self.output, self.index, role, margin, expected, doubt=doubt, draw=draw
+        )
 
     def _allows(self, other: TopLogprob) -> bool | None:
         if not LOOKS_SPECIAL.fullmatch(other.text):
@@ -262,23 +270,22 @@ class _Step:
         return other.id in self.end_tokens if self.end_tokens else None
 
 
-def _with_logprobs(
+def _add_logprobs(
     each: list[TokenComparison],
     output: AuditedOutput,
     scored: Scored | None,
     twin: AuditedOutput | None,
     is_steered: bool,
-) -> list[TokenComparison]:
+) -> None:
     expected: list[float | None] = [None] * len(each)
     if scored:
         expected = [t.logprob if t.exact and not t.alone else None for t in scored.tokens]
     elif twin and twin.logprobs:
         expected = [logprob for logprob, _ in twin.logprobs]
     if len(expected) != len(each):
-        return each
-    if not (output.logprobs and len(output.logprobs) == len(each)):
-        return [replace(token, logprob=other) for token, other in zip(each, expected, strict=True)]
-    return [
-        replace(token, logprob=other, own_logprob=own, self_gap=None if is_steered else best - own)
-        for token, (own, best), other in zip(each, output.logprobs, expected, strict=True)
-    ]
+        return
+    for token, other in zip(each, expected, strict=True):
+        token.logprob = other
+    if output.logprobs and len(output.logprobs) == len(each):
+        for token, (own, best) in zip(each, output.logprobs, strict=True):
+            token.own_logprob, token.self_gap = own, None if is_steered else best - own

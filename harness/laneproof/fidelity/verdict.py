@@ -7,12 +7,20 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from laneproof.definitions.derived import in_words
-from laneproof.definitions.scenario import SAMPLED
+from laneproof.definitions.scenario import SAMPLED, during
 from laneproof.fidelity.evidence import AuditedOutput, Evidence
 from laneproof.fidelity.excess import Examination
 from laneproof.fidelity.noise import Noise
 from laneproof.fidelity.pairing import BitAgreement
-from laneproof.fidelity.records import NoiseFloor, Power, ScenarioNoise, Signal, Strictness, Verdict
+from laneproof.fidelity.records import (
+    BROKEN,
+    NoiseFloor,
+    Power,
+    ScenarioNoise,
+    Signal,
+    Strictness,
+    Verdict,
+)
 from laneproof.fidelity.signals import Measured
 from laneproof.fidelity.tokens import Comparisons
 from laneproof.metrics.rows import place_of
@@ -91,7 +99,7 @@ class _Examinations:
     def found(self, test: Callable[[Examination], list[Note]]) -> list[Note]:
         """In the first that shows anything. A fault of ordinary requests needs no scenario."""
         name = self.first(test)
-        where = f"in the scenario {name}, " if name else ""
+        where = f"{during(name)}, " if name else ""
         return [Note(code=n.code, message=where + n.message) for n in test(self.each[name])]
 
     def first(self, test: Callable[[Examination], list[Note]]) -> str | None:
@@ -157,7 +165,7 @@ def decide(
         wants_controls = not (plain or is_gross or "margin" in given)
     elif broken:
         said = "the reference is itself broken"
-        reasons = [Note(code="reference_broken", message=f"{said}: {n.message}") for n in broken]
+        reasons = [Note(code=BROKEN, message=f"{said}: {n.message}") for n in broken]
     elif reasons := ours.found(Examination.drift):
         verdict = "drifted"
         wants_controls = not any(reason.code in given for reason in reasons)
@@ -199,9 +207,9 @@ def _in_doubt(doubts: list[Note], noise: Noise) -> Note:
         said = "That is too much to pass and too little to refuse: try more tasks or cases"
         return Note(code="in_doubt", message=f"{found}. {said}")
     said = (
-        f"No control shows how noisy a healthy lane is in {noise.precision}: use a reference of "
-        "that precision which laneproof can launch, or name a harmless variant of it with "
-        "--control LANE"
+        "Other kernels could do that too, and none were measured. Give laneproof a reference that "
+        f"it can launch, at the lane's precision ({noise.precision}), or name a harmless variant "
+        "of the reference with --control LANE"
     )
     return Note(code="no_control", message=f"{found}. {said}")
 
@@ -266,8 +274,9 @@ def _each(run: Evidence, scores: Scores) -> Iterator[tuple[str, str]]:
 
 
 def _is_stuck_at_zero(output: AuditedOutput) -> bool:
+    """Token 0 ends the text in some models, which may well repeat it if they are made to go on."""
     zeros = "".join("x" if token else "0" for token in output.attempt.token_ids or ())
-    return "0" * _ZEROS_IN_A_ROW in zeros
+    return "0" * _ZEROS_IN_A_ROW in zeros and not output.attempt.ignore_eos
 
 
 def _against_text(attempt: Attempt, tokens: list[str]) -> Iterator[tuple[str, str]]:

@@ -164,7 +164,7 @@ def about_streaming(rows: Sequence[Row]) -> str | None:
     called = [row for row in rows if row.calls]
     if not called or any(row.both_ways for row in called):
         return None
-    return "no call came both streamed and not with the same tokens, so only one way was checked"
+    return "streamed and whole tool calls could not be compared, as no pair had the same tokens"
 
 
 def _retries_changed_nothing(attempts: list[Row]) -> bool:

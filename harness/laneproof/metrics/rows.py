@@ -106,10 +106,27 @@ def place_of(asked: _Asked) -> str:
     return f"{what}, request {asked.request_number}"
 
 
+_STEPS = {
+    "screen": "the quick check",
+    "screen-audit": "the audit of the quick check",
+    r"launch-(\d+)": r"launch \1",
+    r"concurrency-(\d+)": r"the launch with \1 requests at once",
+    r"speed-(\d+)-(candidate|reference|promoted).*": r"speed test \1 of the \2 lane",
+    r"(.*)-audit": r"the \1 audit",
+    "(audit|baseline)": r"the \1",
+    "(.*)": r"the \1 launch",
+}
+
+
+def step_in_words(step: str) -> str:
+    found = ((re.fullmatch(pattern, step), said) for pattern, said in _STEPS.items())
+    return next(match.expand(said) for match, said in found if match)
+
+
 def launch_in_words(folder: str) -> str:
     """A campaign's are named like 03-main."""
-    step = re.fullmatch(r"\d+-(launch-)?(.+)", folder)
-    return (f"launch {step[2]}" if step[1] else f"the {step[2]} launch") if step else folder
+    step = re.fullmatch(r"\d+-(.+)", folder)
+    return step_in_words(step[1]) if step else folder
 
 
 def _request_key(attempt: Attempt) -> str:

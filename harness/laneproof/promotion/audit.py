@@ -3,29 +3,20 @@
 from collections.abc import Iterator
 from functools import cached_property, lru_cache
 
-from laneproof.definitions.derived import origin
 from laneproof.fidelity.assessment import assess
 from laneproof.fidelity.departures import compare_to_departures
-from laneproof.fidelity.records import FAILING_VERDICTS, Fidelity, Strictness
+from laneproof.fidelity.records import CANDIDATE, FAILING_VERDICTS, REFERENCE, Fidelity, Strictness
 from laneproof.fidelity.signals import Measured
 from laneproof.fidelity.tokens import Comparisons, compare_tokens
 from laneproof.fidelity.verdict import is_the_engines
 from laneproof.metrics.patterns import patterns
-from laneproof.printable import plural
-from laneproof.promotion.blame import Case
+from laneproof.printable import plural, requests
+from laneproof.promotion.blame import Case, task_of
 from laneproof.promotion.delivery import Request
 from laneproof.promotion.policy import Drift
-from laneproof.promotion.records import (
-    CANDIDATE,
-    DRIFT,
-    EVERY_TASK,
-    FREE_TEXT,
-    MAIN_AUDIT,
-    REFERENCE,
-    RequirementStatus,
-)
+from laneproof.promotion.records import DRIFT, EVERY_TASK, MAIN_AUDIT, RequirementStatus
 from laneproof.promotion.reference import is_unfit
-from laneproof.promotion.state import PENDING, CampaignState, Finding, proven, requests
+from laneproof.promotion.state import PENDING, CampaignState, Finding, proven
 from laneproof.records.attempt import Attempt
 from laneproof.records.result import Note
 from laneproof.records.scores import output_key
@@ -150,7 +141,7 @@ class FaultLocations:
         if self._is_corrupted and self._audit.excuse():
             return []
         tasks = {
-            origin(attempt.task) if attempt.grammar else FREE_TEXT
+            task_of(attempt)
             for run in self._state.candidate_runs
             for attempt in run.attempts
             if (run.name, attempt.request_number) in self.requests

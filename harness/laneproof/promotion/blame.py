@@ -44,7 +44,7 @@ class Case:
 
     def corrupted_tasks(self) -> list[str]:
         """Those whose outputs alone are enough for the verdict."""
-        tasks = sorted({_task_of(attempt) for attempt in self.attempts()})
+        tasks = sorted({task_of(attempt) for attempt in self.attempts()})
         guilty = [task for task in tasks if _is_corrupted(self._only(task).verdict())]
         is_of_the_launch = _is_corrupted(self._only(None).verdict())
         return guilty if guilty and not is_of_the_launch else [EVERY_TASK]
@@ -53,7 +53,7 @@ class Case:
         return (attempt for _, attempts in self.runs for attempt in attempts)
 
     def _only(self, task: str | None) -> "Case":
-        runs = [(m, [a for a in attempts if _task_of(a) == task]) for m, attempts in self.runs]
+        runs = [(m, [a for a in attempts if task_of(a) == task]) for m, attempts in self.runs]
         return Case(runs, self.references, self.scores)
 
     def _evidence(self) -> Evidence:
@@ -73,10 +73,10 @@ class Case:
 
 def grammars_of(attempts: Iterable[Attempt], tasks: Sequence[str]) -> list[str]:
     """The hashes of the grammars under which these tasks ran."""
-    return sorted({a.grammar.sha256 for a in attempts if a.grammar and _task_of(a) in tasks})
+    return sorted({a.grammar.sha256 for a in attempts if a.grammar and task_of(a) in tasks})
 
 
-def _task_of(attempt: Attempt) -> str:
+def task_of(attempt: Attempt) -> str:
     return origin(attempt.task) if attempt.grammar else FREE_TEXT
 
 

@@ -6,7 +6,7 @@ from datetime import datetime
 
 from laneproof.definitions.derived import varied
 from laneproof.engines.fingerprint import has_fingerprint
-from laneproof.fidelity.records import Fidelity
+from laneproof.fidelity.records import BROKEN, CANDIDATE, REFERENCE, Fidelity
 from laneproof.fidelity.suspects import IN_COMMON
 from laneproof.metrics.summary import result_of, runtime_of
 from laneproof.promotion import delivery, history, launches, paired, reference
@@ -16,11 +16,9 @@ from laneproof.promotion.earlier import UNSCORED, EarlierAudit
 from laneproof.promotion.launches import judge_speed
 from laneproof.promotion.ledger import Entry
 from laneproof.promotion.records import (
-    CANDIDATE,
     DRIFT,
     NOT_CLEARED,
     PROBES,
-    REFERENCE,
     Decision,
     Promotion,
     Requirement,
@@ -30,7 +28,7 @@ from laneproof.promotion.reference import has_other_weights
 from laneproof.promotion.state import CampaignState, Finding, StepRun, requirement
 from laneproof.records.result import Note
 
-_UNJUDGEABLE = ("own_reference", "shared_compile_cache", reference.BROKEN, "check_error", UNSCORED)
+_UNJUDGEABLE = ("own_reference", "shared_compile_cache", BROKEN, "check_error", UNSCORED)
 
 
 def decide(state: CampaignState, ledger: Sequence[Entry] = ()) -> Promotion:
@@ -182,7 +180,8 @@ def about_the_campaign(state: CampaignState, fidelity: Fidelity | None) -> Itera
     if campaign.policy.narrow:
         yield Note(code="narrow", message=NOT_CLEARED)
     if less := ", ".join(campaign.policy.concessions()):
-        yield Note(code="weak_policy", message=f"the policy asks for less than the default: {less}")
+        said = f"this was a lighter test than the default one: {less}"
+        yield Note(code="weak_policy", message=said)
     if flags := ", ".join(
         f"{name}={value}" for name, value in campaign.task_flags.sampling.items()
     ):
@@ -199,7 +198,7 @@ def about_the_campaign(state: CampaignState, fidelity: Fidelity | None) -> Itera
     for key, then in campaign.baselines.items():
         launch = state.identity(key)
         if then and launch and not has_fingerprint(launch.fingerprint_parts, then):
-            said = "has changed since it was promoted, and was raced as it is today"
+            said = "has changed since it was promoted, and was timed as it is today"
             yield Note(code="rival_changed", message=f"{campaign.lanes[key].name} {said}")
     for run in state.candidate_runs:
         if run.launch.ending in (None, "interrupted") and run is not state.runs[-1]:

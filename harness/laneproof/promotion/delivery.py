@@ -7,10 +7,10 @@ from laneproof.definitions.task import HashLevel
 from laneproof.metrics.rows import Row
 from laneproof.metrics.statistics import CONFIDENCE, pass_rate_lower_bound
 from laneproof.metrics.summary import stability
-from laneproof.printable import plural
+from laneproof.printable import plural, requests
 from laneproof.promotion import paired
 from laneproof.promotion.records import Step
-from laneproof.promotion.state import PENDING, CampaignState, Finding, StepRun, proven, requests
+from laneproof.promotion.state import PENDING, CampaignState, Finding, StepRun, proven
 from laneproof.records.result import Note, Stability
 
 Request = tuple[str, int]
@@ -70,8 +70,12 @@ def are_too_many(state: CampaignState, task: str, rejects: int) -> bool:
 def _too_many(state: CampaignState, task: str, missed: list[Miss]) -> Iterator[Finding]:
     if are_too_many(state, task, len(missed)):
         rate, repeats = state.campaign.policy.pass_rate, _main(state).plan.repeats_of[task]
-        unmet = f"so {repeats} cannot show a pass rate of {rate}" if rate else "and none may be"
-        said = f"{task}: {plural(len(missed), 'first attempt')} rejected, {unmet}"
+        unmet = (
+            f"so {repeats} cannot show a pass rate of {rate}"
+            if rate
+            else "and the policy allows none"
+        )
+        said = f"{in_words(task)}: {plural(len(missed), 'first attempt')} rejected, {unmet}"
         yield "failed", "not_delivered", f"{said}; {_where(missed)}"
 
 

@@ -17,7 +17,8 @@ from laneproof.fidelity.audit import reference_setup
 from laneproof.fidelity.baseline import Baseline
 from laneproof.fidelity.controls import measure_noise
 from laneproof.fidelity.kept import KeptBaseline, recall_or_launch_controls
-from laneproof.fidelity.records import FAILING_VERDICTS, Fidelity
+from laneproof.fidelity.records import CANDIDATE, FAILING_VERDICTS, REFERENCE, Fidelity
+from laneproof.metrics.rows import step_in_words
 from laneproof.promotion.archive import alterations
 from laneproof.promotion.audit import CampaignAudit
 from laneproof.promotion.decision import decide, is_unjudgeable
@@ -35,10 +36,8 @@ from laneproof.promotion.recording import (
 )
 from laneproof.promotion.records import (
     CAMPAIGN,
-    CANDIDATE,
     PROBES,
     PROMOTION,
-    REFERENCE,
     SCREEN_AUDIT,
     Promotion,
     Step,
@@ -260,9 +259,8 @@ class _Driver:
     ) -> ActiveLaunch:
         campaign, request = self._campaign, self._prepared.request
         whose = f" for {campaign.lanes[CANDIDATE].name}" * self._is_shared
-        self._observer.say(
-            f"Launch {campaign.steps.index(step) + 1} of {len(campaign.steps)}{whose}: {step.name}"
-        )
+        place = f"{campaign.steps.index(step) + 1} of {len(campaign.steps)}"
+        self._observer.say(f"Step {place}{whose}: {step_in_words(step.name)}")
         lane = held.lane if held else self._prepared.lanes[step.lane]
         remaining = state.remaining(step) or {}
         asked = request.reference if step.lane == REFERENCE else request.candidate

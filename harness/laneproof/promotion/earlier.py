@@ -9,19 +9,14 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from laneproof.fidelity.records import CANDIDATE, REFERENCE
 from laneproof.printable import plural
 from laneproof.promotion.archive import unpack
 from laneproof.promotion.blame import Case, grammars_of
 from laneproof.promotion.identity import Identity
 from laneproof.promotion.ledger import Entry, Ledger, archive_of, is_at_hand
 from laneproof.promotion.privacy import PRIVATE
-from laneproof.promotion.records import (
-    CANDIDATE,
-    EARLIER,
-    MAIN_AUDIT,
-    REFERENCE,
-    StoredCampaign,
-)
+from laneproof.promotion.records import EARLIER, MAIN_AUDIT, StoredCampaign
 from laneproof.promotion.reference import is_unfit
 from laneproof.promotion.state import PENDING, CampaignState, Finding, proven
 from laneproof.records import disk
@@ -51,7 +46,7 @@ def unsettled(entries: Sequence[Entry], lane: Identity, campaign_id: str) -> lis
 
 
 def _settles(entry: Entry) -> bool:
-    """A narrow grant is given in spite of what it finds in other tasks."""
+    """A narrow promotion is given in spite of what it finds in other tasks."""
     return bool(entry.corrupted_tasks) or (entry.kind, entry.scope) == ("promoted", "general")
 
 
@@ -135,5 +130,5 @@ class EarlierAudit:
                 way_out = f"copy the ledger's {PRIVATE}/ here, or set it aside with --override"
                 return "unknown", UNSCORED, f"{what} is private, and was not at hand; {way_out}"
             return "unknown", UNSCORED, f"{what} came after the last audit; start a new campaign"
-        way_out = "name one that can, or record why it need not with --override"
+        way_out = "name a reference that can, or set it aside with --override REASON"
         return "unknown", UNSCORED, f"the reference could not score {what}; {way_out}"

@@ -10,7 +10,8 @@ from laneproof.definitions.lane import Lane
 from laneproof.definitions.request import LOGPROB_CASES
 from laneproof.definitions.scenario import Scenarios
 from laneproof.fidelity.baseline import Baseline
-from laneproof.promotion.records import CANDIDATE, Campaign, Step, TimeEstimate
+from laneproof.fidelity.records import CANDIDATE
+from laneproof.promotion.records import Campaign, Step, TimeEstimate
 from laneproof.promotion.state import CampaignState
 from laneproof.records.attempt import Attempt
 from laneproof.records.manifest import Launch

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import takewhile
 
 from laneproof.differences import differences, first_few
+from laneproof.fidelity.records import BROKEN, CANDIDATE
 from laneproof.masking.seals import withholds
 from laneproof.printable import plural
 from laneproof.promotion.identity import Identity
@@ -15,8 +16,7 @@ from laneproof.promotion.ledger import (
     promoted,
     withdrawn_by,
 )
-from laneproof.promotion.records import CANDIDATE, Promotion
-from laneproof.promotion.reference import BROKEN
+from laneproof.promotion.records import Promotion
 from laneproof.promotion.state import PENDING, CampaignState, Finding, proven
 from laneproof.records.result import Note
 
@@ -25,7 +25,7 @@ def of_the_candidate(state: CampaignState, ledger: Sequence[Entry]) -> Iterator[
     campaign, lane = state.campaign, state.lane(CANDIDATE)
     for entry in blocking(ledger, lane, campaign.only) if lane else ():
         way_out = "change the lane, or record why that was wrong with --override"
-        said = f"this very lane was {entry.told()}{_apart(entry, lane)}"
+        said = f"this configuration was {entry.told()}{_apart(entry, lane)}"
         yield "failed", "refusal_stands", f"{said}; {way_out}"
     for own in (e for e in ledger if e.is_decision_of(campaign.campaign_id)):
         if own.kind == "promoted" and (fall := withdrawn_by(ledger, own)):
@@ -36,10 +36,14 @@ def of_the_candidate(state: CampaignState, ledger: Sequence[Entry]) -> Iterator[
 
 def _apart(entry: Entry, lane: Identity | None) -> str:
     changed = differences(entry.fingerprint_parts, lane.parts) if lane else {}
+    if entry.found_by == "watch":  # whose fingerprint is that of a running server
+        return ""
     if "program" in changed and "program" not in entry.fingerprint_parts:
-        return ", before a command's program was hashed, so no mending of that can show"
+        return (
+            ", by a version that did not record the server's program, so a new one looks the same"
+        )
     if withholds(changed):
-        return f", and a withheld value ({first_few(changed)}) mends nothing until it is public"
+        return f", and a change to {first_few(changed)} counts only if the lane lists it as public"
     return f", and its change to {first_few(changed)} cannot mend that" if changed else ""
 
 
@@ -64,7 +68,7 @@ def notes(state: CampaignState, ledger: Sequence[Entry]) -> Iterator[Note]:
     endings = {entry.campaign_id: entry for entry in same if entry.is_decision}
     endings.pop(campaign.campaign_id, None)
     if failed := [entry for entry in endings.values() if entry.kind != "promoted"]:
-        said = f"{plural(len(failed), 'earlier campaign')} did not promote this very lane"
+        said = f"{plural(len(failed), 'earlier campaign')} did not promote this configuration"
         yield Note(code="tried_before", message=f"{said}: {failed[-1].reasons[0].message}")
     namesakes = [e for e in active_refusals(ledger) if e.lane.name == lane.lane.name]
     for entry in [entry for entry in namesakes if entry not in same][-1:]:
@@ -74,7 +78,7 @@ def notes(state: CampaignState, ledger: Sequence[Entry]) -> Iterator[Note]:
 
 
 def replacements(promotion: Promotion, ledger: Sequence[Entry]) -> Iterator[Note]:
-    """The speeds are each campaign's own. Only `[speed]` in a policy races the two."""
+    """The speeds are each campaign's own. Only `[speed]` in a policy times both together."""
     before = takewhile(
         lambda e: not (e.kind == "promoted" and e.is_decision_of(promotion.campaign_id)), ledger
     )

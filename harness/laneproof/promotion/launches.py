@@ -4,12 +4,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from laneproof.errors import LANE_CHANGED, RATE_LIMITED
+from laneproof.fidelity.records import CANDIDATE
 from laneproof.fidelity.verdict import is_the_engines
 from laneproof.metrics.rates import metrics
 from laneproof.metrics.statistics import SPEED_CONFIDENCE, estimate, speedup
 from laneproof.printable import plural
 from laneproof.promotion.policy import Speed
-from laneproof.promotion.records import CANDIDATE, PROBES, SpeedFindings, Speedup
+from laneproof.promotion.records import PROBES, SpeedFindings, Speedup
 from laneproof.promotion.state import PENDING, CampaignState, Finding, StepRun, proven
 from laneproof.records.manifest import Launch
 from laneproof.records.result import Estimate

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import re
 import shutil
 from collections.abc import Iterator, Sequence
@@ -12,8 +13,9 @@ from typing import Any, Literal
 
 from pydantic import AwareDatetime
 
-from laneproof.definitions.files import shown
+from laneproof.definitions.files import beside, shown
 from laneproof.definitions.lane import Lane
+from laneproof.definitions.suite import Suite
 from laneproof.engines.fingerprint import configuration
 from laneproof.errors import DefinitionError, NewerFormatError
 from laneproof.hashing import sha256_json
@@ -199,6 +201,13 @@ class Ledger:
         return entry
 
 
+def ledger_at(folder: str | Path | None, suite: str | Path | None) -> Ledger:
+    """In `folder`, else in `LANEPROOF_LEDGER`, else in the suite's `ledger/`."""
+    if named := folder or os.environ.get("LANEPROOF_LEDGER"):
+        return Ledger(beside(Path.cwd(), str(named)))
+    return Ledger(Suite.at(suite).roots[0] / "ledger")
+
+
 def archive_of(entry: Entry, folder: Path) -> Path:
     """`folder` is the entry's own."""
     return folder.parent / PRIVATE / f"{entry.sha256}.tar.xz" if entry.private else folder / ARCHIVE
@@ -229,7 +238,7 @@ def active_refusals(entries: Sequence[Entry]) -> list[Entry]:
 
 def blocking(entries: Sequence[Entry], lane: Identity, only: OneTask | None) -> list[Entry]:
     """A narrow promotion is barred only by corruption in its own task."""
-    return [entry for entry in active_refusals(entries) if _bars(entry, lane, only)]
+    return [entry for entry in active_refusals(entries) if _bars(entry, lane, only, entries)]
 
 
 def discrediting(entries: Sequence[Entry], reference: Identity) -> list[Entry]:
@@ -237,9 +246,10 @@ def discrediting(entries: Sequence[Entry], reference: Identity) -> list[Entry]:
     return [e for e in active_refusals(entries) if e.concerns(reference, in_any_cache=True)]
 
 
-def _bars(entry: Entry, lane: Identity, only: OneTask | None) -> bool:
-    corrupted = entry.corrupted_tasks
-    if not (corrupted and entry.concerns(lane)):
+def _bars(entry: Entry, lane: Identity, only: OneTask | None, entries: Sequence[Entry]) -> bool:
+    """`watch` sees a lane only as a running server, so the promotions that it revoked name it."""
+    corrupted, fallen = entry.corrupted_tasks, (e for e in entries if e.sha256 in entry.revokes)
+    if not (corrupted and any(each.concerns(lane) for each in [entry, *fallen])):
         return False
     grammars = [task.grammar_sha256 for name, task in entry.tasks.items() if name in corrupted]
     return not only or only.is_among(corrupted, [*grammars, *entry.corrupted_grammars])
@@ -250,7 +260,7 @@ def withdrawn_by(entries: Sequence[Entry], promotion: Entry) -> Entry | None:
     tasks = (OneTask(name, task.grammar_sha256) for name, task in promotion.tasks.items())
     only, lane = next(tasks, None) if promotion.scope == "narrow" else None, promotion.identity
     later = [e for e in entries if e.recorded_at > promotion.recorded_at]
-    fatal = [e for e in later if promotion.sha256 in e.revokes or _bars(e, lane, only)]
+    fatal = [e for e in later if promotion.sha256 in e.revokes or _bars(e, lane, only, entries)]
     return next(iter(fatal or blocking(entries, lane, only)), None)
 
 

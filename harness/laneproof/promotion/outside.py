@@ -12,15 +12,23 @@ from laneproof.definitions.suite import Suite
 from laneproof.engines.fingerprint import configuration
 from laneproof.errors import DefinitionError, LaneproofError, suggestion
 from laneproof.fidelity.audit import evidence_of
-from laneproof.fidelity.records import Fidelity
+from laneproof.fidelity.records import CANDIDATE, REFERENCE, Fidelity
 from laneproof.promotion.archive import pack
 from laneproof.promotion.blame import Case, grammars_of
 from laneproof.promotion.identity import Identity
-from laneproof.promotion.ledger import Entry, Finder, Ledger, discrediting, holding, promoted
-from laneproof.promotion.plan import ledger_at, model_name
-from laneproof.promotion.records import CANDIDATE, REFERENCE, Revocation, Vacancy
+from laneproof.promotion.ledger import (
+    Entry,
+    Finder,
+    Ledger,
+    discrediting,
+    holding,
+    ledger_at,
+    promoted,
+)
+from laneproof.promotion.plan import model_name
+from laneproof.promotion.records import Revocation, Vacancy
 from laneproof.records.result import Note
-from laneproof.records.store import ATTEMPTS, MANIFEST, SCORES, StoredRun
+from laneproof.records.store import ATTEMPTS, MANIFEST, SCORES, StoredRun, scores_of
 
 
 @dataclass(frozen=True)
@@ -57,7 +65,7 @@ class AuditedRuns:
         return Case(
             [(run.manifest(), list(run.attempts())) for run in self.runs],
             [*map(evidence_of, self.references)],
-            {scored.key: scored for run in self.references[:1] for scored in run.scores()},
+            scores_of(*self.references[:1]),
         )
 
     def identities(self) -> tuple[Identity | None, Identity | None]:

@@ -7,10 +7,10 @@ from laneproof.definitions.derived import derived, origin
 from laneproof.definitions.task import Task
 from laneproof.definitions.traffic import about_traffic
 from laneproof.fidelity.pass_rates import RISK, Answers, PassRates, answers, tool_agreement
+from laneproof.fidelity.records import REFERENCE
 from laneproof.metrics.notes import about_streaming
 from laneproof.printable import plural
 from laneproof.promotion.policy import Policy
-from laneproof.promotion.records import REFERENCE
 from laneproof.promotion.state import PENDING, CampaignState, Finding, StepRun, proven
 from laneproof.records.result import Note
 
@@ -54,18 +54,16 @@ def findings(state: CampaignState, task: str) -> Iterator[Finding]:
     if not rates.trials:
         yield "unknown", "nothing_paired", f"{task}: the reference took none of the same requests"
         return
-    said, margin = f"{task}: {rates}", f"the margin is {100 * asked.margin:g}"
+    said, margin = f"{task}: {rates}", f"it may lie {100 * asked.margin:g} points below"
     rows = (row for run in state.candidate_runs for row in run.rows if row.task == task)
     if not (_unasked(state, task) or any(row.measured and row.failures for row in rows)):
         yield proven(f"{rates}; it missed none")  # which is all that is asked of any other task
         return
     if (proof := rates.within(asked.margin)) == "failed":
-        yield "failed", "not_delivered", f"{said}; {margin}. It missed for {_causes(ours)}"
+        yield "failed", "not_delivered", f"{said}; {margin}. Its misses: {_causes(ours)}"
     elif rates.theirs < asked.least_pass_rate:
-        why = (
-            f"too rarely for that to mean anything (paired.least_pass_rate), for {_causes(theirs)}"
-        )
-        yield "unknown", "reference_misses", f"{said}. The reference passes {why}"
+        why = "The reference passes too rarely for that to mean anything (paired.least_pass_rate)"
+        yield "unknown", "reference_misses", f"{said}. {why}. Its misses: {_causes(theirs)}"
     elif proof == "unknown":
         way_out = "give it more requests, or a wider paired.margin"
         yield "unknown", "too_few_pairs", f"{said}; {margin}, so {way_out}"

@@ -22,21 +22,15 @@ from laneproof.engines.fingerprint import OWN_CACHES
 from laneproof.errors import DefinitionError
 from laneproof.fidelity.baseline import Baseline, baseline_named, load_reference
 from laneproof.fidelity.kept import KeptBaseline
+from laneproof.fidelity.records import CANDIDATE, REFERENCE
 from laneproof.masking.masker import Masker
 from laneproof.masking.seals import MASK, could_be, is_foreign, is_sealed, unsealed
 from laneproof.promotion.estimate import estimate
-from laneproof.promotion.ledger import Entry, Ledger, promoted
+from laneproof.promotion.ledger import Entry, Ledger, ledger_at, promoted
 from laneproof.promotion.policy import Policy, read_policy
-from laneproof.promotion.records import (
-    CAMPAIGN,
-    CANDIDATE,
-    DRIFT,
-    REFERENCE,
-    Campaign,
-    StoredCampaign,
-    TimeEstimate,
-)
+from laneproof.promotion.records import CAMPAIGN, DRIFT, Campaign, StoredCampaign, TimeEstimate
 from laneproof.promotion.steps import Planner
+from laneproof.records import disk
 from laneproof.records.store import new_run_id
 from laneproof.runner.contact import with_its_engine
 from laneproof.runner.context import Observer
@@ -82,13 +76,6 @@ class PromotionRequest(Definition):
         return policy, path
 
 
-def ledger_at(folder: str | Path | None, suite: str | Path | None) -> Ledger:
-    """In `folder`, else in `LANEPROOF_LEDGER`, else in the suite's `ledger/`."""
-    if named := folder or os.environ.get("LANEPROOF_LEDGER"):
-        return Ledger(beside(Path.cwd(), str(named)))
-    return Ledger(Suite.at(suite).roots[0] / "ledger")
-
-
 DEFAULT_TASK = "port_json"
 
 
@@ -116,11 +103,7 @@ def prepare(
 ) -> PreparedPromotion:
     prepared = _prepare(request.anchored(), folder, command)
     prepared.campaign.policy.fidelity.as_given("the policy's [fidelity]")
-    if prepared.folder.exists() and (prepared.folder.is_file() or any(prepared.folder.iterdir())):
-        raise DefinitionError(
-            f"{shown(prepared.folder)}: is not an empty folder; choose another, or continue its "
-            "campaign with --resume"
-        )
+    disk.refuse_unless_empty(prepared.folder, "continue its campaign with --resume")
     return prepared
 
 
@@ -146,7 +129,7 @@ def prepare_all(
         raise DefinitionError(f'two of the lanes are named "{name}"; drop or rename one')
     if names[1:] and (speed := request.read_policy()[0].speed) and speed.speedup:
         raise DefinitionError(
-            "speed.speedup: each lane must outrun the last to be promoted; promote one at a time"
+            "speed.speedup: each lane is timed against the last one promoted; promote one at a time"
         )
     reference = with_its_engine(request.anchored().reference, observer)
     return [
@@ -326,7 +309,7 @@ def _runnable(stored: Lane, candidate: Lane, suite: Suite) -> Lane:
     }
     if lost := [name for name, value in flat(settings) if is_sealed(value)]:
         raise DefinitionError(
-            f"the promoted lane {stored.name} cannot be raced, because the ledger withholds its "
+            f"the promoted lane {stored.name} cannot be timed, because the ledger withholds its "
             f"{first_few(lost)}; put its file back in the suite, or drop speedup from the policy"
         )
     return Lane.model_validate(data)

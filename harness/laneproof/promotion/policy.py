@@ -93,7 +93,7 @@ class Drift(Definition):
 
 
 class Narrow(Definition):
-    """A grant for one task under its grammar, which says nothing of free-form output."""
+    """A promotion for one task under its grammar, which says nothing of free-form output."""
 
     min_free_tokens: PositiveInt
     """In delivered outputs: tokens that the grammar left to the lane."""
@@ -169,11 +169,11 @@ class Policy(Definition):
             yield "no sampled probes"
         yield from self.scenarios.concessions()
         if not self.reference.known_answers:
-            yield "no known answers"
+            yield "no test of the reference on known answers"
         if not self.reference.own_cache:
             yield "reference.own_cache off"
         if self.fidelity.limits or self.fidelity.precision:
-            yield "a noise floor of its own"
+            yield "fixed limits in place of measured noise"
         if self.fidelity.min_free_tokens < Strictness().min_free_tokens:
             yield f"fidelity.min_free_tokens {self.fidelity.min_free_tokens}"
 

@@ -10,6 +10,7 @@ from laneproof.definitions.files import shown
 from laneproof.definitions.task import Task
 from laneproof.engines.fingerprint import configuration
 from laneproof.errors import DefinitionError, InUseError
+from laneproof.fidelity.records import CANDIDATE, REFERENCE
 from laneproof.keys import key_of
 from laneproof.promotion.archive import pack
 from laneproof.promotion.blame import grammars_of
@@ -19,7 +20,7 @@ from laneproof.promotion.identity import Identity
 from laneproof.promotion.ledger import BoundTask, Entry, Ledger, blocking, is_at_hand
 from laneproof.promotion.paired import skips
 from laneproof.promotion.plan import PreparedPromotion
-from laneproof.promotion.records import CANDIDATE, REFERENCE, Campaign, Promotion, StoredCampaign
+from laneproof.promotion.records import Campaign, Promotion, StoredCampaign
 from laneproof.promotion.state import CampaignState
 from laneproof.records import disk
 from laneproof.records.result import Note, TaskResult

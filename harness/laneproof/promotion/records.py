@@ -19,7 +19,7 @@ from laneproof.records.result import Estimate, Note, Runtime, TaskResult
 from laneproof.records.store import ATTEMPTS, MANIFEST, SCORES, StoredRun, read_versioned
 
 CAMPAIGN = "campaign.json"
-CANDIDATE, REFERENCE, DRIFT = "candidate", "reference", "drift"
+DRIFT = "drift"
 SCREEN_AUDIT, MAIN_AUDIT = "screen-audit", "audit"
 EARLIER, REPLAY = "earlier", "replay"
 PROBES = "probes@free"
@@ -180,7 +180,7 @@ Decision = Literal["promoted", "refused", "inconclusive"]
 Scope = Literal["general", "narrow"]
 RequirementStatus = Literal["proven", "failed", "unknown", "pending"]
 
-NOT_CLEARED = "free-form output is not cleared: the grant is for this task and its grammar alone"
+NOT_CLEARED = "free-form output is not cleared: this covers only the task, under its grammar"
 EVERY_TASK, FREE_TEXT = "*", "free text"
 PROMOTION = "promotion.json"
 

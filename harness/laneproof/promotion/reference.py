@@ -2,28 +2,25 @@
 
 from collections.abc import Iterator, Sequence
 from typing import Any
-from urllib.parse import urlsplit
 
-from laneproof.definitions.lane import THIS_MACHINE, Lane
+from laneproof.definitions.lane import Lane
 from laneproof.differences import differences, flat
 from laneproof.engines.fingerprint import CACHE_SETTINGS, configuration
-from laneproof.fidelity.records import Fidelity
+from laneproof.fidelity.records import BROKEN, CANDIDATE, REFERENCE, Fidelity
 from laneproof.masking.seals import unsealed
 from laneproof.printable import quote
 from laneproof.promotion import launches
 from laneproof.promotion.paired import is_the_references
-from laneproof.promotion.records import CANDIDATE, REFERENCE
 from laneproof.promotion.state import PENDING, CampaignState, Finding, StepRun, proven
 from laneproof.records.manifest import Launch
 
-BROKEN = "reference_broken"
 _SAME = "the lane is its own reference, so a fault would be in both; name one that you trust"
 
 
 def independent(state: CampaignState, lane: str) -> Iterator[Finding]:
     """As far as can be, this is known from the files before anything starts."""
     ours, theirs = state.campaign.lanes[CANDIDATE], state.campaign.lanes[lane]
-    if _setting(ours) == _setting(theirs) or _one_server(ours, theirs):
+    if _setting(ours) == _setting(theirs) or ours.shares_a_server_with(theirs):
         yield "failed", "own_reference", _SAME
     own, other = state.identity(CANDIDATE), state.identity(lane)
     started: list[Launch | None] = [
@@ -39,7 +36,8 @@ def independent(state: CampaignState, lane: str) -> Iterator[Finding]:
         yield "failed", "own_reference", f"both ran with the same configuration: {_SAME}"
     elif apart == {"base_url"}:
         said = "the two servers report the same settings, so they may be one lane"
-        yield "unknown", "reference_indistinct", said
+        way_out = "let laneproof start one of them, from a lane file with its command"
+        yield "unknown", "reference_indistinct", f"{said}; {way_out}"
     compiles = theirs.traits.compiles and other.engine.mode != "eager"
     if compiles and theirs.attaches and state.campaign.policy.reference.own_cache:
         yield (
@@ -52,12 +50,6 @@ def independent(state: CampaignState, lane: str) -> Iterator[Finding]:
 
 def _setting(lane: Lane) -> dict[str, Any]:
     return lane.model_dump(exclude={"name", "deadlines", "cache_root", "public", "controls"})
-
-
-def _one_server(ours: Lane, theirs: Lane) -> bool:
-    urls = (urlsplit(lane.base_url or "") for lane in (ours, theirs))
-    places = {(None if url.hostname in THIS_MACHINE else url.hostname, url.port) for url in urls}
-    return ours.attaches and theirs.attaches and len(places) == 1 and ours.model == theirs.model
 
 
 def _share_a_cache(ours: Lane, theirs: Lane, own: Launch | None, other: Launch | None) -> bool:

@@ -14,11 +14,12 @@ import tomli_w
 from laneproof.definitions.derived import origin
 from laneproof.definitions.files import shown
 from laneproof.definitions.request import Definitions, Plan, RunRequest
-from laneproof.definitions.scenario import Scenario
+from laneproof.definitions.scenario import FREE, Scenario
 from laneproof.definitions.suite import Suite
 from laneproof.engines.environment import lane_environment, masker_for
 from laneproof.errors import EngineError
 from laneproof.fidelity.evidence import Evidence
+from laneproof.fidelity.records import CANDIDATE, REFERENCE
 from laneproof.fidelity.signals import GROSS_MARGIN
 from laneproof.fidelity.suspects import Suspect, suspects
 from laneproof.fidelity.tokens import compare_tokens
@@ -26,7 +27,7 @@ from laneproof.fidelity.verdict import defects
 from laneproof.masking.seals import unsealed
 from laneproof.promotion.audit import CampaignAudit
 from laneproof.promotion.plan import PreparedPromotion
-from laneproof.promotion.records import CANDIDATE, REFERENCE, REPLAY, Replay, StoredCampaign
+from laneproof.promotion.records import REPLAY, Replay, StoredCampaign
 from laneproof.promotion.state import CampaignState
 from laneproof.records import disk
 from laneproof.records.attempt import Attempt
@@ -201,6 +202,10 @@ def _written(prepared: PreparedPromotion, scenario: Scenario, *, is_confirmed: b
         ]
     ]
     command = ["laneproof", "compare", *lanes, "--scenario", shown(file), "--probe", "none"]
+    if any(campaign.tasks[name].prompt_format == "raw" for name in {FREE} & campaign.tasks.keys()):
+        command += ["--prompt-format", "raw"]
+    for name, value in campaign.task_flags.sampling.items():
+        command += [f"--{name.replace('_', '-')}", str(value)]
     if (suite := Path(str(prepared.request.candidate.suite))) != Path.cwd():
         command += ["--suite", str(suite)]
     replay = Replay(

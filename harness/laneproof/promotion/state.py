@@ -11,11 +11,10 @@ from laneproof.definitions.request import LOGPROB_CASES
 from laneproof.definitions.task import Task
 from laneproof.errors import LANE_CHANGED, DefinitionError
 from laneproof.fidelity.evidence import Evidence
+from laneproof.fidelity.records import CANDIDATE, REFERENCE
 from laneproof.metrics.rows import Row, by_repeat, launch_in_words, place_of
 from laneproof.promotion.identity import Identity
 from laneproof.promotion.records import (
-    CANDIDATE,
-    REFERENCE,
     Campaign,
     Requirement,
     RequirementStatus,
@@ -189,7 +188,6 @@ Finding = tuple[RequirementStatus, str, str]
 PENDING: Finding = ("pending", "not_reached", "not reached")
 
 _WORST_FIRST: Sequence[RequirementStatus] = ("failed", "unknown", "pending", "proven")
-_MOST_LISTED = 12
 
 
 def proven(detail: str) -> Finding:
@@ -200,8 +198,3 @@ def requirement(name: str, findings: Iterable[Finding]) -> Requirement:
     """It stands as its worst finding does."""
     status, code, detail = min(findings, key=lambda f: _WORST_FIRST.index(f[0]), default=PENDING)
     return Requirement(name=name, status=status, code=code, detail=detail)
-
-
-def requests(numbers: Sequence[int]) -> str:
-    listed = ", ".join(map(str, numbers[:_MOST_LISTED])) + ", ..." * (len(numbers) > _MOST_LISTED)
-    return f"request{'s' if numbers[1:] else ''} {listed}"

@@ -20,10 +20,10 @@ from laneproof.promotion.ledger import (
     Kind,
     Ledger,
     active_refusals,
+    ledger_at,
     promoted,
     withdrawn_by,
 )
-from laneproof.promotion.plan import ledger_at
 from laneproof.promotion.records import Campaign, Promotion, Scope, StoredCampaign
 from laneproof.promotion.state import CampaignState
 from laneproof.promotion.verify import NOT_CHECKED, NOT_CONFIRMED, verify

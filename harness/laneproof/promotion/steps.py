@@ -19,16 +19,15 @@ from laneproof.definitions.task import Sampling, Task
 from laneproof.definitions.task_file import load_task
 from laneproof.definitions.traffic import SAMPLE
 from laneproof.errors import DefinitionError
+from laneproof.fidelity.records import CANDIDATE, REFERENCE
 from laneproof.metrics.statistics import repeats_to_show
 from laneproof.printable import plural
 from laneproof.promotion.paired import for_the_reference, is_paired
 from laneproof.promotion.policy import Policy
 from laneproof.promotion.records import (
-    CANDIDATE,
     DRIFT,
     MAIN_AUDIT,
     PROBES,
-    REFERENCE,
     SAMPLED_PROBES,
     SCREEN_AUDIT,
     Purpose,

@@ -16,6 +16,7 @@ from laneproof.definitions.task import Task
 from laneproof.definitions.task_file import TaskFlags, load_task
 from laneproof.differences import differences, first_few
 from laneproof.errors import NO_TRAFFIC, LaneproofError, NewerFormatError
+from laneproof.fidelity.records import CANDIDATE
 from laneproof.fidelity.verdict import IN_DOUBT
 from laneproof.masking.seals import KEY_VARIABLE, could_be, is_foreign
 from laneproof.offline.recheck import current_task, rechecked_attempts
@@ -26,7 +27,7 @@ from laneproof.promotion.outside import AuditedRuns
 from laneproof.promotion.plan import lane_files
 from laneproof.promotion.policy import read_policy
 from laneproof.promotion.recording import campaign_folder, claims
-from laneproof.promotion.records import CAMPAIGN, CANDIDATE, Campaign, StoredCampaign
+from laneproof.promotion.records import CAMPAIGN, Campaign, StoredCampaign
 from laneproof.promotion.state import CampaignState
 from laneproof.records.attempt import Attempt
 from laneproof.records.manifest import Launch
@@ -90,21 +91,22 @@ def _holds_campaign(folder: Path, entry: Entry) -> bool:
 def _decided_again(entry: Entry, state: CampaignState) -> Iterator[Note]:
     promotion = decide(state)
     for reason in promotion.reasons:
-        said = f"judged today, its rows no longer earn a promotion: {reason.message}"
+        said = f"judged today, its stored outputs no longer earn a promotion: {reason.message}"
         if reason.code in IN_DOUBT:
             said = f"today's method cannot confirm it, so promote it again: {reason.message}"
         yield Note(code="unconfirmed" if reason.code in IN_DOUBT else "withdrawn", message=said)
     found = claims(state, promotion)
     wrong = [name for name in _BINDING if getattr(entry, name) != found[name]]
     if wrong := wrong + ["tasks"] * (entry.tasks.keys() != found["tasks"].keys()):
-        said = f"its evidence is not that of its {', '.join(wrong)}"
+        said = f"its stored evidence does not match its {', '.join(wrong)}"
         yield Note(code="evidence_altered", message=said)
 
 
 def _found_again(entry: Entry, audited: AuditedRuns) -> Iterator[Note]:
     lane, _ = audited.identities()
     if lane is None or lane.fingerprint != entry.fingerprint:
-        yield Note(code="evidence_altered", message="its evidence is not that of its fingerprint")
+        said = "its stored evidence does not match its fingerprint"
+        yield Note(code="evidence_altered", message=said)
     elif entry.found_by == "watch":  # which alarms at drift too, under a test of its own
         return
     elif excuse := audited.case().excuse():

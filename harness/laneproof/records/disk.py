@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from laneproof.definitions.files import shown
-from laneproof.errors import InUseError, StoreError
+from laneproof.errors import DefinitionError, InUseError, StoreError
 
 
 @contextlib.contextmanager
@@ -70,3 +70,9 @@ def ignore(folder: Path) -> None:
     """Keeps all that is in `folder` out of git."""
     if not (folder / ".gitignore").exists():
         replace(folder / ".gitignore", "*\n")
+
+
+def refuse_unless_empty(folder: Path, way_out: str) -> None:
+    if os.path.lexists(folder) and not (folder.is_dir() and not any(folder.iterdir())):
+        said = f"is not an empty folder; choose another, or {way_out}"
+        raise DefinitionError(f"{shown(folder)}: {said}")

@@ -29,10 +29,10 @@ class ScoredToken(Record):
     exact: bool = True
     """False when the reference says only that it is no more than `logprob`."""
     likelier: list[TopLogprob] = Field(
-        default=[], validation_alias="rivals", serialization_alias="rivals"
+        default_factory=list, validation_alias="rivals", serialization_alias="rivals"
     )
     """What the reference found likelier, best first, before any mask or penalty."""
-    runners_up: list[TopLogprob] = Field(default=[], exclude_if=lambda rest: not rest)
+    runners_up: list[TopLogprob] = Field(default_factory=list, exclude_if=lambda rest: not rest)
     """The rest of its top choices, where they were kept."""
     rank: int | None = Field(default=None, exclude_if=lambda rank: rank is None)
     """From 1, for a token that is not among the top choices. It may be only a lower bound."""

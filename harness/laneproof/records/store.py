@@ -19,7 +19,7 @@ from laneproof.records import disk
 from laneproof.records.attempt import Attempt
 from laneproof.records.base import FORMAT_VERSION, Record
 from laneproof.records.manifest import Manifest
-from laneproof.records.scores import Scored
+from laneproof.records.scores import Scored, Scores
 
 MANIFEST = "manifest.json"
 ATTEMPTS = "attempts.jsonl"
@@ -69,6 +69,10 @@ class StoredRun:
         """What this run's lane made of outputs, if it has served as a reference."""
         path = self.folder / SCORES
         return _lines(path, Scored) if path.exists() else iter(())
+
+
+def scores_of(*runs: StoredRun) -> Scores:
+    return {scored.key: scored for run in runs for scored in run.scores()}
 
 
 def _lines(path: Path, record: type[R], only: Container[int] | None = None) -> Iterator[R]:

@@ -30,7 +30,6 @@ from laneproof.reports.sections.fidelity import (
 from laneproof.reports.stored import OpenRun, StoredAudit, attempt_records
 
 _MOST_TOKENS = 3
-_THEN_PROMOTE = "before you serve it, `laneproof promote` tests it at full load and length"
 
 
 def audit_report(found: Fidelity) -> Report:
@@ -48,7 +47,7 @@ def audit_report(found: Fidelity) -> Report:
         limits=limits,
         compared=account.compared(found, lane, reference),
         scope=[*account.scope(found, reference)],
-        advice=_THEN_PROMOTE if found.passed else account.advice(found),
+        advice=_then_promote(found) if found.passed else account.advice(found),
         figures=[*fidelity_figures(found)],
         notes=notes,
         summary=[
@@ -86,6 +85,12 @@ def stored_audit_report(folder: Path) -> Report:
         ],
         records=lambda: attempt_records(*(each.folder for each in [run, *beside])),
     )
+
+
+def _then_promote(found: Fidelity) -> str:
+    said = "before you serve it, `laneproof promote` tests it at full load and length"
+    needs_a_file = "base_url" in found.settings_differences
+    return said + ". That takes a lane file, with the server's command" * needs_a_file
 
 
 def _outcome(found: Fidelity, reference: str) -> str:

@@ -6,7 +6,7 @@ from pathlib import Path
 from laneproof.definitions.derived import in_words
 from laneproof.fidelity.baseline import Baseline
 from laneproof.printable import plural
-from laneproof.promotion.measuring import Measurement
+from laneproof.promotion.baseline import Measurement
 from laneproof.reports.document import (
     Report,
     Section,
@@ -16,8 +16,8 @@ from laneproof.reports.document import (
     facts_section,
     shell_path,
 )
+from laneproof.reports.formats.text import figure
 from laneproof.reports.sections.attempts import describe_lane, repeat_section, what_ran
-from laneproof.reports.sections.fidelity import nats
 
 _NO_CONTROL = (
     "no control measured its noise, so it can refuse only gross faults; name a harmless variant "
@@ -29,11 +29,13 @@ def baseline_report(made: Measurement) -> Report:
     floor, folder = made.noise_floor, shell_path(made.run_dir)
     held = f"{plural(made.tokens, 'token')} in {plural(made.outputs, 'output')}"
     rows = [
-        TableRow(["its own output", f"{floor.reference_tokens:,}", nats(floor.reference_level)])
+        TableRow(["its own output", f"{floor.reference_tokens:,}", figure(floor.reference_level)])
     ]
     for control in floor.controls:
         left_out = [f"left out: {control.left_out}"] if control.left_out else []
-        rows.append(TableRow([control.name, f"{control.tokens:,}", nats(control.level)], left_out))
+        rows.append(
+            TableRow([control.name, f"{control.tokens:,}", figure(control.level)], left_out)
+        )
     use = [("use it", f"laneproof promote LANE --reference {folder}")] if made.passed else []
     return Report(
         kind="baseline",

@@ -12,7 +12,7 @@ from laneproof.bisect.records import BISECTION, Bisection, Cause, Setting, Trial
 from laneproof.fidelity.audit import evidence_of
 from laneproof.fidelity.records import Strictness
 from laneproof.printable import plural
-from laneproof.records.store import StoredRun, read_versioned
+from laneproof.records.store import StoredRun, read_versioned, scores_of
 from laneproof.reports.document import (
     Fact,
     Report,
@@ -97,7 +97,7 @@ def _about_the_lanes(found: Bisection, runs: list[tuple[Trial, StoredRun]]) -> l
         return []
     (_, good), (trial, bad) = judged["good"], judged["bad"]
     scorers = [bad] * trial.scored_itself + [good, *(r for t, r in runs if t.role == "audit")]
-    scores = {scored.key: scored for run in scorers for scored in run.scores()}
+    scores = scores_of(*scorers)
     strictness = Strictness.model_validate(found.request.get("strictness", {}))
     audit = StoredAudit(bad.folder, evidence_of(bad), [evidence_of(good)], scores, strictness)
     return [
@@ -128,18 +128,18 @@ def _cause(found: Bisection, cause: Cause) -> Iterator[Fact]:
             yield from token_facts("", filter(None, [trial.worst_token]))
     if cause.inseparable:
         names = ", ".join(cause.inseparable)
-        yield "unproven", f"{names}: may be harmless, because the rest was skipped without it"
+        yield "unproven", f"{names}: may be harmless, but the lane could not be tested without it"
 
 
 def _assurance(found: Bisection) -> Iterator[Fact]:
     if found.also_reverted:
         names = ", ".join(found.also_reverted)
-        yield "also", f"reverted, since a mix with it was skipped: {names}"
+        yield "also", f"reverted, because a trial with it could not be judged: {names}"
     if rate := found.sensitivity:
         if rate.chance_of_missing is None:
             yield (
                 "rate",
-                f"none: it shows in means or log-probabilities, over {rate.among} requests",
+                f"no one request fails: the fault shows in the averages of {rate.among}",
             )
         else:
             chance = f"{max(rate.chance_of_missing, 0.001):.1%}"

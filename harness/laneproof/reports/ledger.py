@@ -73,7 +73,7 @@ def _promoted_row(grant: PromotedLane) -> TableRow:
     if grant.scope == "narrow":
         limits.append(f"under {grant.grammar}; {NOT_CLEARED}")
     if grant.concessions:
-        limits.append(f"under a weaker policy than the default: {', '.join(grant.concessions)}")
+        limits.append(f"by a lighter test than the default one: {', '.join(grant.concessions)}")
     speed = f"{grant.tok_s:6.1f} tok/s" if grant.tok_s else ""
     when = f"{grant.recorded_at:%Y-%m-%d}, entry {grant.entry}"
     return TableRow([grant.task, badge("promoted", grant.lane), speed, when], limits)

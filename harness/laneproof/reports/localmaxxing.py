@@ -11,9 +11,10 @@ from laneproof.definitions.files import shown
 from laneproof.definitions.lane import Lane
 from laneproof.definitions.task import Task
 from laneproof.errors import DefinitionError, NotPromotedError, suggestion
+from laneproof.fidelity.records import CANDIDATE
 from laneproof.metrics.rates import metrics
 from laneproof.promotion.ledger import Entry
-from laneproof.promotion.records import CANDIDATE, NOT_CLEARED, Promotion
+from laneproof.promotion.records import NOT_CLEARED, Promotion
 from laneproof.promotion.status import Review
 from laneproof.records.manifest import Launch
 from laneproof.records.result import Metrics

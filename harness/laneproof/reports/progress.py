@@ -77,7 +77,7 @@ class ProgressDisplay(Observer):
             self._tokens += (attempt.tokens or 0) if attempt.outcome == "accepted" else 0
 
     def progress(self, settled: int, total: int | None) -> None:
-        tally = f"{settled}{f'/{total}' if total else ''} repeats, {self._rejects} rejected"
+        tally = f"{settled}{f'/{total}' if total else ''} done, {self._rejects} rejected"
         if self._tokens and self._busy_s:
             tally += f", {self._tokens / self._busy_s:.1f} tok/s"
         if settled < self._settled:  # another piece of work

@@ -1,6 +1,5 @@
 """The reports of a promotion and of its plan."""
 
-import shlex
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
@@ -8,8 +7,8 @@ from pathlib import Path
 
 from laneproof.definitions.derived import in_words
 from laneproof.engines.fingerprint import OWN_CACHES
-from laneproof.fidelity.compare import CANDIDATE, REFERENCE
-from laneproof.fidelity.records import FAILING_VERDICTS
+from laneproof.fidelity.records import CANDIDATE, FAILING_VERDICTS, REFERENCE
+from laneproof.metrics.rows import step_in_words
 from laneproof.metrics.statistics import estimate
 from laneproof.printable import duration, plural
 from laneproof.promotion.plan import DEFAULT_TASK
@@ -39,6 +38,7 @@ from laneproof.reports.document import (
     table_section,
     verbose,
 )
+from laneproof.reports.formats.text import shell_line
 from laneproof.reports.sections import account, lane_sections
 from laneproof.reports.sections.attempts import (
     describe_lane,
@@ -87,7 +87,7 @@ def plan_report(campaign: Campaign, time: TimeEstimate) -> Report:
         for key, lane in campaign.lanes.items()
     }
     steps = (
-        TableRow([str(number), step.name, named[step.lane], _work(step)])
+        TableRow([str(number), step_in_words(step.name), named[step.lane], _work(step)])
         for number, step in enumerate(campaign.steps, 1)
     )
     pace = f"{time.decode_tok_s:g} tok/s and {duration(time.start_s)} a launch"
@@ -115,7 +115,7 @@ def _work(step: Step) -> str:
         asked += ["the scenarios that its settings call for"] * bool(own.built_in)
         asked += (f"the scenario {each.name}" for each in own.written)
     if step.purpose == "baseline":
-        return "no launch: judge the screen by the stored scores"
+        return "no launch: judge step 1 by the baseline's stored log-probabilities"
     if step.purpose == "audit":
         return ", then ".join([*asked, "score all that the lane has written"])
     return ", ".join(asked) + (", cold" if step.plan.cold else "")
@@ -128,9 +128,9 @@ def _about_the_plan(campaign: Campaign) -> Iterator[str]:
     if policy.narrow:
         yield NOT_CLEARED
     if less := ", ".join(policy.concessions()):
-        yield f"the policy asks for less than the default: {less}"
+        yield f"this is a lighter test than the default one: {less}"
     if campaign.lanes[CANDIDATE].attaches and policy.launches > 1:
-        yield "a running server cannot be relaunched, so this policy can only refuse it"
+        yield "a running server cannot be relaunched, so it needs launches = 1 in a --policy file"
     if str(campaign.lanes[REFERENCE].cache_root).endswith(f"{OWN_CACHES}/{REFERENCE}"):
         yield "the reference gets a new compile cache, which the lane cannot have spoiled"
 
@@ -274,7 +274,7 @@ def _replay(promotion: Promotion) -> Iterator[Fact]:
         how = "enough to show the fault" if replay.is_confirmed else "where the fault showed"
         count = plural(replay.requests, "request")
         yield "replay", f"this runs {count} of the scenario {replay.scenario}, {how}:"
-        yield "", shlex.join(replay.command)
+        yield "", shell_line(replay.command)
 
 
 def _requirements(promotion: Promotion) -> Iterator[Fact]:
@@ -300,7 +300,7 @@ def _lane(promotion: Promotion) -> Iterator[Fact]:
 
 def _places(promotion: Promotion) -> Iterator[Fact]:
     folder = shell_path(promotion.run_dir)
-    launches = f"{promotion.launches} launch{'' if promotion.launches == 1 else 'es'}"
+    launches = plural(promotion.launches, "launch")
     yield "evidence", f"{folder}  ({launches}, {promotion.elapsed_s:.0f} s)"
     if promotion.ledger_entry:
         stands = (

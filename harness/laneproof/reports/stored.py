@@ -11,16 +11,15 @@ from laneproof.definitions.files import shown
 from laneproof.errors import DefinitionError
 from laneproof.fidelity.assessment import assess
 from laneproof.fidelity.audit import AUDITS, FIDELITY, evidence_of
-from laneproof.fidelity.compare import CANDIDATE, REFERENCE
 from laneproof.fidelity.evidence import Evidence
-from laneproof.fidelity.records import Fidelity, Strictness
+from laneproof.fidelity.records import CANDIDATE, REFERENCE, Fidelity, Strictness
 from laneproof.metrics.rows import Row, launch_in_words, place_of
 from laneproof.metrics.summary import result_of
 from laneproof.records.attempt import Attempt
 from laneproof.records.base import Record
 from laneproof.records.result import Note, Result
 from laneproof.records.scores import Scores
-from laneproof.records.store import MANIFEST, StoredRun, read_versioned
+from laneproof.records.store import MANIFEST, StoredRun, read_versioned, scores_of
 
 _COLUMNS = (
     *("task", "case", "phase", "launch", "request_number", "repeat_index", "attempt_index"),
@@ -126,7 +125,7 @@ class StoredAudit:
         path = folder / FIDELITY
         asked = read_versioned(path, _AuditFile, "an audit") if path.exists() else None
         candidate, *references = map(StoredRun, _runs_of(folder, asked))
-        scores = {scored.key: scored for run in references[:1] for scored in run.scores()}
+        scores = scores_of(*references[:1])
         theirs = [*map(evidence_of, references)]
         strictness = asked.strictness if asked else None
         return cls(folder, evidence_of(candidate), theirs, scores, strictness)

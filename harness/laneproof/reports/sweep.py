@@ -16,6 +16,7 @@ from laneproof.metrics.statistics import SPEED_CONFIDENCE
 from laneproof.printable import plural
 from laneproof.records.attempt import Problem
 from laneproof.records.result import Estimate, Metrics
+from laneproof.records.store import scores_of
 from laneproof.reports.document import (
     VERDICT_COLUMN,
     Badge,
@@ -35,7 +36,7 @@ from laneproof.reports.document import (
     table_section,
     verbose,
 )
-from laneproof.reports.formats.text import shell_line
+from laneproof.reports.formats.text import rate, shell_line
 from laneproof.reports.sections.account import listed
 from laneproof.reports.sections.attempts import (
     attempt_strips,
@@ -284,14 +285,10 @@ def _ranking(sweep: Sweep) -> Section:
         gain, tone = cell.speedup, _badge(cell).tone
         audit = Badge(_audit(cell), tone) if sweep.audits[cell.lane] else "-"
         standing: list[str | Badge] = [str(cell.rank or "-"), Badge(cell.mark, tone), audit]
-        figures = [_speed(cell.tok_s), _ratio(gain.mean.value if gain else None)]
+        figures = [rate(cell.tok_s), _ratio(gain.mean.value if gain else None)]
         rows.append(TableRow([*standing, *figures, _name(cell)], [*remarks(cell, sweep)]))
     head = ["#", "result", "audit", "tok/s", "speed-up", "settings"]
     return Section("", [Table(head, rows)])
-
-
-def _speed(value: float | None) -> str:
-    return "-" if value is None else f"{value:.1f}"
 
 
 def _ratio(value: float | None) -> str:
@@ -315,7 +312,7 @@ def _workload(measure: Measure, m: Metrics) -> Fact:
     said = ", ".join([_delivered(measure, m), *known])
     return (
         measure.workload,
-        f"{_speed(measure.tok_s):>6} tok/s {_ratio(measure.speedup):>6}  {said}",
+        f"{rate(measure.tok_s):>6} tok/s {_ratio(measure.speedup):>6}  {said}",
     )
 
 
@@ -325,8 +322,8 @@ def _workloads(sweep: Sweep) -> list[Table]:
         TableRow(
             [
                 *(cell.name, each.workload, _delivered(each, m)),
-                *(_speed(each.tok_s), _ratio(each.speedup)),
-                *map(_speed, (m.all_output_tok_s, m.prefill_tok_s, m.decode_tok_s)),
+                *(rate(each.tok_s), _ratio(each.speedup)),
+                *map(rate, (m.all_output_tok_s, m.prefill_tok_s, m.decode_tok_s)),
             ]
         )
         for cell in sweep.cells
@@ -357,7 +354,7 @@ def remarks(cell: CellResult, sweep: Sweep) -> Iterator[str]:
 
 
 def _about_a_lead(gain: Estimate) -> Iterator[str]:
-    launches = f"{gain.launches} launch{'es' * (gain.launches > 1)}"
+    launches = plural(gain.launches, "launch")
     if gain.low is None:
         yield f"cannot tell its lead from luck in {launches}"
     elif gain.low <= 1:
@@ -380,7 +377,7 @@ def _cause(problem: Problem) -> str:
 
 def _about_the_lanes(stored: StoredSweep, sweep: Sweep) -> Iterator[Section]:
     plan, audit = stored.manifest().plan, stored.audit()
-    scores = {scored.key: scored for scored in audit.scores()} if audit else {}
+    scores = scores_of(audit) if audit else {}
     strips: list[Strip] = []
     failing: list[list[Section]] = []
     first: list[Section] = []

@@ -18,6 +18,7 @@ _ENDINGS: dict[State, tuple[Tone, Ending]] = {
     "unreachable": ("bad", "engine"),
 }
 _NOT_COVERED = "sampling, grammars and long contexts"
+_NO_FAULT = {True: "it writes what the baseline expects", False: "nothing has been confirmed"}
 _ADVICE: dict[State, str] = {
     "corrupted": "take this server out of service, and keep its log for a bug report",
     "changed": "restore what was promoted, or promote what now runs",
@@ -39,7 +40,7 @@ def watch_report(done: Watched) -> Report:
         kind="watch",
         subject=done.lane,
         verdict=Badge(done.state, tone),
-        reasons=[each.message for each in done.reasons] or ["it writes what the baseline expects"],
+        reasons=[each.message for each in done.reasons] or [_NO_FAULT[done.state == "healthy"]],
         limits=limits,
         scope=[("covers", "short greedy answers in free text"), ("not covered", _NOT_COVERED)],
         advice=_ADVICE.get(done.state),

@@ -36,7 +36,7 @@ def on_the_day_of(attempts: Iterable[Attempt], context: Context, source: str = "
         engine = context.start_engine(lane, env, log)
         return cast(
             Engine,
-            _Backdated(engine, prompts, source and f"{source} is foreign to lane {lane.name}"),
+            _Backdated(engine, prompts, source and f"{source} cannot judge lane {lane.name}"),
         )
 
     return replace(context, start_engine=start)

@@ -1,11 +1,14 @@
 """The prompt of each repeat of a task, rendered by one engine and padded to its length."""
 
 import bisect
+import itertools
+import operator
 import random
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from laneproof.definitions.conversation import content_of
+from laneproof.definitions.derived import in_words
 from laneproof.definitions.filling import MARKER, PADDING, filled_text, slots_in, uses, values_of
 from laneproof.definitions.task import Case, Task
 from laneproof.definitions.traffic import about_traffic
@@ -63,7 +66,7 @@ def length_of(engine: Engine, prompt: Prompt) -> int:
 
 
 def shared_length(ours: Sequence[int], theirs: Sequence[int]) -> int:
-    parting = (i for i, (a, b) in enumerate(zip(ours, theirs, strict=False)) if a != b)
+    parting = itertools.compress(itertools.count(), map(operator.ne, ours, theirs))
     return next(parting, min(len(ours), len(theirs)))
 
 
@@ -112,7 +115,7 @@ class TaskPrompts:
             budget = min(budget, max(room - length - 1, _LEAST_ROOM))  # it asked for what there is
         if room and length + budget > room:
             raise DefinitionError(
-                f"task {task.name}: a prompt of {length} tokens and a budget of {budget} "
+                f"{in_words(task.name)}: a prompt of {length} tokens and a budget of {budget} "
                 f"exceed the lane's context of {room}; raise --max-model-len or lower --max-tokens",
                 code=_TOO_LONG if task.traffic else None,
             )

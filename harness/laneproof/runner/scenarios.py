@@ -31,8 +31,8 @@ from laneproof.runner.prompts import (
 from laneproof.worker.wire import Counters
 
 _FIRST_POLL_S, _SLOWEST_POLL_S = 0.01, 0.25
-# A lane's deadlines are meant for one request of about this much work, in prompt tokens.
 _MISCOUNT = 1.05  # by so much another prompt may differ
+# A lane's deadlines are meant for one request of about this much work, in prompt tokens.
 _USUAL_WORK, _WORK_OF_A_NEW_TOKEN = 4096, 16
 
 

@@ -10,6 +10,7 @@ from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import replace
 from functools import lru_cache, partial
 
+from laneproof.definitions.derived import in_words
 from laneproof.definitions.files import shown
 from laneproof.definitions.grammar import Grammar
 from laneproof.definitions.task import Sampling
@@ -280,7 +281,8 @@ class Scorer:
             expected = quote("".join(self._engine.decode_tokens(ours[at : at + _SHOWN_TOKENS])))
             how = f"they part at token {at}, where the reference has {expected}"
         raise DefinitionError(
-            f"{shown(run.folder)}: task {attempt.task}: its prompt is not the reference's: {how}. "
+            f"{shown(run.folder)}: a prompt of {in_words(attempt.task)} is not the reference's: "
+            f"{how}. "
             "Both lanes need the same tokenizer and chat template",
             code="prompts_differ",
         )

@@ -98,11 +98,11 @@ def refuse_changed_definitions(folder: Path, stored: object, today: object) -> N
     if changed := differences(stored, today):
         if is_foreign([then for then, _ in changed.values()]):
             raise DefinitionError(
-                f"{shown(folder)}: cannot resume, for {first_few(changed)} was sealed under "
+                f"{shown(folder)}: cannot resume: {first_few(changed)} was sealed under "
                 f"another key and may have changed. Give that key in {KEY_VARIABLE}"
             )
         raise DefinitionError(
-            f"{shown(folder)}: cannot resume, for its definitions have changed: "
+            f"{shown(folder)}: cannot resume, because its definitions have changed: "
             f"{first_few(changed)}. Put them back, or start afresh in another folder"
         )
 
@@ -111,6 +111,6 @@ def refuse_masked_options(folder: Path, request: RunRequest) -> None:
     """For a request that was read back from `folder`."""
     if lost := [name for name, value in flat(request.lane_flags.model_dump()) if withholds(value)]:
         raise DefinitionError(
-            f"{shown(folder)}: the value of {first_few(lost)} was not stored, for it may be a "
-            "secret; give it again"
+            f"{shown(folder)}: the value of {first_few(lost)} was not stored, because it may be "
+            "a secret; give it again"
         )

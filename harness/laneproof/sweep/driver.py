@@ -131,11 +131,8 @@ class PreparedSweep:
         if self._resumed:
             before = stored.manifest()
             sweep_id, command = before.sweep_id, before.command
-        elif any(stored.folder.iterdir()):
-            raise DefinitionError(
-                f"{shown(stored.folder)}: is not empty; choose another folder, "
-                "or continue a sweep there with --resume"
-            )
+        else:
+            disk.refuse_unless_empty(stored.folder, "continue a sweep there with --resume")
         manifest = SweepManifest(
             sweep_id=sweep_id,
             command=self._masker.arguments(command),
@@ -206,11 +203,11 @@ class Sweeper:
             for round_ in range(self._plan.rounds)
             for lane in (reversed(lanes) if round_ % 2 else lanes)
         ]
-        due = sum(bool(self._remaining(*turn)) for turn in turns)
-        for done, turn in enumerate((each for each in turns if self._remaining(*each)), 1):
+        due = [turn for turn in turns if self._remaining(*turn)]
+        for done, turn in enumerate(due, 1):
             while jobs := self._remaining(*turn):
                 self._launch(*turn, jobs)
-            left = max(due - done, 0) + _AUDIT_SHARE * due
+            left = len(due) * (1 + _AUDIT_SHARE) - done
             self._observer.time_left(left * (time.monotonic() - began) / done)
         self._audit()
 

@@ -116,7 +116,7 @@ class SweepFile(Definition):
     @classmethod
     def _enough_to_measure(cls, count: int | None) -> int | None:
         if count and count < LAUNCHES_FOR_AN_INTERVAL:
-            raise ValueError(f"noise takes {LAUNCHES_FOR_AN_INTERVAL} to measure; or give 0")
+            raise ValueError(f"give at least {LAUNCHES_FOR_AN_INTERVAL}, or 0 for none")
         return count
 
     @field_validator("variants")

@@ -276,4 +276,4 @@ def _baseline(cells: list[Cell], spelled_out: list[str], wanted: str, place: str
             hint = suggestion(word, {each for cell in cells for each in cell.name.split()})
             said = redacted(word) if "=" in word else word
             raise DefinitionError(f'{place}: baseline: no cell has "{said}"{hint}')
-    raise DefinitionError(f"{place}: baseline: no one cell has all of its words")
+    raise DefinitionError(f"{place}: baseline: no cell has all those words; --dry-run lists them")

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from pydantic import JsonValue
 
 from laneproof.engines.fingerprint import OWN_CACHES
-from laneproof.fidelity.records import Fidelity, Verdict
+from laneproof.fidelity.records import PASSING_VERDICTS, Fidelity, Verdict
 from laneproof.records import disk
 from laneproof.records.attempt import Problem
 from laneproof.records.base import FORMAT_VERSION, Record
@@ -155,7 +155,7 @@ class CellResult(Record):
 
     @property
     def clean(self) -> bool:
-        return self.fidelity in ("identical", "faithful")
+        return self.fidelity in PASSING_VERDICTS
 
 
 class Sweep(Record):

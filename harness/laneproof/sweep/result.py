@@ -8,12 +8,14 @@ from laneproof.definitions.lane import Lane
 from laneproof.engines.fingerprint import CACHE_SETTINGS
 from laneproof.errors import LANE_CHANGED
 from laneproof.fidelity.assessment import assess
+from laneproof.fidelity.audit import evidence_of
 from laneproof.fidelity.evidence import Evidence
 from laneproof.fidelity.records import Fidelity, Strictness
 from laneproof.metrics.rows import Row, by_repeat
 from laneproof.records.attempt import Problem
 from laneproof.records.manifest import Manifest
 from laneproof.records.result import Note
+from laneproof.records.store import scores_of
 from laneproof.sweep.plan import Cell, SweepPlan
 from laneproof.sweep.progress import (
     Progress,
@@ -104,7 +106,7 @@ def _cell(
     results = [done.result for job, own in jobs if job.workload for done in own.finished]
     notes = [note for result in results for note in result.notes if note.code in _ABOUT_THE_CELL]
     if any(map(counts_raw_tokens, results)):
-        said = "its tokens are counted as generated, because the server does not lend its tokenizer"
+        said = "its tokens are counted as generated, because the server cannot tokenize text"
         notes.append(Note(code="raw_tokens", message=said))
     measures = [measure_of(job, own) for job, own in jobs if job.workload]
     if _never_drafted(plan.lanes[cell.lane], measures):
@@ -202,10 +204,7 @@ def same_but_for_its_cache(one: Lane, other: Lane) -> bool:
 def audits_of(stored: StoredSweep, plan: SweepPlan) -> list[Fidelity | None]:
     """By lane, not by cell: a fault that one cell's grammar hides is there all the same."""
     audit, unscored = stored.audit(), stored.unscored()
-    references = (
-        [Evidence.of(str(audit.folder), audit.manifest(), audit.attempts())] if audit else []
-    )
-    scores = {scored.key: scored for scored in audit.scores()} if audit else {}
+    references, scores = ([evidence_of(audit)], scores_of(audit)) if audit else ([], {})
 
     def fidelity(launches: list[StoredLaunch]) -> Fidelity:
         runs = [run for launch in launches for run in launch.runs()]

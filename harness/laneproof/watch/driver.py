@@ -23,9 +23,9 @@ from laneproof.fidelity.baseline import Baseline, baseline_named
 from laneproof.fidelity.records import TokenInContext
 from laneproof.printable import visible
 from laneproof.promotion.archive import pack
-from laneproof.promotion.ledger import Entry, Kind, Ledger, holding
+from laneproof.promotion.ledger import Entry, Kind, Ledger, holding, ledger_at
 from laneproof.promotion.outside import AuditedRuns
-from laneproof.promotion.plan import ledger_at, model_name
+from laneproof.promotion.plan import model_name
 from laneproof.promotion.records import FREE_TEXT
 from laneproof.records.base import FORMAT_VERSION, Record
 from laneproof.records.result import Note
@@ -89,10 +89,22 @@ def watch(request: WatchRequest, context: Context) -> Watched:
     setup = Setup(run, Definitions(lane=lane, tasks=[task], plan=Plan(warmup_runs=0, repeat=1)))
     ledger, baseline = ledger_at(request.ledger, run.suite), Baseline.at(folder)
     promotions = [e for e in holding(ledger.read().sound()) if e.lane.name == lane.name]
+    if promotions and all(_has_other_weights(baseline, entry) for entry in promotions):
+        raise DefinitionError(
+            f"{shown(folder)}: the baseline has other weights than lane {lane.name} was promoted "
+            "with, so a healthy server would raise an alarm; make one of the promoted lane itself"
+        )
     with setup.checker(context) as checker:
         a_month = _MONTH_S / max(request.every_s, _QUICKEST_S)
         rounds = Rounds(setup, baseline, promotions, checker, context, a_month)
         return _Watch(request, setup, rounds, ledger, promotions, context).keep()
+
+
+def _has_other_weights(baseline: Baseline, promotion: Entry) -> bool:
+    """A running server gives only their path, which says nothing of them."""
+    if promotion.lane.attaches or baseline.manifest.definitions.lane.attaches:
+        return False
+    return len({each.fingerprint_parts.get("model") for each in (baseline.launch, promotion)}) > 1
 
 
 class _Watch:

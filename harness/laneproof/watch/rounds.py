@@ -25,7 +25,7 @@ from laneproof.fidelity.baseline import Baseline
 from laneproof.fidelity.evidence import Evidence
 from laneproof.fidelity.excess import DOUBT_A_MEAN
 from laneproof.fidelity.oracle import Judgement, Oracle
-from laneproof.fidelity.records import Strictness, TokenInContext
+from laneproof.fidelity.records import BROKEN, Strictness, TokenInContext
 from laneproof.fidelity.verdict import IN_DOUBT
 from laneproof.hashing import sha256_json
 from laneproof.keys import key_of
@@ -146,11 +146,13 @@ class Rounds:
 
     def _examine(self, engine: Engine, thorough: bool) -> Finding:
         few = [] if thorough else self._ask(engine, self._in_turn(A_FEW))
+        is_slight = False
         if few:
             found = self._judge(few)
             self._remember(few, found)
-            if self.count % _REVIEW_EVERY == 0 and found.state == "healthy":  # for a slight shift
+            if self.count % _REVIEW_EVERY == 0 and found.state == "healthy":
                 found = replace(self._judge([a for a, _ in self._remembered]), tokens=found.tokens)
+                is_slight = found.state == "corrupted"
             if found.state == "healthy":
                 return found
         suspects = [probe for probe in self._probes if any(probe.prompt == a.prompt for a in few)]
@@ -158,14 +160,13 @@ class Rounds:
         found = self._judge(many)
         self._remember(many, found)
         sightings = {number for _, number in self._remembered if number}
-        # A fault that is rare escapes the confirmation, but adds up over the rounds.
-        for attempts in [many, *[[a for a, _ in self._remembered]] * (len(sightings) > 1)]:
-            strictly = self._judge(attempts, self._looks)
-            is_new = attempts is many or any(number == self.count for _, number in self._remembered)
-            if strictly.state == "corrupted" and is_new:
+        # A fault that is rare or slight escapes the confirmation, but adds up over the rounds.
+        is_pooled = is_slight or (len(sightings) > 1 and self.count in sightings)
+        for attempts in [many, *[[a for a, _ in self._remembered]] * is_pooled]:
+            if (strictly := self._judge(attempts, self._looks)).state == "corrupted":
                 self._remembered.clear()
                 return replace(strictly, attempts=attempts)
-        return replace(found, state="unsure") if found.state == "corrupted" else found
+        return replace(found, state="unsure") if is_slight or found.state == "corrupted" else found
 
     def _remember(self, attempts: Sequence[Attempt], found: Finding) -> None:
         number = self.count if found.state == "corrupted" else None
@@ -226,7 +227,7 @@ class Rounds:
 
 
 def _doubts(found: Judgement) -> Iterator[Note]:
-    yield from (each for each in found.reasons if each.code in (*IN_DOUBT, "reference_broken"))
+    yield from (each for each in found.reasons if each.code in (*IN_DOUBT, BROKEN))
     if not found.tokens:
         yield Note(code="unaudited", message="no token of its answers could be judged")
 

@@ -150,7 +150,7 @@ def test_a_stored_reference_whose_lane_has_changed_is_refused(workspace, lanes):
 @pytest.mark.parametrize(
     ("candidate", "reference", "status", "said"),
     [
-        ({"generation_prompt": "[ai]"}, {}, 2, "its prompt is not the reference's"),
+        ({"generation_prompt": "[ai]"}, {}, 2, "is not the reference's"),
         ({"at": {"2": {"signal": "SIGKILL"}}}, {}, 4, "killed by SIGKILL"),
         ({}, {"score": {"raise": "no memory for logits"}}, 4, "no memory for logits"),
         ({"text": "Fine."}, {"text": "Fine."}, 3, "only 6 tokens that no grammar forced"),

@@ -5,7 +5,7 @@ import pytest
 import laneproof
 from laneproof.definitions.task import Sampling
 from laneproof.errors import DefinitionError
-from support.evidence import Run, judged, requests
+from support.evidence import TEXT, Run, judged, requests
 from support.played import codes, status
 from support.toy import ToyStage
 
@@ -58,6 +58,34 @@ def test_a_control_that_shows_nothing_of_the_lanes_rounding_cannot_convict(idle)
     found = judged(requests(settings=BFLOAT16, difference=0.016), controls={"a": idle})
     assert (found.fidelity, found.reasons[0].code) == ("inconclusive", "no_control")
     assert "--control LANE" in found.reasons[0].message
+
+
+@pytest.mark.parametrize(("unchanged", "passes"), [(5, True), (7, False)])
+def test_what_the_reference_repeats_to_the_bit_is_no_noise_unless_it_is_most(unchanged, passes):
+    reference = requests(settings=BFLOAT16, difference=0.03)
+    for run in reference[:unchanged]:
+        run.difference = 0
+    lane = requests(settings=BFLOAT16, difference=0.031, text=TEXT.upper())
+    assert judged(lane, reference, controls={}).passed is passes
+
+
+@pytest.mark.parametrize(
+    ("own", "unchanged", "lane", "verdict"),
+    [
+        (0.02, 0, 0.04, "inconclusive"),
+        (0.02, 0, 0.12, "drifted"),
+        (0.1, 7, 0.12, "inconclusive"),
+        (0.002, 0, 0.02, "inconclusive"),
+    ],
+)
+def test_with_no_control_only_a_shift_far_past_coarse_rounding_convicts(
+    own, unchanged, lane, verdict
+):
+    reference = requests(settings=BFLOAT16, difference=own)
+    for run in reference[:unchanged]:
+        run.difference = 0
+    ours = requests(settings=BFLOAT16, difference=lane, text=TEXT.upper())
+    assert judged(ours, reference, controls={}).fidelity == verdict
 
 
 def test_one_token_convicts_only_where_no_healthy_lane_could_give_it():
@@ -154,6 +182,21 @@ def test_a_running_reference_has_only_the_controls_that_requests_or_its_user_giv
     assert codes(compare(stage).reasons)[0] == "no_control"
     assert compare(stage, reference_changes={"controls": ["variant"]}).passed
     assert stage.launches[2:] == ["fast", "plain", "variant"]
+
+
+def test_a_server_neither_scores_itself_for_its_baseline_nor_is_its_own_reference(stage):
+    for name in ("fast", "plain"):
+        stage.workspace.write(f"lanes/{name}.toml", 'engine = "llama-server"')
+    there = {"lane_changes": {"base_url": "http://127.0.0.1:1"}, "context": stage.context}
+    with pytest.raises(DefinitionError, match="the same server"):
+        laneproof.compare("fast", "plain", reference_changes=there["lane_changes"], **there)
+    policy = {"scenarios": False}
+    assert laneproof.baseline("plain", "base", stage.task("Say: Hi."), policy=policy, **there)
+    stage.launches.clear()
+
+    found = laneproof.compare("fast", "base", **there)
+
+    assert (found.fidelity, stage.launches) == ("inconclusive", ["fast"])
 
 
 def test_a_promotion_keeps_its_controls_scores_and_verifies(stage, monkeypatch):

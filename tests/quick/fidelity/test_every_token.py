@@ -26,7 +26,7 @@ RECORD = table(["note"], name=STRING, port=INTEGER, note=STRING)
 SAID = 'Say: {"name": "Zoë \\"Z\\" Müller", "port": 8080, "note": "a hare"}'
 COPY = "Say: Note hara fere lani orcho meau copa."
 CUT_OFFS = {"temperature": 0.7, "top_k": 40, "top_p": 0.9}
-BRIEF = {"repeat": 2, "probes": {"requests": 4, "long": []}}
+BRIEF = {"repeat": 2, "probes": {"requests": 4, "long": []}, "scenarios": False}
 
 
 @pytest.fixture

@@ -6,13 +6,14 @@ from pathlib import Path
 
 import pytest
 
+from laneproof.metrics.rows import step_in_words
 from laneproof.promotion.driver import run_promotions
 from laneproof.promotion.plan import prepare_again
 from laneproof.records import disk
 from laneproof.runner.context import Observer
 from support.played import codes, said, status
 
-BRIEF = {"repeat": 4, "probes": {"requests": 10, "long": []}}
+BRIEF = {"repeat": 4, "probes": {"requests": 10, "long": []}, "scenarios": False}
 
 
 class Killed(BaseException):
@@ -25,7 +26,7 @@ class Listener(Observer):
 
     def say(self, message):
         self.news += [message] * ("never ended" in message)
-        if self.dies_at and message.endswith(f": {self.dies_at}"):
+        if self.dies_at and message.endswith(f": {step_in_words(self.dies_at)}"):
             raise Killed
 
 

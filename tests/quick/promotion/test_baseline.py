@@ -79,6 +79,12 @@ def test_three_healthy_lanes_start_the_reference_once_and_verify_without_it(stag
     assert status(verifying=True).problems == []
 
 
+def test_what_its_grammar_made_the_reference_write_is_not_held_against_it(toy):
+    task = toy.task("Say: All is well.", r"[A-Z][a-z]{2} ([a-z]{2} ){2}[a-z]{4}!")
+    assert make(toy, tasks=task)
+    assert promote(toy, tasks=task).decision == "promoted"
+
+
 def test_gross_corruption_is_refused_for_good_without_the_reference(stage, base):
     stage.quirks["fast"] = {"slips_free": True}
 
@@ -178,7 +184,10 @@ def test_one_whose_engine_has_changed_is_refused_once_that_shows(stage, base):
 
 @pytest.mark.parametrize(
     ("part", "reason"),
-    [("weights", "stale: org/model now has other weights"), ("tokenizer", "foreign to lane fast")],
+    [
+        ("weights", "stale: org/model now has other weights"),
+        ("tokenizer", "cannot judge lane fast"),
+    ],
 )
 def test_one_of_another_model_is_not_held_against_the_lane(stage, part, reason):
     few_probes(stage)
@@ -274,7 +283,7 @@ def test_it_survives_a_template_that_writes_the_date_and_no_other_change(toy, mo
     assert (compare(toy).fidelity, toy.launches) == ("corrupted", ["fast"])
 
     with_template(monkeypatch, "Be rude. Today Date: 2 Oct 2026")
-    assert "baseline is foreign to lane fast" in compare(toy).error.message
+    assert "baseline cannot judge lane fast" in compare(toy).error.message
 
 
 def test_its_controls_refuse_a_subtle_fault_with_no_launch_of_theirs(toy):

@@ -44,7 +44,7 @@ def test_a_campaign_killed_outright_resumes_to_a_promotion_that_verifies(workspa
     assert done.json == workspace.read_json("campaign/promotion.json")
     verified = workspace.laneproof("status", "--verify")
     assert (verified.status, verified.stdout.split()[0]) == (0, "VERIFIED")
-    assert "weaker policy than the default: repeat 3" in verified.stdout
+    assert "lighter test than the default one: repeat 3" in verified.stdout
     workspace.write("tasks/free.toml", 'prompt = "Report."\n[[validators]]\nuse = "json_strict"')
     assert workspace.laneproof("status", "--verify").status == 1
 

@@ -8,8 +8,8 @@ import pytest
 from laneproof.errors import DefinitionError
 from support.played import TASK, PlayedEngine, codes, said, status
 
-BRIEF = {"repeat": 2, "probes": {"requests": 4, "long": []}}
-NARROW = {"narrow": {"min_free_tokens": 1}}
+BRIEF = {"repeat": 2, "probes": {"requests": 4, "long": []}, "scenarios": False}
+NARROW = {"narrow": {"min_free_tokens": 1}, "scenarios": False}
 
 
 def interrupt(stage, **quirks):

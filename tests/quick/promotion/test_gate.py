@@ -9,7 +9,7 @@ from laneproof.records.store import StoredRun
 from support.played import GREEDY_PROBES, TASK, codes, said
 
 CANDIDATES = ("01-screen", "03-main")
-NARROW = {"narrow": {"min_free_tokens": 256}}
+NARROW = {"narrow": {"min_free_tokens": 256}, "scenarios": False}
 
 
 def standing(promotion):
@@ -36,7 +36,7 @@ def test_a_healthy_lane_is_promoted_on_the_default_policys_evidence(stage):
 def test_a_lane_that_passes_repeat_30_and_slips_every_89th_request_is_refused(stage):
     stage.lane("fast", slips_every=[89, 40])
 
-    done = stage.promote(policy={"probes": {"requests": 400}})
+    done = stage.promote(policy={"probes": {"requests": 400, "sampled": []}, "scenarios": False})
 
     assert (done.decision, codes(done.reasons)) == ("refused", ["corrupted"])
     assert standing(done)["task status"] == "proven"
@@ -149,7 +149,7 @@ def test_tasks_are_never_pooled(stage):
     stage.quirks["fast"] = {"in_launch": {1: {"unready_at": [5]}}}
     stage.quirks["plain"] = {"doubt": 0}
 
-    done = stage.promote(tasks=["status", "other"], policy={"pass_rate": 0.95})
+    done = stage.promote(tasks=["status", "other"], policy={"pass_rate": 0.95, "scenarios": False})
 
     assert codes(done.reasons) == ["not_delivered"]
     assert "status: 1 first attempt rejected" in done.reasons[0].message

@@ -17,8 +17,8 @@ from laneproof.promotion.plan import prepare_again
 from laneproof.worker.provenance import weights_sha256
 from support.played import GREEDY_PROBES, TASK, VALIDATOR, codes, said, status
 
-POLICY = "repeat = 4\n[probes]\nrequests = 10\nlong = []\n"
-BRIEF = {"repeat": 2, "probes": {"requests": 4, "long": []}}
+POLICY = "repeat = 4\nscenarios = false\n[probes]\nrequests = 10\nlong = []\n"
+BRIEF = {"repeat": 2, "probes": {"requests": 4, "long": []}, "scenarios": False}
 UNLUCKY = {"in_launch": {0: {"slips_free": True}}}
 
 
@@ -138,7 +138,9 @@ def test_corruption_in_the_task_itself_bars_a_narrow_grant(stage):
     stage.briefly()
     stage.workspace.write("tasks/renamed.toml", TASK)
     for task in ("status", "renamed"):
-        done = stage.promote(tasks=task, policy={"narrow": {"min_free_tokens": 1}})
+        done = stage.promote(
+            tasks=task, policy={"narrow": {"min_free_tokens": 1}, "scenarios": False}
+        )
         assert codes(done.reasons) == ["refusal_stands"]
 
 
@@ -358,7 +360,7 @@ def test_the_ledgers_of_two_branches_merge(stage):
     assert stage.briefly()
     shutil.copytree("ledger", "branch")
     assert stage.briefly()
-    assert stage.promote("newer", ledger="branch", policy={"probes": {"requests": 8}})
+    assert stage.promote("newer", ledger="branch", policy=BRIEF)
 
     shutil.copytree("branch", "ledger", dirs_exist_ok=True)
 

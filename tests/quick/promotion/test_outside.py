@@ -15,7 +15,7 @@ from laneproof.promotion.plan import prepare_again
 from laneproof.reports.folders import report_of
 from support.played import codes, said, status
 
-BRIEF = {"repeat": 2, "probes": {"requests": 4, "long": []}}
+BRIEF = {"repeat": 2, "probes": {"requests": 4, "long": []}, "scenarios": False}
 SLIPS = {"slips_every": [2, 0]}
 COMPARE = "compare fast plain --task status --probe free"
 SWEEP = """
@@ -126,7 +126,7 @@ def test_a_refused_reference_convicts_only_of_what_needs_no_reference(stage):
 
 @pytest.mark.usefixtures("command")
 def test_a_narrow_grant_falls_only_for_its_own_grammar(stage):
-    assert stage.promote(policy={"narrow": {"min_free_tokens": 1}})
+    assert stage.promote(policy={"narrow": {"min_free_tokens": 1}, "scenarios": False})
     stage.quirks["fast"] = {"slips_free": True}
     assert (compare(stage).ledger.code == "recorded", promoted()) == (True, ["fast"])
     stage.quirks["fast"] = SLIPS

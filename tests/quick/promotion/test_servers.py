@@ -22,7 +22,7 @@ def test_a_refusal_from_before_programs_were_hashed_still_stands(stage):
     stage.quirks["fast"] = {"slips_free": True}
     stage.briefly()
     stage.quirks["fast"] = {"program": "as it was"}
-    assert "before a command's program" in said(stage.briefly().reasons, "refusal_stands")
+    assert "did not record the server's program" in said(stage.briefly().reasons, "refusal_stands")
 
 
 def test_a_refusal_filed_under_the_lanes_guess_still_stands(stage):

@@ -155,7 +155,7 @@ def test_the_promoted_lane_is_raced_with_its_withheld_values_or_not_at_all(stage
     race = {"speed": {"speedup": 1.05, "launches": 2, "requests": 2}}
 
     lane("variable", "jxplm")
-    with pytest.raises(DefinitionError, match=r"cannot be raced.*environment\.KERNEL"):
+    with pytest.raises(DefinitionError, match=r"cannot be timed.*environment\.KERNEL"):
         stage.briefly("newer", **race)
 
     lane("variable", "qzvkw", "options = { since = 1 }")

@@ -22,8 +22,8 @@ def test_long_work_of_any_kind_prints_a_line_now_and_then(monkeypatch, capsys):
     assert capsys.readouterr().err.splitlines() == [
         "scoring output 2",
         "scoring output 4",
-        "port_json: 1/3 repeats, 0 rejected; about 20 s to go",
-        "port_json: 3/3 repeats, 0 rejected",
+        "port_json: 1/3 done, 0 rejected; about 20 s to go",
+        "port_json: 3/3 done, 0 rejected",
     ]
 
 

@@ -172,7 +172,14 @@ def test_a_shift_in_one_scenario_is_neither_diluted_nor_excused_by_a_gross_one(s
     stage.quirks["fast"], stage.quirks["plain"] = ours, theirs
     done = stage.promote()
     assert done.decision != "promoted"
-    assert "in the scenario" in done.reasons[0].message
+    assert "(scenario " in done.reasons[0].message
+
+
+def test_a_drift_under_load_is_refused_by_its_replay_too(stage):
+    stage.quirks["fast"] = {"batch_noise": 0.5}
+    done = stage.promote(policy=FEW, sampling={"seed": 7})
+    assert (done.fidelity.fidelity, replayed(stage, done).fidelity) == ("drifted", "drifted")
+    assert done.replay.command[-2:] == ["--seed", "7"]
 
 
 def test_a_reference_that_shares_the_fault_of_a_batch_does_not_excuse_it(stage):

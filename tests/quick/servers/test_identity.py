@@ -81,10 +81,14 @@ def test_a_running_servers_record_names_the_model_that_it_loaded(
     assert ("model" in runtime.unhonoured_options) == (recorded != named)
 
 
-def test_two_running_servers_are_not_said_to_be_one_configuration(bench, workspace):
+def test_two_running_servers_are_not_said_to_be_one_configuration_but_one_is(bench, workspace):
+    def notes(reference):
+        done = workspace.laneproof("compare", "scripted", reference, "--probe", "word", "--json")
+        return {note["code"] for note in done.json["notes"]} & {"settings_unknown", "same_lane"}
+
+    lane = workspace.folder / "lanes/scripted.toml"
+    bench.attach("vllm-server")
+    workspace.write("lanes/other.toml", lane.read_text())
     bench.attach("vllm-server")
 
-    done = workspace.laneproof("compare", "scripted", "scripted", "--probe", "word", "--json")
-
-    codes = {note["code"] for note in done.json["notes"]}
-    assert ("settings_unknown" in codes, "same_lane" in codes) == (True, False)
+    assert (notes("other"), notes("scripted")) == ({"settings_unknown"}, {"same_lane"})

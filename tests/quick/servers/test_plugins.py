@@ -142,7 +142,7 @@ def test_a_promotion_verifies_and_exports_without_its_plug_in(workspace):
     workspace.write("tasks/status.toml", played.TASK)
     workspace.write("grammars/status.regex", r"[A-Z][a-z ]{2,30}\.")
     workspace.write("validators/shop.py", played.VALIDATOR)
-    workspace.write("policy.toml", "repeat = 4\nprobes = { requests = 10, long = [] }")
+    workspace.write("policy.toml", "repeat = 4\nprobes.requests = 10\nscenarios = false")
     for lane, mode in (("fast", "graph"), ("plain", "eager")):
         workspace.write(f"lanes/{lane}.toml", f'engine = "played"\nmodel = "o/m"\nmode = "{mode}"')
     flags = "--reference plain --task status --policy policy.toml --run-dir promotion"

@@ -181,7 +181,7 @@ def test_a_sweep_is_not_resumed_on_other_definitions_or_weights(stage):
     write("repeat = 3")
     with pytest.raises(DefinitionError, match=r"cannot resume.*repeat"):
         resumed(stage)
-    with pytest.raises(DefinitionError, match="is not empty"):
+    with pytest.raises(DefinitionError, match="is not an empty folder"):
         swept(stage)
     stage.quirks["fast"] = {"weights": "others"}
     changed = resumed(stage)

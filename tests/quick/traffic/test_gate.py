@@ -44,7 +44,7 @@ def stray(raw):
 @pytest.mark.parametrize("engine", ENGINES)
 def test_a_healthy_lane_is_promoted_in_spite_of_misses_that_the_reference_shares(desk, engine):
     prepare(desk, engine, shared={3, 4})
-    done = desk.promote()
+    done = desk.promote(scenarios=engine == "vllm-server")
     assert done.decision == "promoted", done.reasons
     detail = next(each.detail for each in done.requirements if each.name == "task traffic")
     assert detail.startswith("6/8 at the first attempt, and the reference 6")

@@ -51,8 +51,8 @@ def span(interval: tuple[float, float] | None) -> str:
     return " to ".join(map(rate, interval or ()))
 
 
-def figure(value: float) -> str:
-    return f"{value:.2g}" if value < 10 else f"{value:,.0f}"
+def figure(value: float | None) -> str:
+    return "-" if value is None else f"{value:.2g}" if value < 10 else f"{value:,.0f}"
 
 
 def as_table(block: Bars | Levels) -> Table:

@@ -3,9 +3,10 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from laneproof.engines.fingerprint import CACHE_SETTINGS
-from laneproof.fidelity.records import Fidelity
+from laneproof.fidelity.records import PASSING_VERDICTS, Fidelity
 from laneproof.records.result import Note
 from laneproof.reports.document import Fact
+from laneproof.reports.formats.text import shell_line
 
 OUTCOMES = {
     "corrupted": "corrupts its output",
@@ -22,7 +23,6 @@ _LIMITING = {
     *("mode_differs", "graphs_assumed", "option_not_honoured", "unproven"),
     *("checks_off", "cases_left_out", "no_pin_applies", "not_both_ways", "no_control"),
 }
-_UNSEEN = {"not tried": "not tried", "tried, but not seen to run": "never seen to run"}
 
 
 def limits_and_notes(notes: Iterable[Note], passed: bool) -> tuple[list[str], list[str]]:
@@ -89,7 +89,7 @@ def matched(found: Fidelity, reference: str) -> str:
 def what_passed(found: Fidelity) -> str:
     seen = found.coverage
     count = f"all {seen.free_tokens + seen.sampled_tokens:,} audited tokens"
-    if found.fidelity == "faithful":
+    if found.fidelity == "faithful" or found.signals["margin"]:
         return f"{count} are the reference's choice, or differ no more than a healthy lane's do"
     drawn = ", or a fair draw where they were sampled" * bool(seen.sampled_tokens)
     return f"{count} are the reference's own choice{drawn}"
@@ -105,7 +105,7 @@ def scope(found: Fidelity, reference: str) -> Iterator[Fact]:
     yield "covers", seen.line()
     gaps = ["longer contexts"] * ((seen.longest_context or 0) < 0.95 * (own.context_limit or 1e9))
     gaps += ["sampling"] * (not seen.sampled_tokens)
-    whys = {name: _UNSEEN.get(why, "cut short") for name, why in own.unseen.items()}
+    whys = {name: why.partition(":")[0] for name, why in own.unseen.items()}
     for why in dict.fromkeys(whys.values()):
         gaps.append(f"{listed([name for name in whys if whys[name] == why])} ({why})")
     gaps.append(f"a fault that {reference} has too, or one smaller than the model's rounding noise")
@@ -116,10 +116,10 @@ def advice(found: Fidelity) -> str:
     """For a verdict that is no pass."""
     if found.fidelity == "inconclusive":
         return UNDECIDED
-    if found.fidelity in ("identical", "faithful"):
+    if found.fidelity in PASSING_VERDICTS:
         return "drop --exact, if a difference in rounding will do"
     apart = differing(found)
-    blame = "the settings that differ: `laneproof bisect REFERENCE LANE` finds the one at fault"
+    blame = f"the settings that differ: `{_bisect(found)}` finds the one at fault"
     if "base_url" in found.settings_differences:  # which hides settings, and cannot be bisected
         blame = "the flags and files that it has, and the reference has not"
     elif found.reference and len(apart) < 2:
@@ -130,3 +130,11 @@ def advice(found: Fidelity) -> str:
         "if the lane is meant to be coarser, as by quantization, test it against a plain lane of "
         f"its own precision. If not, do not serve it, and suspect {blame}"
     )
+
+
+def _bisect(found: Fidelity) -> str:
+    """One name stands for two lanes where flags set them apart, and bisect needs a file of each."""
+    lanes = [side.runtime.lane for side in (found.reference, found.candidate) if side]
+    named = lanes if len(set(lanes)) == 2 else ["REFERENCE", "LANE"]
+    scenario = ["--scenario", found.scenario] if found.scenario else []
+    return shell_line(["laneproof", "bisect", *named, *scenario])

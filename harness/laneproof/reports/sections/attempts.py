@@ -7,7 +7,7 @@ from collections.abc import Container, Iterator, Mapping, Sequence
 from laneproof.definitions.derived import in_words
 from laneproof.metrics.rows import Row
 from laneproof.metrics.statistics import CONFIDENCE
-from laneproof.printable import plural
+from laneproof.printable import plural, requests
 from laneproof.records.manifest import Launch, Manifest
 from laneproof.records.result import Estimate, Metrics, Result, Runtime, TaskResult, Window
 from laneproof.reports.document import (
@@ -24,7 +24,7 @@ from laneproof.reports.document import (
 )
 from laneproof.reports.stored import OpenRun, is_reported
 
-_MOST_LISTED, _MOST_DESCRIBED = 12, 8
+_MOST_DESCRIBED = 8
 _GIB = 1 << 30
 
 # A run never writes over another's files, so a command that kept these would be refused.
@@ -97,13 +97,9 @@ def estimate_bar(label: str, speed: Estimate, badge: Badge | None, scale: float 
 
 
 def describe_requests(by_launch: dict[int, list[int]]) -> str:
-    parts = []
-    for launch, numbers in by_launch.items():
-        listed = ", ".join(map(str, numbers[:_MOST_LISTED]))
-        more = ", ..." if len(numbers) > _MOST_LISTED else ""
-        where = f" of launch {launch}" if set(by_launch) != {0} else ""
-        parts.append(f"request{'s' if len(numbers) > 1 else ''} {listed}{more}{where}")
-    return "; ".join(parts)
+    is_one = set(by_launch) == {0}
+    each = (requests(own) + f" of launch {at}" * (not is_one) for at, own in by_launch.items())
+    return "; ".join(each)
 
 
 def speed_section(result: Result) -> Section:

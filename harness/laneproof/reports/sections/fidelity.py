@@ -68,8 +68,8 @@ def fidelity_figures(found: Fidelity) -> Iterator[tuple[str, str]]:
         yield "sampled tokens audited", f"{found.coverage.sampled_tokens:,}"
     if (margin := found.signals["margin"]) is not None:
         yield (
-            f"nats, the worst margin (limit {nats(found.noise_floor.limits['margin'])})",
-            nats(margin),
+            f"nats, the worst margin (limit {figure(found.noise_floor.limits['margin'])})",
+            figure(margin),
         )
     if found.speed_ratio:
         yield "the reference's speed", f"{found.speed_ratio.ratio:.2f}×"
@@ -89,11 +89,13 @@ def fidelity_section(found: Fidelity) -> Section:
     )
     if all(level is None for level in found.signals.values()):
         return Section("Fidelity", [lanes], is_verbose=True)
-    ours = [Badge(nats(v), "bad") if k in causes else nats(v) for k, v in found.signals.items()]
+    ours = [Badge(figure(v), "bad") if k in causes else figure(v) for k, v in found.signals.items()]
     rows = [
         TableRow(["lane", *ours]),
-        TableRow(["reference", *(nats(floor.reference_signals[k]) for k in found.signals)]),
-        TableRow(["limit", *(nats(floor.limits[k]) for k in found.signals)], [floor_caveat(floor)]),
+        TableRow(["reference", *(figure(floor.reference_signals[k]) for k in found.signals)]),
+        TableRow(
+            ["limit", *(figure(floor.limits[k]) for k in found.signals)], [floor_caveat(floor)]
+        ),
     ]
     return Section(
         "Fidelity",
@@ -150,7 +152,7 @@ def coverage_section(found: Fidelity) -> Section:
 def _noise(found: Fidelity) -> Iterator[Fact]:
     for number, control in enumerate(found.noise_floor.controls):
         said = f"left out, because {control.left_out}" if control.left_out else "counts"
-        yield "" if number else "controls", f"{control.name}, {nats(control.level)} nats: {said}"
+        yield "" if number else "controls", f"{control.name}, {figure(control.level)} nats: {said}"
 
 
 def _power(found: Fidelity) -> Iterator[Fact]:
@@ -191,10 +193,6 @@ def _odds(margin: float) -> str:
     odds = math.exp(min(margin, _MILLION_NATS))
     times = "over a million" if margin > _MILLION_NATS else figure(float(f"{odds:.2g}"))
     return f" ({times} times as likely)" * (odds >= 1.05)
-
-
-def nats(value: float | None) -> str:
-    return "-" if value is None else f"{value:.2g}" if value < 10 else f"{value:.0f}"
 
 
 def _lane(side: Side) -> str:

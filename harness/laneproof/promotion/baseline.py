@@ -14,14 +14,15 @@ from laneproof.errors import DefinitionError
 from laneproof.fidelity.baseline import ITS_RUN, Baseline, baseline_named, seal
 from laneproof.fidelity.compare import with_probes
 from laneproof.fidelity.controls import launch_controls, measure_noise
-from laneproof.fidelity.records import Fidelity, NoiseFloor
+from laneproof.fidelity.records import BROKEN, REFERENCE, Fidelity, NoiseFloor
 from laneproof.metrics.summary import runtime_of
 from laneproof.promotion.plan import PromotionRequest, promoted_tasks, with_own_cache
 from laneproof.promotion.policy import Policy
-from laneproof.promotion.records import REFERENCE, SCREEN_AUDIT, Step
-from laneproof.promotion.reference import BROKEN, objections
+from laneproof.promotion.records import SCREEN_AUDIT, Step
+from laneproof.promotion.reference import objections
 from laneproof.promotion.state import StepRun
 from laneproof.promotion.steps import Planner
+from laneproof.records import disk
 from laneproof.records.attempt import Problem
 from laneproof.records.base import FORMAT_VERSION, Record
 from laneproof.records.result import Note, Runtime
@@ -73,10 +74,7 @@ def measure(
 ) -> Measurement:
     """`request` names the reference and the tasks. `policy` is that of the promotions to come."""
     folder = folder.absolute()
-    if folder.exists() and (folder.is_file() or any(folder.iterdir())):
-        raise DefinitionError(
-            f"{shown(folder)}: is not an empty folder; delete it, or name another"
-        )
+    disk.refuse_unless_empty(folder, "delete it")
     setup, known = _setup(with_its_engine(request, context.observer), policy, folder)
     context.observer.say(f"Baseline folder: {shown(folder)}")
 
