@@ -27,7 +27,7 @@ demo: .venv/ready .venv-embedded/ready
 	$(BIN)/laneproof audit $(DEMO)/corrupted --reference small-embedded $(EMBEDDED); test $$? = 1
 
 test: .venv/ready
-	$(BIN)/pytest --numprocesses auto tests/quick
+	$(BIN)/pytest --numprocesses auto --dist worksteal tests/quick
 
 test-browser: .venv/ready
 	$(BIN)/pytest --numprocesses 2 --dist loadfile tests/browser
@@ -54,7 +54,7 @@ docs: .venv/ready
 # An engine's environment, like a user's, does not have laneproof in it.
 .venv-%/ready: requirements/%.txt
 	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/python $(INSTALL) --requirement $<
+	$(@D)/bin/python $(INSTALL) --no-compile --requirement $<
 	touch $@
 
 .venv-llama/ready:

@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 
@@ -14,6 +15,8 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+gc.set_threshold(50_000)  # as the command has it
 
 # A shell's background job ignores Ctrl-C, and so would every command that these tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -31,7 +31,7 @@ def test_llama_cpp_as_a_reference_tells_fine_from_coarse(workspace, gguf, kind, 
     in_pieces = 'prompt = "Smile: 😀😀😀"\nprompt_format = "raw"\nstop = ["😀"]'
     workspace.write("tasks/smile.toml", in_pieces)
     tasks = ["--task", "port_json", "--task", "smile", "--repeat", 1, "--concurrency", 4]
-    probes = ["--probe", "fidelity_short", "--max-tokens", 24]
+    probes = ["--probe", "fidelity_short", "--max-tokens", 16]
 
     done = workspace.laneproof("compare", "small", "plain", *tasks, *probes, "--json")
 

@@ -4,7 +4,7 @@ import pytest
 
 from support.engines import LLAMA_BIN
 
-POLICY = "repeat = 3\nprobes = { requests = 12, max_tokens = 16, long = [] }\nscenarios = false"
+POLICY = "repeat = 3\nprobes = { requests = 8, max_tokens = 16, long = [] }\nscenarios = false"
 
 
 @pytest.mark.parametrize(

@@ -58,9 +58,28 @@ class Forks:
                 os.killpg(parent.pid, signal.SIGKILL)
 
 
+def _checker(tasks, model=None):
+    """A test's own validators, and any that opens a page, get the real process."""
+    from laneproof.checks.checker_process import CheckerProcess
+    from laneproof.definitions.suite import BUILT_IN
+    from support.played import InProcessChecker
+
+    built_in = {path.read_text() for path in (BUILT_IN / "validators").glob("*.py")}
+    if all(use.file.text in built_in for task in tasks for use in task.validators):
+        checker = InProcessChecker(tasks, model)
+        if not any(each.pages_opened for each in checker.checkers.values()):
+            return checker
+    return CheckerProcess(tasks, model)
+
+
 def _serve():
+    from laneproof.runner.context import Context
+
+    sys.path.append(str(Path(__file__).parents[1]))
+    import_module("support.played")
     for name in _PRELOADED:
         import_module(f"laneproof.{name}")
+    context = Context(start_checker=_checker)
     gc.freeze()
     for line in sys.stdin:
         if child := os.fork():
@@ -74,7 +93,7 @@ def _serve():
             os.dup2(opened := os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND), number)
             os.close(opened)
         sys.argv[1:], sys.path[:0] = arguments, [cwd]
-        import_module("laneproof.cli.main").main()
+        import_module("laneproof.cli.main").main(context)
 
 
 if __name__ == "__main__":
