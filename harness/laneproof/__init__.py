@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from laneproof.errors import LaneproofError
     from laneproof.records.validation import Failure
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Failure",
     "LaneproofError",

@@ -1,7 +1,7 @@
 """What a release has stored opens whole in every later one.
 
 Each folder of `tests/formats` was written by that release, and is never edited or made again. The
-run and the ledger come from a real engine; the sweep, bisection and comparison from a scripted one.
+run and the ledger come from a real engine; the rest from a scripted one.
 """
 
 import json
@@ -21,7 +21,7 @@ from support.played import recheck, status
 from support.workspace import Workspace
 
 WRITTEN_IN = "/tmp/example/suite"
-PROSE = {"message", "reason", "detail"}
+OF_TODAY = {"message", "reason", "detail", "format_version", "ledger"}
 
 
 @pytest.fixture(params=range(1, FORMAT_VERSION + 1), ids="v{}".format)
@@ -49,8 +49,8 @@ def runs_in(folder):
 
 
 def without_prose(text):
-    """A JSON document without its sentences, which a later release may word better."""
-    return json.loads(text, object_hook=lambda table: {k: table[k] for k in table.keys() - PROSE})
+    """A JSON document without its version, its sentences, and what it told the ledger of its day."""
+    return json.loads(text, object_hook=lambda own: {k: own[k] for k in own.keys() - OF_TODAY})
 
 
 def test_every_stored_value_is_read_back(suite):
@@ -71,7 +71,7 @@ def test_every_stored_value_is_read_back(suite):
 
 
 def test_a_run_gives_the_result_that_it_gave(suite):
-    stored, run = json.loads((suite / "run/result.json").read_text()), StoredRun(suite / "run")
+    stored, run = without_prose((suite / "run/result.json").read_text()), StoredRun(suite / "run")
     today = as_json(summarise(run.manifest(), run.attempts(), stored["run_dir"]))
     assert lost(stored | {"notes": []}, today | {"notes": []}) == []
     changes = recheck(suite / "run", str(suite)).changes
@@ -81,8 +81,8 @@ def test_a_run_gives_the_result_that_it_gave(suite):
 
 @pytest.mark.parametrize("folder", ["run", "sweep", "bisection", "comparison"])
 def test_every_stored_score_still_belongs_to_an_attempt(suite, folder):
-    scores = (suite / folder).rglob("scores.jsonl")
-    keys = {json.loads(line)["key"] for path in scores for line in path.read_text().splitlines()}
+    scores = (scored for run in runs_in(suite / folder) for scored in run.scores())
+    keys = {scored.control.of if scored.control else scored.key for scored in scores}
     attempts = [attempt for run in runs_in(suite / folder) for attempt in run.attempts()]
     assert keys
     assert keys <= set(map(output_key, attempts))
@@ -119,6 +119,14 @@ def test_a_finished_campaign_gives_its_result_again_with_no_launch(
 )
 def test_a_campaign_still_gets_its_report(suite, folder, verdict):
     assert report_of(suite / folder).verdict.word == verdict
+
+
+@pytest.mark.parametrize("suite", range(2, FORMAT_VERSION + 1), indirect=True)
+def test_a_baseline_still_judges_with_no_launch(suite):
+    done = Workspace(suite).laneproof(
+        "audit", "comparison/candidate", "--reference", "baseline", "--json"
+    )
+    assert (done.status, done.json["fidelity"]) == (1, "corrupted"), done.stderr
 
 
 def test_a_ledger_and_its_definitions_still_verify(suite):
