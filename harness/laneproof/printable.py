@@ -32,7 +32,7 @@ def duration(seconds: float) -> str:
 
 def plural(count: int, noun: str) -> str:
     ending = "es" if noun.endswith("ch") else "s"
-    return f"{count} {noun}{ending * (count != 1)}"
+    return f"{count:,} {noun}{ending * (count != 1)}"
 
 
 def requests(numbers: Sequence[int]) -> str:

@@ -49,7 +49,7 @@ def runs_in(folder):
 
 
 def without_prose(text):
-    """A JSON document without its version, its sentences, and what it told the ledger of its day."""
+    """A JSON document without its version, its sentences, and what it told the ledger."""
     return json.loads(text, object_hook=lambda own: {k: own[k] for k in own.keys() - OF_TODAY})
 
 

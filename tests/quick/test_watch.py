@@ -96,7 +96,15 @@ def test_one_stray_token_raises_no_alarm_but_a_fault_that_recurs_does(stage):
     assert stage.watch(rounds=100).state == "corrupted"
 
 
-def test_a_shift_that_changes_no_token_is_never_called_healthy(stage):
+@pytest.mark.parametrize(
+    ("noise", "state"), [(0.0008, "healthy"), (0.0014, "unsure"), (0.003, "corrupted")]
+)
+def test_a_shift_that_changes_no_token_is_judged_by_its_size(stage, noise, state):
+    stage.quirks["fast"] = {"batch_noise": noise}
+    assert stage.watch(rounds=2).state == state
+
+
+def test_a_shift_that_begins_later_is_never_called_healthy(stage):
     stage.rounds = {3: {"batch_noise": 0.2}}
     assert stage.watch(rounds=6).state in ("unsure", "corrupted")
 

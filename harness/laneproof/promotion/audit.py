@@ -69,7 +69,9 @@ class CampaignAudit:
         elif found.passed:
             seen = found.coverage
             where = f"{seen.judged()} in {plural(seen.outputs, 'output')}"
-            yield proven(f"{found.fidelity} over {where}, to a context of {seen.longest_context}")
+            yield proven(
+                f"{found.fidelity} over {where}, to a context of {seen.longest_context or 0:,}"
+            )
         else:
             status: RequirementStatus = "unknown" if found.fidelity == "inconclusive" else "failed"
             yield from ((status, reason.code, reason.message) for reason in found.reasons)

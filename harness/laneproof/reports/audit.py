@@ -46,7 +46,7 @@ def audit_report(found: Fidelity) -> Report:
         headline=f"{lane}  {_outcome(found, reference)}",
         limits=limits,
         compared=account.compared(found, lane, reference),
-        scope=[*account.scope(found, reference)],
+        scope=[*account.scope(found)],
         advice=_then_promote(found) if found.passed else account.advice(found),
         figures=[*fidelity_figures(found)],
         notes=notes,
@@ -65,18 +65,20 @@ def audit_report(found: Fidelity) -> Report:
 
 def stored_audit_report(folder: Path) -> Report:
     audit = StoredAudit.at(folder)
-    report, run = audit_report(audit.found), OpenRun(Path(audit.candidate.run_dir))
+    found, run = audit.found, OpenRun(Path(audit.candidate.run_dir))
+    report = audit_report(found)
     references = [OpenRun(Path(reference.run_dir)) for reference in audit.references]
     # The short run in which a reference only scores has no speed to show.
     beside = [reference for reference in references if reference.result.metrics.judged_repeats]
     lanes = [speed_bar(run.lane, run.result.metrics, report.verdict)]
-    if (speed := audit.found.speed_ratio) and speed.low and speed.high and lanes[0].effective:
+    if (speed := found.speed_ratio) and speed.low and speed.high and lanes[0].effective:
         scale = lanes[0].effective / speed.ratio
         lanes = [replace(lanes[0], interval=(speed.low * scale, speed.high * scale))]
     lanes += [speed_bar(r.lane, r.result.metrics, badge("reference")) for r in beside]
     return replace(
         report,
         kind="audit" if references and not beside else "comparison",
+        reasons=[_outcome(found, _names(found)[1])] * found.passed + [*report.reasons],
         details=[
             Section("Lanes by speed and fidelity", [Bars("Lane", lanes)] if beside else []),
             *lane_sections(run, [AuditedTokens.of(audit)], role="the candidate", beside=beside),

@@ -53,7 +53,7 @@ def bisection_report(found: Bisection) -> Report:
         kind="bisection",
         subject=lanes,
         verdict=badge("guilty" if is_found else "inconclusive"),
-        reasons=[causes if is_found else found.reason or ""],
+        reasons=[f"the fault comes from {causes}" if is_found else found.reason or ""],
         headline=causes if is_found else None,
         advice=_REVERT if found.reverted_lane else None,
         figures=[

@@ -189,10 +189,13 @@ def stored_promotion_report(folder: Path, ledger: Path | None = None) -> Report:
     if review.objection:
         word, reason = review.objection
         report = replace(report, verdict=badge(word), reasons=[reason])
+    elif promotion.passed:
+        report = replace(report, reasons=[_outcome(promotion), *report.reasons])
+    lane = promotion.lane if promotion.lane_changes[1:] else report.subject  # see `compared`
     mode = f" ({reference.mode})" if reference.mode and reference.name == promotion.lane else ""
     return replace(
         report,
-        subject=f"{report.subject} against {reference.name}{mode}",
+        subject=f"{lane} against {reference.name}{mode}",
         details=[
             _speeds(promotion),
             *_about_the_lane(state, promotion),
@@ -244,7 +247,7 @@ def _what_passed(promotion: Promotion) -> Iterator[str]:
 def _scope(promotion: Promotion) -> Iterator[Fact]:
     if found := promotion.fidelity:
         held = found.model_copy(update={"passed": promotion.passed})
-        yield from account.scope(held, promotion.reference)
+        yield from account.scope(held)
     if promotion.decision == "refused" and any(
         r.status == "pending" for r in promotion.requirements
     ):

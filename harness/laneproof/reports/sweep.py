@@ -62,11 +62,9 @@ from laneproof.sweep.result import launches_of, sweep_result
 _MOST_FAILING_LANES = 4
 _GIB = 1 << 30
 _SELF_AUDITED = "it is the reference too, so a fault that it always has would not show"
-_THEN_PROMOTE = "a sweep only ranks: test the winner in full, by `laneproof promote`, before use"
-_NONE_TO_USE = "use none of these. Each row says why"
 _STANDINGS = {
     "better": "clean and faster",
-    "neutral": "clean and as fast as the baseline",
+    "neutral": "clean at the baseline's speed",
     "worse": "clean but slower",
     "blocked": "could not run",
     "pending": "still to run",
@@ -114,7 +112,7 @@ def sweep_report(sweep: Sweep) -> Report:
         limits=[_SELF_AUDITED for cell in sweep.cells if cell.name == sweep.best and cell.on_trust],
         compared=_compared(sweep),
         scope=[*_scope(sweep)],
-        advice=None if can_resume else _THEN_PROMOTE if sweep.passed else _NONE_TO_USE,
+        advice=None if can_resume else _advice(sweep),
         figures=[*_figures(sweep)],
         criteria=[Criterion(_name(c), _badge(c), _standing(c, sweep)) for c in sweep.cells],
         notes=[note.message for note in sweep.notes],
@@ -129,6 +127,14 @@ def sweep_report(sweep: Sweep) -> Report:
         error=error,
         ending=_ending(sweep),
     )
+
+
+def _advice(sweep: Sweep) -> str:
+    if not sweep.passed:
+        return "use none of these. Each row says why"
+    if any(cell.name == sweep.best and cell.baseline for cell in sweep.cells):
+        return "keep the baseline, or look for a smaller gain with more launches"
+    return "a sweep only ranks: test the winner in full, by `laneproof promote`, before use"
 
 
 def _adopting(sweep: Sweep) -> Iterator[Fact]:
@@ -198,8 +204,10 @@ def _outcome(sweep: Sweep) -> tuple[str, str]:
 def _method(sweep: Sweep) -> str:
     said = "accepted tok/s in normally tokenized text, then the speed-up over the baseline; "
     if sweep.leaders:
-        leaders = ", ".join(sweep.leaders)
-        return said + f"for {leaders} it is that of {sweep.relaunches} relaunches alone"
+        leaders = listed(sweep.leaders)
+        return (
+            said + f"{leaders} were timed again, and only those {sweep.relaunches} launches count"
+        )
     if sweep.launches >= LAUNCHES_FOR_AN_INTERVAL:
         return said + f"neutral where its {SPEED_CONFIDENCE:.0%} interval over the launches holds 1"
     band = noise_band(sweep.noise, sweep.launches)
@@ -287,7 +295,7 @@ def _ranking(sweep: Sweep) -> Section:
         standing: list[str | Badge] = [str(cell.rank or "-"), Badge(cell.mark, tone), audit]
         figures = [rate(cell.tok_s), _ratio(gain.mean.value if gain else None)]
         rows.append(TableRow([*standing, *figures, _name(cell)], [*remarks(cell, sweep)]))
-    head = ["#", "result", "audit", "tok/s", "speed-up", "settings"]
+    head = ["#", "on speed", "audit", "tok/s", "speed-up", "settings"]
     return Section("", [Table(head, rows)])
 
 

@@ -173,7 +173,7 @@ def _about_the_sweep(plan: SweepPlan, baseline: CellResult) -> Iterator[Note]:
         said = f"the speed-ups leave out {', '.join(lacking)}, where the baseline has no speed"
         yield Note(code="workloads_left_out", message=said)
     if any(job.task.fixed_shape for job in plan.workloads()):
-        said = "fixed shapes are speed only: no validator reads them, and they cannot promote"
+        said = "shapes (prompt x answer tokens) are speed only: no validator reads their output"
         yield Note(code="speed_only", message=said)
 
 

@@ -50,7 +50,7 @@ class Winner:
             said = f"{result.best}, the best of {self._path.name}"
             self._write(lane, self._lane_file(settings.lane), paths["best"], said)
             if next(cell for cell in result.cells if cell.name == result.best).on_trust:
-                raise DefinitionError('it is its own reference; name another as "reference"')
+                raise DefinitionError('it audited itself; set "reference" in the sweep file')
             command = [
                 *("laneproof", "promote", str(paths["best"])),
                 *("--reference", self._reference(lane, plan, stored, paths["reference"])),
@@ -59,7 +59,7 @@ class Winner:
             command += ["--suite", str(self._suite.roots[0])] * (self._suite != Suite.at())
             command += ["--ledger", str(Path(ledger).expanduser().absolute())] if ledger else []
         except DefinitionError as error:
-            self._note("no_promote_command", f"no command can promote the best cell: {error}")
+            self._note("no_promote_command", f"no command can promote the top-ranked cell: {error}")
         changes = {
             "best_lane": str(paths["best"]) if paths["best"].exists() else None,
             "promote_command": command,

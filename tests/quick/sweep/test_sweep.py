@@ -60,7 +60,7 @@ def test_stable_wrong_tokens_are_corrupted_in_a_sweep_of_shapes_alone(workspace,
         ("-", "blocked", "-", "huge"),
         ("-", "corrupted", "corrupted", "fast"),
     ]
-    for said in ["out_of_memory", "operatio[m]al", "speed only", "cannot promote"]:
+    for said in ["out_of_memory", "operatio[m]al", "speed only", "no validator reads"]:
         assert said in done.stdout
     assert max(map(len, lines)) <= 100
     stored, again = workspace.read_json("out/result.json"), sweep_result(Path("out"))

@@ -121,7 +121,7 @@ def test_a_running_server_is_not_asked_for_a_second_launch(stage):
 
 def test_a_winner_that_judged_itself_has_a_file_but_no_command(stage):
     assert sweep(stage, HEAD + "matrix.options.tok_s = [300, 100]") is None
-    assert (BEST.exists(), "its own reference" in notes(stage)["no_promote_command"]) == (
+    assert (BEST.exists(), "audited itself" in notes(stage)["no_promote_command"]) == (
         True,
         True,
     )

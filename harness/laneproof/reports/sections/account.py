@@ -78,11 +78,11 @@ def compared(found: Fidelity | None, lane: str, reference: str) -> str:
 
 
 def matched(found: Fidelity, reference: str) -> str:
-    """Such as "cache_type_k q8_0 matched f16, up to 4,096 tokens"."""
+    """Such as "cache_type_k=q8_0 matched cache_type_k=f16, up to 4,096 tokens"."""
     apart, reach = differing(found), found.coverage.longest_context
     said = f"matched {reference}"
     if len(apart) == 1 and "unset" not in apart[0]:
-        said = "{} {} matched {}".format(*apart[0])
+        said = "{0}={1} matched {0}={2}".format(*apart[0])
     return f"{said}, up to {reach:,} tokens" if reach else said
 
 
@@ -95,7 +95,7 @@ def what_passed(found: Fidelity) -> str:
     return f"{count} are the reference's own choice{drawn}"
 
 
-def scope(found: Fidelity, reference: str) -> Iterator[Fact]:
+def scope(found: Fidelity) -> Iterator[Fact]:
     seen = found.coverage
     if (own := seen.conditions) is None:
         return
@@ -108,7 +108,7 @@ def scope(found: Fidelity, reference: str) -> Iterator[Fact]:
     whys = {name: why.partition(":")[0] for name, why in own.unseen.items()}
     for why in dict.fromkeys(whys.values()):
         gaps.append(f"{listed([name for name in whys if whys[name] == why])} ({why})")
-    gaps.append(f"a fault that {reference} has too, or one smaller than the model's rounding noise")
+    gaps.append("a fault that the reference has too, or one below the model's rounding noise")
     yield "not covered", "; ".join(gaps)
 
 
