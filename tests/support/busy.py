@@ -73,9 +73,9 @@ class BusyEngine(PlayedEngine):
         does, ids = self.does, request.prompt.token_ids
         if len(ids) + request.max_tokens > does.get("context", 4096):
             raise DefinitionError("the prompt is too long", code="request_refused")
+        self.cancelled += bool(request.cancel_after)  # before any of its batch can answer
         batch = self.batch_of(request)
         if request.cancel_after:
-            self.cancelled += 1
             raise Cancelled
         shared = max((shared_length(ids, other) for other in self.cache), default=0)
         shared *= does["caches"] and not request.cold

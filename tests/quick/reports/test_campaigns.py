@@ -127,7 +127,7 @@ def bisection(tmp_path):
 def test_a_bisection_shows_its_setting_and_the_tokens_of_the_bad_lane(bisection):
     report = report_of(bisection)
     page = BeautifulSoup(rendered(report, "html"), "lxml")
-    assert (report.reasons, report.passed) == (["env.FUSED_SAMPLER"], False)
+    assert (report.reasons, report.passed) == (["the fault comes from env.FUSED_SAMPLER"], False)
     assert {token.get_text() for token in page.select(".strong")} == {"q"}
     assert "Fidelity" in [title.get_text() for title in page.select("h2")]
     assert outcomes(report) == {"verdict": "failure"}

@@ -132,7 +132,7 @@ def test_a_server_that_cannot_be_audited_is_timed_and_does_not_pass(workspace, w
     done = workspace.laneproof("sweep", "a.toml")
 
     assert (done.status, done.stdout.split()[0]) == (3, "NONE"), done.stdout + done.stderr
-    assert "1  neutral  unaudited" in done.stdout
+    assert "1  neutral   unaudited" in done.stdout
     assert "counted as generated" in done.stdout
 
 
