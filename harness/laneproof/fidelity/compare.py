@@ -25,7 +25,7 @@ from laneproof.fidelity.kept import recall_or_launch_controls
 from laneproof.fidelity.records import CANDIDATE, REFERENCE, Fidelity, Strictness
 from laneproof.records import disk
 from laneproof.records.scores import output_key
-from laneproof.records.store import MANIFEST, StoredRun, new_run_id, scores_of
+from laneproof.records.store import MANIFEST, StoredRun, new_run_id
 from laneproof.runner.contact import with_its_engine
 from laneproof.runner.context import Context
 from laneproof.runner.launch import launched
@@ -113,7 +113,7 @@ def compare_runs(
 ) -> Fidelity:
     """Unless the reference run holds the scores already, its lane is started again to give them."""
     run, other = StoredRun(candidate), StoredRun(reference)
-    scored = scores_of(other)
+    scored = {scores.key for scores in other.scores()}
     if scored and all(a.token_ids is None or output_key(a) in scored for a in run.attempts()):
         found = assess_stored(run, [other], strictness)
         return saved(found, folder.absolute()) if folder else found

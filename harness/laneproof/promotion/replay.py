@@ -202,7 +202,7 @@ def _written(prepared: PreparedPromotion, scenario: Scenario, *, is_confirmed: b
         ]
     ]
     command = ["laneproof", "compare", *lanes, "--scenario", shown(file), "--probe", "none"]
-    if any(campaign.tasks[name].prompt_format == "raw" for name in {FREE} & campaign.tasks.keys()):
+    if FREE in campaign.tasks and campaign.tasks[FREE].prompt_format == "raw":
         command += ["--prompt-format", "raw"]
     for name, value in campaign.task_flags.sampling.items():
         command += [f"--{name.replace('_', '-')}", str(value)]
